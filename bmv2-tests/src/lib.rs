@@ -1,0 +1,1 @@
+//! Tests on the real p4c, BMv2 and Mininet.

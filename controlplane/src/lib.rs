@@ -1,0 +1,1 @@
+//! Drives P4 switches. Knows switches, not queries.

@@ -1,0 +1,1 @@
+//! The p4cep compiler.

@@ -1,0 +1,3 @@
+//! Readers, traffic generators and the replayer.
+
+pub mod source;

@@ -1,0 +1,128 @@
+//! A file or standard input as a window of bytes that readers parse in place.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+
+/// The longest line, record or capture block.
+pub const MAX_ITEM_BYTES: usize = 16 << 20;
+/// Small enough to stay in the second-level cache between the read and the parse.
+const READ_BYTES: usize = 128 << 10;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// Bad input, with the file and the place in it.
+#[derive(Debug, thiserror::Error)]
+#[error("{file}: {message}")]
+pub struct InputError {
+    pub file: String,
+    pub message: String,
+}
+
+/// What a reader has to offer.
+#[derive(Debug, PartialEq)]
+pub enum Next<T> {
+    Item(T),
+    /// The next call may block, so this is the moment to flush results.
+    Waiting,
+    End,
+}
+
+pub struct Source {
+    name: String,
+    reader: Box<dyn Read + Send>,
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
+    position: u64,
+    ended: bool,
+}
+
+impl Source {
+    /// Opens a file, or standard input for `-`.
+    pub fn open(path: &Path) -> Result<Self, InputError> {
+        if path == Path::new("-") {
+            return Self::new("standard input", io::stdin());
+        }
+        let name = path.display().to_string();
+        match File::open(path) {
+            Ok(file) => Self::new(&name, file),
+            Err(error) => Err(InputError { file: name, message: error.to_string() }),
+        }
+    }
+
+    /// Unpacks gzip, and decodes text that starts with a byte-order mark.
+    pub fn new(name: &str, mut reader: impl Read + Send + 'static) -> Result<Self, InputError> {
+        let mut magic = Vec::new();
+        let peeked = reader.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic);
+        peeked.map_err(|error| InputError { file: name.into(), message: error.to_string() })?;
+        let packed = magic == GZIP_MAGIC;
+        let whole = Cursor::new(magic).chain(reader);
+        let plain: Box<dyn Read + Send> = if packed { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
+        let reader = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain));
+        Ok(Self { name: name.into(), reader, buffer: vec![0; READ_BYTES], start: 0, end: 0, position: 0, ended: false })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The bytes read and not yet consumed.
+    #[inline]
+    pub fn available(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
+    /// Steps over `count` available bytes and lends them.
+    #[inline]
+    pub fn consume(&mut self, count: usize) -> &[u8] {
+        let taken = &self.buffer[self.start..self.end][..count];
+        self.start += count;
+        self.position += count as u64;
+        taken
+    }
+
+    /// The offset of the first available byte, counted after unpacking.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Whether the available bytes are the last.
+    pub fn ended(&self) -> bool {
+        self.ended
+    }
+
+    /// Reads once more, keeping the available bytes. False at the end of the input.
+    pub fn fill(&mut self) -> Result<bool, InputError> {
+        if self.ended {
+            return Ok(false);
+        }
+        self.buffer.copy_within(self.start..self.end, 0);
+        self.end -= self.start;
+        self.start = 0;
+        if self.end >= MAX_ITEM_BYTES {
+            let limit = MAX_ITEM_BYTES >> 20;
+            return Err(self.error(format!("byte {}: a line or record is longer than {limit} MiB", self.position)));
+        }
+        if self.end * 2 > self.buffer.len() {
+            self.buffer.resize(self.buffer.len() * 2, 0);
+        }
+        let count = loop {
+            match self.reader.read(&mut self.buffer[self.end..]) {
+                Ok(count) => break count,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(self.error(format!("byte {}: {error}", self.position + self.end as u64))),
+            }
+        };
+        self.end += count;
+        self.ended = count == 0;
+        Ok(!self.ended)
+    }
+
+    pub fn error(&self, message: impl Display) -> InputError {
+        InputError { file: self.name.clone(), message: message.to_string() }
+    }
+}
