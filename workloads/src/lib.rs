@@ -1,3 +1,6 @@
 //! Readers, traffic generators and the replayer.
 
+pub mod access_log;
+pub mod capture;
+pub mod clicks;
 pub mod source;

@@ -12,6 +12,8 @@ use flate2::read::MultiGzDecoder;
 pub const MAX_ITEM_BYTES: usize = 16 << 20;
 /// Small enough to stay in the second-level cache between the read and the parse.
 const READ_BYTES: usize = 128 << 10;
+/// Times are nanoseconds since 1970 in UTC, below 2^63.
+pub const NANOS_PER_SECOND: u64 = 1_000_000_000;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// Bad input, with the file and the place in it.
@@ -39,6 +41,7 @@ pub struct Source {
     end: usize,
     position: u64,
     ended: bool,
+    wait_announced: bool,
 }
 
 impl Source {
@@ -63,7 +66,17 @@ impl Source {
         let whole = Cursor::new(magic).chain(reader);
         let plain: Box<dyn Read + Send> = if packed { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
         let reader = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain));
-        Ok(Self { name: name.into(), reader, buffer: vec![0; READ_BYTES], start: 0, end: 0, position: 0, ended: false })
+        let buffer = vec![0; READ_BYTES];
+        Ok(Self {
+            name: name.into(),
+            reader,
+            buffer,
+            start: 0,
+            end: 0,
+            position: 0,
+            ended: false,
+            wait_announced: false,
+        })
     }
 
     pub fn name(&self) -> &str {
@@ -83,6 +96,13 @@ impl Source {
         self.start += count;
         self.position += count as u64;
         taken
+    }
+
+    /// Like [`Self::consume`], and lends the name too, for errors found while the bytes are on loan.
+    #[inline]
+    pub fn consume_named(&mut self, count: usize) -> (&[u8], &str) {
+        self.consume(count);
+        (&self.buffer[self.start - count..self.start], &self.name)
     }
 
     /// The offset of the first available byte, counted after unpacking.
@@ -120,6 +140,15 @@ impl Source {
         self.end += count;
         self.ended = count == 0;
         Ok(!self.ended)
+    }
+
+    /// Alternates: false means that the reader owes its caller a [`Next::Waiting`], and the call after that reads.
+    pub fn fill_after_waiting(&mut self) -> Result<bool, InputError> {
+        self.wait_announced = !self.wait_announced;
+        if !self.wait_announced {
+            self.fill()?;
+        }
+        Ok(!self.wait_announced)
     }
 
     pub fn error(&self, message: impl Display) -> InputError {

@@ -1,0 +1,113 @@
+//! Reads web access logs in the Common and Combined formats, in place.
+
+mod clock;
+mod host;
+mod line;
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use crate::source::{InputError, Next, Source};
+use line::Parser;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Host<'a> {
+    V4(Ipv4Addr),
+    V6(Ipv6Addr),
+    Name(&'a [u8]),
+}
+
+/// One line of a log. Text is as logged, escapes included.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Request<'a> {
+    /// Nanoseconds since 1970 in UTC, below 2^63.
+    pub time: u64,
+    pub host: Host<'a>,
+    /// The request line.
+    pub line: &'a [u8],
+    /// None if absent or `-`.
+    pub referer: Option<&'a [u8]>,
+    /// None if absent or `-`.
+    pub agent: Option<&'a [u8]>,
+}
+
+impl Request<'_> {
+    /// Appends the payload of the segment that this line stands for.
+    #[inline]
+    pub fn append_payload(&self, payload: &mut Vec<u8>) {
+        payload.extend_from_slice(self.line);
+        if let Some(referer) = self.referer {
+            payload.extend_from_slice(b"\r\nReferer: ");
+            payload.extend_from_slice(referer);
+        }
+        if let Some(agent) = self.agent {
+            payload.extend_from_slice(b"\r\nUser-Agent: ");
+            payload.extend_from_slice(agent);
+        }
+        payload.extend_from_slice(b"\r\n\r\n");
+    }
+}
+
+pub struct Reader {
+    source: Source,
+    parser: Parser,
+    line_number: u64,
+    /// How many available bytes are known to hold no line end, so that a long line is searched once.
+    searched: usize,
+}
+
+impl Reader {
+    pub fn new(source: Source) -> Self {
+        Self { source, parser: Parser::default(), line_number: 0, searched: 0 }
+    }
+
+    /// The line of the latest request, counted from 1.
+    pub fn line_number(&self) -> u64 {
+        self.line_number
+    }
+
+    #[expect(clippy::should_implement_trait, reason = "the item borrows from the reader")]
+    #[inline]
+    pub fn next(&mut self) -> Result<Next<Request<'_>>, InputError> {
+        let length = loop {
+            let bytes = self.source.available();
+            let length = match memchr::memchr(b'\n', &bytes[self.searched..]) {
+                Some(at) => self.searched + at + 1,
+                None if !self.source.ended() => {
+                    self.searched = bytes.len();
+                    if self.source.fill_after_waiting().map_err(|error| self.name_line(error))? {
+                        continue;
+                    }
+                    return Ok(Next::Waiting);
+                }
+                None if bytes.is_empty() => return Ok(Next::End),
+                None => bytes.len(),
+            };
+            self.searched = 0;
+            self.line_number += 1;
+            if bytes[0] > b'#' || !is_blank_or_comment(&bytes[..length]) {
+                break length;
+            }
+            self.source.consume(length);
+        };
+        let (line, file) = self.source.consume_named(length);
+        match self.parser.parse(line) {
+            Ok(request) => Ok(Next::Item(request)),
+            Err(fault) => Err(InputError {
+                file: file.into(),
+                message: format!("line {}: {}", self.line_number, fault.explain(line)),
+            }),
+        }
+    }
+
+    #[cold]
+    fn name_line(&self, error: InputError) -> InputError {
+        self.source.error(format!("line {}, {}", self.line_number + 1, error.message))
+    }
+}
+
+/// A comment with a carriage return inside may hide requests, so it is left for the parser to refuse.
+#[cold]
+fn is_blank_or_comment(line: &[u8]) -> bool {
+    let text = line.trim_ascii();
+    text.is_empty() || text.starts_with(b"#") && !text.contains(&b'\r')
+}

@@ -1,0 +1,76 @@
+//! The framing of a classic pcap file.
+
+use super::{Block, ByteOrder, LinkLayer};
+use crate::source::NANOS_PER_SECOND;
+
+pub const FILE_HEADER_BYTES: usize = 24;
+pub const NANOSECOND_MAGIC: u32 = 0xa1b2_3c4d;
+const MICROSECOND_MAGIC: u32 = 0xa1b2_c3d4;
+const RECORD_HEADER_BYTES: usize = 16;
+/// Above the largest frame that Linux aggregates, so that a longer one is a sign of damage.
+const MAX_FRAME_BYTES: u32 = 1 << 20;
+
+pub struct Pcap {
+    order: ByteOrder,
+    nanos_per_tick: u64,
+    link: LinkLayer,
+}
+
+pub fn recognise(bytes: &[u8]) -> bool {
+    order_and_tick(bytes).is_some()
+}
+
+fn order_and_tick(bytes: &[u8]) -> Option<(ByteOrder, u64)> {
+    let with_magic = |magic, nanos_per_tick| Some((ByteOrder::of_magic(bytes, magic)?, nanos_per_tick));
+    with_magic(MICROSECOND_MAGIC, 1000).or(with_magic(NANOSECOND_MAGIC, 1))
+}
+
+impl Pcap {
+    /// None until the whole header is there.
+    pub fn from_header(bytes: &[u8]) -> Result<Option<Self>, String> {
+        let (order, nanos_per_tick) = order_and_tick(bytes).ok_or("this is not a pcap or pcapng capture")?;
+        if bytes.len() < FILE_HEADER_BYTES {
+            return Ok(None);
+        }
+        // The upper half describes a frame check sequence, which lies past IP's length like any padding.
+        let link = LinkLayer::from_number(order.u32(bytes, 20) as u16)?;
+        Ok(Some(Self { order, nanos_per_tick, link }))
+    }
+
+    #[inline]
+    pub(super) fn block(&mut self, bytes: &[u8]) -> Result<Block, String> {
+        if bytes.len() < RECORD_HEADER_BYTES {
+            return Ok(Block::Incomplete);
+        }
+        let [seconds, ticks, captured, original] = [0, 4, 8, 12].map(|at| self.order.u32(bytes, at));
+        if original == 0 && recognise(bytes) {
+            return self.restart(bytes);
+        }
+        if captured > MAX_FRAME_BYTES {
+            return Err(format!("the capture is damaged: a packet claims {captured} bytes"));
+        }
+        if seconds | captured | original == 0 {
+            return Err("the capture is damaged: zeros stand in place of a packet".into());
+        }
+        let length = RECORD_HEADER_BYTES + captured as usize;
+        if bytes.len() < length {
+            return Ok(Block::Incomplete);
+        }
+        let time = u64::from(seconds) * NANOS_PER_SECOND + u64::from(ticks) * self.nanos_per_tick;
+        Ok(Block::Packet {
+            length,
+            frame: RECORD_HEADER_BYTES..length,
+            link: self.link,
+            time,
+            cut: captured < original,
+        })
+    }
+
+    /// Files joined with `cat` have a file header between packets.
+    #[cold]
+    fn restart(&mut self, bytes: &[u8]) -> Result<Block, String> {
+        let Some(next) = Self::from_header(bytes)? else { return Ok(Block::Incomplete) };
+        *self = next;
+        Ok(Block::Other { length: FILE_HEADER_BYTES })
+    }
+}
