@@ -15,27 +15,30 @@ pub struct Clock {
     date: Known,
     /// The text after the time of day, with the closing bracket.
     zone: Known,
-    /// In seconds since 1970.
-    midnight: i64,
+    /// In nanoseconds since 1970, if that fits.
+    midnight: Option<i64>,
 }
 
 impl Clock {
     /// Takes the text after `[`, and gives the time and the text after `]`.
-    #[inline]
     pub fn read<'a>(&mut self, text: &'a [u8]) -> Result<(u64, &'a [u8]), Fault> {
-        let (nanos, rest) = match self.read_on_known_day(text) {
-            Some(found) => found,
-            None => self.read_on_new_day(text).ok_or(Fault::Time)?,
-        };
-        let time = i128::from(self.midnight) * i128::from(NANOS_PER_SECOND) + i128::from(nanos);
-        let time = i64::try_from(time).ok().and_then(|time| u64::try_from(time).ok());
-        Ok((time.ok_or(Fault::TimeRange)?, rest))
+        if let Some(found) = self.read_on_known_day(text) {
+            return Ok(found);
+        }
+        let (nanos, rest) = self.read_on_new_day(text).ok_or(Fault::Time)?;
+        Ok((self.time(nanos).ok_or(Fault::TimeRange)?, rest))
     }
 
-    #[inline]
-    fn read_on_known_day<'a>(&self, text: &'a [u8]) -> Option<(u64, &'a [u8])> {
+    /// Like [`Self::read`], if the date and zone are those of the last call to it.
+    #[inline(always)]
+    pub fn read_on_known_day<'a>(&self, text: &'a [u8]) -> Option<(u64, &'a [u8])> {
         let (nanos, rest) = time_of_day(self.date.strip_from(text)?)?;
-        Some((nanos, self.zone.strip_from(rest)?))
+        Some((self.time(nanos)?, self.zone.strip_from(rest)?))
+    }
+
+    #[inline(always)]
+    fn time(&self, since_midnight: u64) -> Option<u64> {
+        self.midnight?.checked_add(since_midnight as i64)?.try_into().ok()
     }
 
     #[cold]
@@ -45,8 +48,9 @@ impl Clock {
         let (nanos, zone) = time_of_day(&inside[date_end + 1..])?;
         let date =
             DATE_FORMATS.iter().find_map(|format| Date::strptime(format, inside[..date_end].trim_ascii()).ok())?;
-        let midnight = Offset::UTC.to_timestamp(date.into()).map_or(i64::MAX / 2, |time| time.as_second());
-        let midnight = midnight - zone_seconds(zone.strip_suffix(b"]")?.trim_ascii())?;
+        let zone_seconds = zone_seconds(zone.strip_suffix(b"]")?.trim_ascii())?;
+        let midnight = Offset::UTC.to_timestamp(date.into()).ok();
+        let midnight = midnight.and_then(|utc| (utc.as_second() - zone_seconds).checked_mul(NANOS_PER_SECOND as i64));
         *self = Self { date: Known::new(&inside[..=date_end]), zone: Known::new(zone), midnight };
         Some((nanos, rest))
     }
@@ -69,7 +73,7 @@ impl Known {
         Self { bytes: u128::from_le_bytes(bytes), mask: u128::MAX >> (128 - 8 * text.len()), length: text.len() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn strip_from<'a>(&self, text: &'a [u8]) -> Option<&'a [u8]> {
         let matches = u128::from_le_bytes(*text.first_chunk()?) & self.mask == self.bytes;
         (matches && self.length > 0).then(|| &text[self.length..])
@@ -77,7 +81,7 @@ impl Known {
 }
 
 /// Nanoseconds since midnight from `13:55:36` and any fraction.
-#[inline]
+#[inline(always)]
 fn time_of_day(text: &[u8]) -> Option<(u64, &[u8])> {
     let (&clock, rest) = text.split_first_chunk::<TIME_OF_DAY_BYTES>()?;
     let digits = u64::from_le_bytes(clock) ^ u64::from_le_bytes(*b"00:00:00");

@@ -1,76 +1,123 @@
 //! Finds the client among the fields before the time.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
-use super::Host;
+use super::{Host, scan};
 
-/// The first field and what follows it.
-#[inline]
-pub fn leading(text: &[u8]) -> Option<(Host<'_>, &[u8])> {
-    if let Some((address, length)) = text.first_chunk().and_then(leading_ipv4) {
-        return Some((Host::V4(address), &text[length..]));
-    }
-    let (field, rest) = text.split_at(memchr::memchr(b' ', text)?);
-    Some((parse(field)?, rest))
-}
-
-/// A dotted quad before a space. Octets vary in length at random, so no branch depends on their lengths.
-#[inline]
-fn leading_ipv4(text: &[u8; 16]) -> Option<(Ipv4Addr, usize)> {
-    let (mut address, mut at, mut valid) = (0, 0, true);
-    for separator in *b"... " {
-        let word = u32::from_le_bytes(*text[at..].first_chunk()?);
-        let digits = word ^ 0x3030_3030;
-        let others = (digits.wrapping_add(0x7676_7676) | digits) & 0x8080_8080;
-        let length = (others | 1 << 31).trailing_zeros() / 8;
-        let [hundreds, tens, ones, after] = (digits << (24 - 8 * length)).to_le_bytes();
-        let octet = u32::from(hundreds) * 100 + u32::from(tens) * 10 + u32::from(ones);
-        valid &= (length > 0) & (octet < 256) & (after == separator ^ 0x30);
+/// A dotted quad and its length. Octets vary in length at random, so no branch depends on their lengths.
+#[inline(always)]
+pub fn leading_ipv4(text: &[u8; 20]) -> Option<(u32, usize)> {
+    let mut separators = !scan::digits(text.first_chunk()?);
+    let dots = scan::equal(text.first_chunk()?, b'.');
+    let (mut address, mut start, mut faults) = (0, 0, 0);
+    for index in 0..4 {
+        let end = separators.trailing_zeros();
+        separators &= separators - 1;
+        let length = end - start;
+        // The digits move to the top bytes, where one multiplication weighs and adds them.
+        let word = u32::from_le_bytes(*text[start as usize % 16..].first_chunk()?);
+        let digits = u64::from(word.wrapping_shl(length.wrapping_neg().wrapping_mul(8)) & 0x0f0f_0f00);
+        let octet = ((digits >> 8 & 0xff) * 100 + ((digits >> 16) * 0x0a01 >> 8 & 0xff)) as u32;
+        faults |= octet >> 8 | u32::from(length.wrapping_sub(1) > 2) | (dots >> end & 1) ^ u32::from(index < 3);
         address = address << 8 | octet;
-        at += length as usize + 1;
+        start = end + 1;
     }
-    valid.then_some((Ipv4Addr::from_bits(address), at - 1))
+    (faults == 0).then_some((address, start as usize - 1))
 }
 
-/// An address, perhaps with a port, or else a name.
-fn parse(field: &[u8]) -> Option<Host<'_>> {
-    // Blanks, or a leading quote or comment sign, mean that this is not one plain field.
-    if *field.first()? <= b'#' || field.iter().fold(false, |found, &byte| found | (byte <= b' ')) {
-        return None;
+/// An address, perhaps with a port, or else a name. In a proxy's list the client comes first.
+pub fn parse(field: &[u8]) -> Host<'_> {
+    if let Some(address) = plain_ipv6(field) {
+        return Host::V6(address);
     }
-    if !field[field.len() - 1].is_ascii_digit() && memchr::memchr(b':', field).is_none() {
-        return Some(Host::Name(field));
+    if let Some(comma) = memchr::memchr(b',', field) {
+        return parse(&field[..comma]);
+    }
+    if !field.last().is_some_and(|&last| last.is_ascii_digit() || last == b']') {
+        return Host::Name(field);
     }
     let address = str::from_utf8(field).ok().and_then(|text| {
         let bare = text.trim_start_matches('[').trim_end_matches(']');
         bare.parse().ok().or_else(|| text.parse().ok().map(|socket: SocketAddr| socket.ip()))
     });
-    Some(match address {
+    match address {
         Some(IpAddr::V4(address)) => Host::V4(address),
         Some(IpAddr::V6(address)) => Host::V6(address),
-        None => Host::Name(field),
-    })
+        None => padded_ipv4(field).unwrap_or(Host::Name(field)),
+    }
 }
+
+/// The standard parser refuses the leading zeros that [`leading_ipv4`] takes, and a host must read alike on both paths.
+fn padded_ipv4(field: &[u8]) -> Option<Host<'static>> {
+    let mut padded = [b' '; 20];
+    padded.get_mut(..field.len())?.copy_from_slice(field);
+    let (address, length) = leading_ipv4(&padded)?;
+    (length == field.len()).then_some(Host::V4(address.into()))
+}
+
+/// Groups of hex digits with at most one `::`. The standard parser takes longer over this than a whole line may.
+fn plain_ipv6(field: &[u8]) -> Option<Ipv6Addr> {
+    let (mut groups, mut count, mut gap) = ([0u16; 8], 0, None);
+    let mut rest = field;
+    while !rest.is_empty() {
+        if let [b':', b':', after @ ..] = rest {
+            if gap.replace(count).is_some() {
+                return None;
+            }
+            rest = after;
+            if rest.is_empty() {
+                break;
+            }
+        } else if count > 0 {
+            rest = rest.strip_prefix(b":")?;
+        }
+        let (group, mut length) = (groups.get_mut(count)?, 0);
+        while let Some(&byte) = rest.get(length).filter(|byte| length < 4 && HEX_DIGITS[usize::from(**byte)] < 16) {
+            *group = *group << 4 | u16::from(HEX_DIGITS[usize::from(byte)]);
+            length += 1;
+        }
+        rest = rest.get(length..).filter(|_| length > 0)?;
+        count += 1;
+    }
+    match gap {
+        Some(gap) if count < 8 => groups[gap..].rotate_right(8 - count),
+        None if count == 8 => {}
+        _ => return None,
+    }
+    Some(groups.into())
+}
+
+/// Each byte's value as a hex digit, or 16.
+const HEX_DIGITS: [u8; 256] = {
+    let mut values = [16; 256];
+    let mut byte = 0;
+    while byte < values.len() {
+        if let Some(value) = (byte as u8 as char).to_digit(16) {
+            values[byte] = value as u8;
+        }
+        byte += 1;
+    }
+    values
+};
 
 /// The client of `[vhost[:port]] host[, proxy...] ident user`, where the user may hold spaces.
 pub fn among(text: &[u8]) -> Option<Host<'_>> {
     let mut leading = text.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty());
     let first = leading.next()?;
-    if let Some(forwarded) = first.strip_suffix(b",") {
-        return parse(forwarded);
+    if first.ends_with(b",") {
+        return Some(parse(first));
     }
     let (Some(second), Some(third), Some(_)) = (leading.next(), leading.next(), leading.next()) else {
-        return parse(first);
+        return Some(parse(first));
     };
-    let second = second.strip_suffix(b",").unwrap_or(second);
-    let is_address = |field| matches!(parse(field), Some(Host::V4(_) | Host::V6(_)));
+    let is_address = |field| matches!(parse(field), Host::V4(_) | Host::V6(_));
     let has_port = first.rsplit(|&byte| byte == b':').next().is_some_and(|port| port.iter().all(u8::is_ascii_digit))
         && first.contains(&b':');
     if second == b"-" {
-        parse(first)
+        Some(parse(first))
     } else if is_address(second) || third == b"-" || has_port && !is_address(first) {
-        parse(second)
+        Some(parse(second))
     } else {
-        parse(first).filter(|_| is_address(first))
+        is_address(first).then(|| parse(first))
     }
 }

@@ -1,12 +1,10 @@
-//! Splits one line: `host ident user [time] "request" status size "referer" "agent"`.
+//! Splits any line: `host ident user [time] "request" status size "referer" "agent"`.
 
 use memchr::{memchr, memchr_iter, memrchr};
 
 use super::clock::Clock;
-use super::{Host, Request, host};
+use super::{Host, Request, host, logged};
 
-/// What follows the host in nearly every line.
-const ANONYMOUS: &[u8] = b" - - [";
 const EXCERPT_BYTES: usize = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -48,21 +46,16 @@ impl Fault {
 
 #[derive(Default)]
 pub struct Parser {
-    clock: Clock,
+    pub clock: Clock,
     /// The fewest quoted fields after the size in any line so far. It exposes a last line cut between fields.
     fewest_headers: Option<u8>,
 }
 
 impl Parser {
     /// Takes the line with its line end, if it has one.
-    #[inline]
     pub fn parse<'a>(&mut self, whole: &'a [u8]) -> Result<Request<'a>, Fault> {
         let text = whole.trim_ascii_end();
-        let (host, rest) =
-            match host::leading(text).and_then(|(host, rest)| Some((host, rest.strip_prefix(ANONYMOUS)?))) {
-                Some(found) => found,
-                None => split_at_time(text)?,
-            };
+        let (host, rest) = split_at_time(text)?;
         let (time, rest) = self.clock.read(rest)?;
         let (line, mut rest) = split_request(open_quote(rest).ok_or(Fault::Format)?)?;
         let (mut referer, mut agent, mut headers) = (None, None, 0);
@@ -77,12 +70,18 @@ impl Parser {
         if !rest.is_empty() {
             refuse_second_entry(rest)?;
         }
-        let fewest = self.fewest_headers.unwrap_or(headers);
-        if headers < fewest && !whole.ends_with(b"\n") {
+        if self.fewest_headers.is_some_and(|fewest| headers < fewest) && !whole.ends_with(b"\n") {
             return Err(Fault::MissingHeader);
         }
-        self.fewest_headers = Some(fewest.min(headers));
+        self.note_headers(headers);
         Ok(Request { time, host, line, referer, agent })
+    }
+
+    #[inline]
+    pub fn note_headers(&mut self, headers: u8) {
+        if self.fewest_headers.is_none_or(|fewest| headers < fewest) {
+            self.fewest_headers = Some(headers);
+        }
     }
 }
 
@@ -161,7 +160,7 @@ fn split_header(text: &[u8]) -> Result<(Option<&[u8]>, &[u8]), Fault> {
         quote = closing_quote(text).ok_or(Fault::Header)?;
         refuse_second_entry(&text[..quote])?;
     }
-    Ok((Some(&text[..quote]).filter(|value| *value != b"-"), &text[quote + 1..]))
+    Ok((logged(&text[..quote]), &text[quote + 1..]))
 }
 
 /// The first quote that ends a field and is neither escaped nor the second of an inner pair. Failing that, a server

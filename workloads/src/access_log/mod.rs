@@ -3,17 +3,34 @@
 mod clock;
 mod host;
 mod line;
+mod plain;
+mod scan;
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use crate::source::{InputError, Next, Source};
 use line::Parser;
+use plain::Layout;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u64)] // Aligned fields stay in registers.
 pub enum Host<'a> {
     V4(Ipv4Addr),
     V6(Ipv6Addr),
     Name(&'a [u8]),
+}
+
+impl Host<'_> {
+    /// The same value, field by field. A copy of a whole enum that a call left in memory would put the fast path's
+    /// value in memory too, and reading that back stalls the processor for a quarter of a line's time.
+    #[inline(always)]
+    fn rebuilt(self) -> Self {
+        match self {
+            Self::V4(address) => Self::V4(address.to_bits().into()),
+            Self::V6(address) => Self::V6(address.to_bits().into()),
+            Self::Name(name) => Self::Name(name),
+        }
+    }
 }
 
 /// One line of a log. Text is as logged, escapes included.
@@ -66,8 +83,25 @@ impl Reader {
     }
 
     #[expect(clippy::should_implement_trait, reason = "the item borrows from the reader")]
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self) -> Result<Next<Request<'_>>, InputError> {
+        if self.searched == 0
+            && let Some(layout) = Layout::of_first_line(self.source.available(), &self.parser.clock)
+        {
+            self.line_number += 1;
+            self.parser.note_headers(layout.header_count());
+            let text = self.source.consume(layout.length);
+            return Ok(Next::Item(layout.request(text)));
+        }
+        Ok(match self.next_in_any_form()? {
+            Next::Item(request) => Next::Item(Request { host: request.host.rebuilt(), ..request }),
+            Next::Waiting => Next::Waiting,
+            Next::End => Next::End,
+        })
+    }
+
+    #[inline(never)]
+    fn next_in_any_form(&mut self) -> Result<Next<Request<'_>>, InputError> {
         let length = loop {
             let bytes = self.source.available();
             let length = match memchr::memchr(b'\n', &bytes[self.searched..]) {
@@ -103,6 +137,11 @@ impl Reader {
     fn name_line(&self, error: InputError) -> InputError {
         self.source.error(format!("line {}, {}", self.line_number + 1, error.message))
     }
+}
+
+#[inline(always)]
+fn logged(header: &[u8]) -> Option<&[u8]> {
+    (header != b"-").then_some(header)
 }
 
 /// A comment with a carriage return inside may hide requests, so it is left for the parser to refuse.

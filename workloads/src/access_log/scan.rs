@@ -1,0 +1,43 @@
+//! Searches as bit masks, bit 0 for the first byte. Fields are so short that a call to memchr, or a mispredicted
+//! loop over their bytes, would cost more than the search.
+
+use wide::u8x16;
+
+#[inline(always)]
+pub fn equal(bytes: &[u8; 16], wanted: u8) -> u32 {
+    u8x16::from_array(*bytes).simd_eq(u8x16::splat(wanted)).to_bitmask()
+}
+
+#[inline(always)]
+pub fn digits(bytes: &[u8; 16]) -> u32 {
+    let values = u8x16::from_array(*bytes) - u8x16::splat(b'0');
+    values.min(u8x16::splat(9)).simd_eq(values).to_bitmask()
+}
+
+/// The place of the first byte up to a space. None if it is not in a whole block of 64.
+#[inline(always)]
+pub fn blank(text: &[u8]) -> Option<usize> {
+    first(text, |bytes| bytes.min(u8x16::splat(b' ')).simd_eq(bytes))
+}
+
+/// The place of the first quote or line feed. None if it is not in a whole block of 64.
+#[inline(always)]
+pub fn quote_or_line_feed(text: &[u8]) -> Option<usize> {
+    first(text, |bytes| bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\n')))
+}
+
+#[inline(always)]
+fn first(text: &[u8], test: impl Fn(u8x16) -> u8x16) -> Option<usize> {
+    let mut start = 0;
+    for block in text.as_chunks::<64>().0 {
+        let mut found = 0;
+        for (index, bytes) in block.as_chunks().0.iter().enumerate() {
+            found |= u64::from(test(u8x16::from_array(*bytes)).to_bitmask()) << (16 * index);
+        }
+        if found != 0 {
+            return Some(start + found.trailing_zeros() as usize);
+        }
+        start += block.len();
+    }
+    None
+}
