@@ -17,7 +17,7 @@ pub fn leading_ipv4(text: &[u8; 20]) -> Option<(u32, usize)> {
         // The digits move to the top bytes, where one multiplication weighs and adds them.
         let word = u32::from_le_bytes(*text[start as usize % 16..].first_chunk()?);
         let digits = u64::from(word.wrapping_shl(length.wrapping_neg().wrapping_mul(8)) & 0x0f0f_0f00);
-        let octet = ((digits >> 8 & 0xff) * 100 + ((digits >> 16) * 0x0a01 >> 8 & 0xff)) as u32;
+        let octet = ((digits >> 8 & 0xff) * 100 + (((digits >> 16) * 0x0a01) >> 8 & 0xff)) as u32;
         faults |= octet >> 8 | u32::from(length.wrapping_sub(1) > 2) | (dots >> end & 1) ^ u32::from(index < 3);
         address = address << 8 | octet;
         start = end + 1;
@@ -102,8 +102,9 @@ const HEX_DIGITS: [u8; 256] = {
 
 /// The client of `[vhost[:port]] host[, proxy...] ident user`, where the user may hold spaces.
 pub fn among(text: &[u8]) -> Option<Host<'_>> {
-    let mut leading = text.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty());
-    let first = leading.next()?;
+    // Zero bytes count as blanks: a log that was truncated under its writer starts with them.
+    let mut leading = text.split(|&byte| byte == 0 || byte.is_ascii_whitespace()).filter(|field| !field.is_empty());
+    let first = leading.next().filter(|field| !field.iter().any(u8::is_ascii_control))?;
     if first.ends_with(b",") {
         return Some(parse(first));
     }
@@ -114,7 +115,8 @@ pub fn among(text: &[u8]) -> Option<Host<'_>> {
     let has_port = first.rsplit(|&byte| byte == b':').next().is_some_and(|port| port.iter().all(u8::is_ascii_digit))
         && first.contains(&b':');
     if second == b"-" {
-        Some(parse(first))
+        // A user name that ends in a lone dash is the start of another entry, written after a cut one.
+        (!text.ends_with(b" - ")).then(|| parse(first))
     } else if is_address(second) || third == b"-" || has_port && !is_address(first) {
         Some(parse(second))
     } else {

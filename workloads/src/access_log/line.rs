@@ -38,6 +38,9 @@ impl Fault {
             Self::Request | Self::Header | Self::MissingHeader | Self::Format if !line.ends_with(b"\n") => {
                 "the last line seems cut short: "
             }
+            _ if text.windows(2).any(|pair| pair == b"\x1b[") => "the line holds terminal colour codes: ",
+            _ if text.windows(2).any(|pair| pair == "\u{a0}".as_bytes()) => "the line holds a no-break space: ",
+            _ if text.contains(&0) => "the line holds a zero byte: ",
             _ => "",
         };
         format!("{context}{self}: {excerpt}{more}")
