@@ -3,4 +3,6 @@
 pub mod access_log;
 pub mod capture;
 pub mod clicks;
+pub mod link;
+pub mod pace;
 pub mod source;
