@@ -2,27 +2,42 @@
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
+use wide::{i16x8, u32x4};
+
 use super::{Host, scan};
 
 /// A dotted quad and its length. Octets vary in length at random, so no branch depends on their lengths.
 #[inline(always)]
 pub fn leading_ipv4(text: &[u8; 20]) -> Option<(u32, usize)> {
     let mut separators = !scan::digits(text.first_chunk()?);
-    let dots = scan::equal(text.first_chunk()?, b'.');
-    let (mut address, mut start, mut faults) = (0, 0, 0);
-    for index in 0..4 {
-        let end = separators.trailing_zeros();
+    let [first, second, third, end] = [(); 4].map(|()| {
+        let at = separators.trailing_zeros();
         separators &= separators - 1;
-        let length = end - start;
-        // The digits move to the top bytes, where one multiplication weighs and adds them.
-        let word = u32::from_le_bytes(*text[start as usize % 16..].first_chunk()?);
-        let digits = u64::from(word.wrapping_shl(length.wrapping_neg().wrapping_mul(8)) & 0x0f0f_0f00);
-        let octet = ((digits >> 8 & 0xff) * 100 + (((digits >> 16) * 0x0a01) >> 8 & 0xff)) as u32;
-        faults |= octet >> 8 | u32::from(length.wrapping_sub(1) > 2) | (dots >> end & 1) ^ u32::from(index < 3);
-        address = address << 8 | octet;
-        start = end + 1;
+        at
+    });
+    let within = (1u32 << end) - 1;
+    let digits = scan::digits(text.first_chunk()?) & within;
+    let dots = scan::equal(text.first_chunk()?, b'.') & within;
+    // Each of the four separators follows a digit, and no four digits stand together.
+    let well_formed = (digits | dots == within)
+        & ((dots | 1 << end) & !(digits << 1) == 0)
+        & (digits & digits >> 1 & digits >> 2 & digits >> 3 == 0);
+    if !well_formed {
+        return None;
     }
-    (faults == 0).then_some((address, start as usize - 1))
+    // Each octet's digits move to the top bytes of a lane.
+    let lane = |start: u32, end: u32| {
+        let word = text[start as usize % 16..].first_chunk().map_or(0, |word| u32::from_le_bytes(*word));
+        word.wrapping_shl(start.wrapping_sub(end).wrapping_mul(8))
+    };
+    let lanes =
+        u32x4::from_array([lane(0, first), lane(first + 1, second), lane(second + 1, third), lane(third + 1, end)]);
+    // One multiply-add weighs the hundreds and the ones, another the tens.
+    let digit = |shift: u32| -> i16x8 { wide::bytemuck::cast(lanes >> shift & u32x4::splat(0x000f_000f)) };
+    let weights = |low: u32, high: u32| -> i16x8 { wide::bytemuck::cast(u32x4::splat(high << 16 | low)) };
+    let octets = digit(8).dot(weights(100, 1)) + digit(0).dot(weights(0, 10));
+    let [a, b, c, d] = octets.to_array().map(|octet| octet as u32);
+    (a | b | c | d < 256).then_some((a << 24 | b << 16 | c << 8 | d, end as usize))
 }
 
 /// An address, perhaps with a port, or else a name. In a proxy's list the client comes first.
