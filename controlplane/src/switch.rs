@@ -1,9 +1,12 @@
 //! One interface over both protocols.
 
 use crate::entry::Change;
+use crate::error::Doing;
 use crate::program::Program;
 use crate::{Address, Compiled, Entry, Error, Options, P4Runtime, Protocol, Result, Thrift};
-use std::{collections::BTreeSet, sync::Arc};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::{collections::BTreeSet, io, sync::Arc};
 
 /// BMv2 does not say whether a swap is pending, so this clone session, which no program may use, records it.
 pub(crate) const SWAP_MARKER: u16 = 32767;
@@ -14,6 +17,9 @@ pub struct Switch {
     program: Option<Arc<Program>>,
     /// Present between `stage` and `commit`: the clone sessions that wait for the swap.
     staged_sessions: Option<Vec<(u16, u16)>>,
+    /// None for a switch that nobody else can reach.
+    address: Option<Address>,
+    lock: Option<UnixDatagram>,
 }
 
 enum Backend {
@@ -54,18 +60,19 @@ pub enum Staged {
 
 impl Switch {
     pub async fn connect(address: &Address, options: &Options) -> Result<Self> {
-        Ok(Self::over(match address.protocol {
+        let backend = match address.protocol {
             Protocol::Thrift => Backend::Thrift(Thrift::connect(address, options).await?),
             Protocol::P4Runtime => Backend::P4Runtime(Box::new(P4Runtime::connect(address, options).await?)),
-        }))
+        };
+        Ok(Self::over(backend, Some(address.clone())))
     }
 
     pub(crate) fn over_thrift(client: Thrift) -> Self {
-        Self::over(Backend::Thrift(client))
+        Self::over(Backend::Thrift(client), None)
     }
 
-    fn over(backend: Backend) -> Self {
-        Self { backend, program: None, staged_sessions: None }
+    fn over(backend: Backend, address: Option<Address>) -> Self {
+        Self { backend, program: None, staged_sessions: None, address, lock: None }
     }
 
     /// Registers, queue depth and uptime, which only Thrift has.
@@ -81,6 +88,22 @@ impl Switch {
     /// One round trip.
     pub async fn ping(&mut self) -> Result<()> {
         either!(self.ping())
+    }
+
+    /// Keeps other loaders on this machine away until `commit` or drop. `stage` does this itself: to BMv2, a load
+    /// under way looks like an abandoned one.
+    pub fn lock(&mut self) -> Result<()> {
+        let (Some(address), None) = (&self.address, &self.lock) else { return Ok(()) };
+        let host = if address.host == "localhost" { "127.0.0.1" } else { &address.host };
+        // An abstract socket is a lock that leaves no file and ends with its process.
+        let name = SocketAddr::from_abstract_name(format!("p4cep-load-{}-{host:.80}", address.port));
+        self.lock = Some(match name.and_then(|name| UnixDatagram::bind_addr(&name)) {
+            Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => {
+                return Err(Error::Refused(format!("another p4cep is loading the switch at {address}")));
+            }
+            other => other.doing("lock the switch")?,
+        });
+        Ok(())
     }
 
     /// `None` for an empty switch. P4Runtime does not show a program that was given on the switch's command line.
@@ -126,6 +149,7 @@ impl Switch {
             Backend::Thrift(_) => Thrift::describe(&compiled.json)?,
             Backend::P4Runtime(_) => Thrift::describe(&compiled.json).and(P4Runtime::describe(&compiled.p4info))?,
         };
+        self.lock()?;
         (self.program, self.staged_sessions) = (None, None);
         let staged = if either!(self.try_stage(compiled))? { Staged::Fresh } else { self.recover(compiled).await? };
         self.require_parsed(&program).await?;
@@ -171,7 +195,9 @@ impl Switch {
         }
         either!(self.swap())?;
         self.staged_sessions = None;
-        either!(self.mark_swap_done())
+        either!(self.mark_swap_done())?;
+        self.lock = None;
+        Ok(())
     }
 
     /// `progress` gets the number of entries written so far. After a failure, some later entries may be in the table.

@@ -228,6 +228,7 @@ async fn an_abandoned_load_is_recovered(protocol: Protocol) {
         let mut dying = bench.connect().await;
         dying.stage(&program(abandoned)).await.unwrap();
         dying.insert("In.small", &[small(5)], drop).await.unwrap();
+        assert_says(bench.connect().await.stage(&program(wanted)).await, "another p4cep is loading");
         drop(dying);
         assert_eq!(bench.ask(1, 0, 5), (11, old));
 

@@ -14,7 +14,9 @@ async fn connect(process: &TestSwitch) -> Switch {
 
 async fn loaded() -> TestSwitch {
     let process = Setup::new(Protocol::P4Runtime).start().unwrap();
-    connect(&process).await.load(&program(1), &[], drop).await.unwrap();
+    let mut switch = connect(&process).await;
+    // As a task, which needs the calls to be `Send`.
+    tokio::spawn(async move { switch.load(&program(1), &[], drop).await }).await.unwrap().unwrap();
     process
 }
 

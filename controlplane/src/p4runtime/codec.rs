@@ -55,7 +55,8 @@ pub(super) fn whole_table(table: &Table) -> Entity {
 }
 
 pub(super) fn clone_session(id: u16, port: Option<u16>) -> Entity {
-    let replicas = port.map(|port| proto::Replica { egress_port: port.into(), instance: 0 }).into_iter().collect();
+    let replicas =
+        port.map(|port| proto::Replica { egress_port: Some(port.into()), instance: 0 }).into_iter().collect();
     let clone_session = Some(proto::CloneSession { session_id: id.into(), replicas });
     Entity { replication_entry: Some(proto::ReplicationEntry { clone_session }), ..Default::default() }
 }

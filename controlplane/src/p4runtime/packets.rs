@@ -1,6 +1,6 @@
 //! Packet-in and packet-out, for programs that declare no controller headers.
 
-use super::session::{ElectionId, QUEUED_PACKETS, Rank, Standing, packet_message};
+use super::session::{QUEUED_PACKETS, Rank, Standing, packet_message};
 use super::{P4Runtime, relay};
 use crate::error::Doing;
 use crate::liveness::within;
@@ -27,26 +27,24 @@ pub(super) enum Route {
 /// The packets that the switch sends to its CPU port, in order. Read it or drop it: a full one holds the switch back.
 pub struct PacketIn {
     packets: mpsc::Receiver<Vec<u8>>,
+    /// Any change of primary, however brief, may have taken packets elsewhere.
     standing: watch::Receiver<Standing>,
-    /// The client that the packets come through.
-    source: ElectionId,
 }
 
 impl PacketIn {
     /// Waits for as long as the switch answers liveness checks. Cancelling it loses nothing. Once packets may have been
     /// missed, it gives those that came before, then an error.
     pub async fn recv(&mut self) -> Result<Vec<u8>> {
-        let source = Ok(self.source);
         tokio::select! {
             biased;
             packet = self.packets.recv() => if let Some(packet) = packet { return Ok(packet) },
-            _ = self.standing.wait_for(|standing| *standing != source) => {}
+            _ = self.standing.changed() => {}
         }
+        self.packets.close();
         // A packet may have been queued between the two polls.
         if let Ok(packet) = self.packets.try_recv() {
             return Ok(packet);
         }
-        self.packets.close();
         Err(match &*self.standing.borrow() {
             Err(cause) => Error::Connection(cause.clone()),
             Ok(_) => interrupted(),
@@ -114,7 +112,7 @@ impl P4Runtime {
                 Route::Relay(to_watcher)
             }
         });
-        Ok(PacketIn { packets, standing, source })
+        Ok(PacketIn { packets, standing })
     }
 
     /// Queues a packet for the switch's CPU port, as a visitor unless `packet_in` was called. P4Runtime does not

@@ -237,8 +237,8 @@ pub struct CloneSession {
 
 #[derive(Clone, Message)]
 pub struct Replica {
-    #[prost(uint32, tag = "1")]
-    pub egress_port: u32,
+    #[prost(uint32, optional, tag = "1")]
+    pub egress_port: Option<u32>,
     #[prost(uint32, tag = "2")]
     pub instance: u32,
 }

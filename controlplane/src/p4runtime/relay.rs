@@ -65,8 +65,14 @@ async fn serve_one(mut visitor: UnixStream, requests: mpsc::Sender<StreamMessage
     }
 }
 
+/// Keeps trying, since a new watcher opens its socket just after the switch has announced it.
 pub(super) async fn connect(watcher: ElectionId) -> io::Result<UnixStream> {
-    let stream = net::UnixStream::connect_addr(&address(watcher)?)?;
+    let stream = loop {
+        match net::UnixStream::connect_addr(&address(watcher)?) {
+            Ok(stream) => break stream,
+            Err(_) => tokio::time::sleep(std::time::Duration::from_millis(20)).await,
+        }
+    };
     stream.set_nonblocking(true)?;
     let mut stream = UnixStream::from_std(stream)?;
     read_packet(&mut stream).await?;

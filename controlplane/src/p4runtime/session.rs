@@ -116,7 +116,7 @@ impl Session {
         if primary.rank().is_some() { Ok(primary) } else { Err(foreign_primary(&self.rpc, primary)) }
     }
 
-    /// Whether the switch announces a primary anew, in time.
+    /// Whether the switch announces another primary in time.
     pub async fn announcement(&mut self) -> bool {
         matches!(timeout(self.rpc.timeout, self.standing.changed()).await, Ok(Ok(())))
     }
@@ -176,7 +176,7 @@ async fn listen(
                 Err(error) => return error,
             };
             if let Some(primary) = announced_primary(&message) {
-                announce.send_modify(|standing| *standing = Ok(primary));
+                announce.send_if_modified(|standing| std::mem::replace(standing, Ok(primary)) != Ok(primary));
             }
             let Some(Packet { payload }) = message.packet else { continue };
             if sinks.copies.receiver_count() > 0 {

@@ -120,7 +120,7 @@ impl Thrift {
     pub(crate) async fn program(&mut self) -> Result<Option<Program>> {
         self.forget_program();
         let config = self.config().await?;
-        if config.is_empty() {
+        if config == "{}" {
             return Ok(None);
         }
         let (program, registers) = json::describe(&config)?;
