@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import finsy  # type: ignore[import-not-found, unused-ignore]
+from finsy.proto import p4i  # type: ignore[import-not-found, unused-ignore]
 
 BATCH = 2000
 
@@ -23,7 +24,8 @@ def entry(number: int) -> finsy.P4TableEntry:
 
 async def main() -> None:
     address, p4info, json, count = sys.argv[1:]
-    options = finsy.SwitchOptions(p4info=Path(p4info), p4blob=Path(json), device_id=0)
+    schema = p4i.P4Info.FromString(Path(p4info).read_bytes())
+    options = finsy.SwitchOptions(p4info=schema, p4blob=Path(json), device_id=0)
     entries = [entry(number) for number in range(int(count))]
     async with finsy.Switch("peer", address, options) as switch:
         start, start_cpu = time.perf_counter(), time.process_time()

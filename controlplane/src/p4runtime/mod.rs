@@ -67,7 +67,7 @@ impl P4Runtime {
         request: impl Fn(Uint128) -> Q,
     ) -> Result<Answer<()>> {
         loop {
-            let primary = self.session().await?.primary()?;
+            let primary = self.session().await?.primary().await?;
             let answer = self.rpc.call::<Q, ()>(method, request(primary.message())).await?.map(drop);
             let denied = matches!(&answer, Err(status) if status.code() == Code::PermissionDenied);
             if !denied || !self.session().await?.announcement().await {

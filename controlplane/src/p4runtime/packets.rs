@@ -63,7 +63,7 @@ impl P4Runtime {
         let (sink, packets) = mpsc::channel(QUEUED_PACKETS);
         let session = self.session().await?;
         let watched = || Error::Refused(format!("another p4cep is already watching the switch at {switch}"));
-        let primary = session.primary()?;
+        let primary = session.primary().await?;
         if listener == Listener::Watcher && primary.rank() == Some(Rank::Watcher) && primary != session.id {
             return Err(watched());
         }
@@ -74,13 +74,9 @@ impl P4Runtime {
         let was_watcher = session.id.rank() == Some(Rank::Watcher);
         session.raise(if listener == Listener::Watcher { Rank::Watcher } else { Rank::Visitor }).await?;
         let ours = session.id;
-        let settled =
-            |standing: &Standing| !matches!(standing, Ok(id) if *id != ours && id.rank() == Some(Rank::Visitor));
-        if timeout(limit, session.standing.wait_for(settled)).await.is_err() {
-            return Err(Error::Refused(format!("another p4cep has held the packets of {switch} for {limit:?}")));
-        }
-
-        let (source, standing) = (session.primary()?, session.standing.clone());
+        let source = session.primary_where(|id| id == ours || id.rank() != Some(Rank::Visitor)).await?;
+        let standing = session.standing.clone();
+        session.primary().await?;
         self.route = Some(match listener {
             Listener::Watcher if source != ours => {
                 self.session = None;
@@ -130,7 +126,7 @@ impl P4Runtime {
         }
         let session = self.session().await?;
         // The switch drops a backup's packets without a word.
-        if session.primary()? != session.id {
+        if session.primary().await? != session.id {
             return Err(interrupted());
         }
         session.send(packet_message(packet.into())).await

@@ -78,12 +78,11 @@ impl Session {
                 None => return Err(foreign_primary(rpc, id)),
             }
         };
-        if session.id.rank().is_none() {
-            if *session.standing.borrow() != Ok(session.id) {
-                session.primary()?;
-            }
-            session.raise(Rank::Writer).await?;
+        let primary = session.primary_where(|_| true).await?;
+        if primary != session.id && primary.rank().is_none() {
+            return Err(foreign_primary(rpc, primary));
         }
+        session.raise(Rank::Writer).await?;
         Ok(session)
     }
 
@@ -111,9 +110,21 @@ impl Session {
     }
 
     /// The id to write under.
-    pub fn primary(&mut self) -> Result<ElectionId> {
-        let primary = self.standing.borrow_and_update().clone().map_err(Error::Connection)?;
+    pub async fn primary(&mut self) -> Result<ElectionId> {
+        let primary = self.primary_where(|_| true).await?;
         if primary.rank().is_some() { Ok(primary) } else { Err(foreign_primary(&self.rpc, primary)) }
+    }
+
+    /// Waits for a primary that `suits`. One below our own id is news from before the switch had that id.
+    pub async fn primary_where(&mut self, suits: impl Fn(ElectionId) -> bool) -> Result<ElectionId> {
+        let (ours, switch, limit) = (self.id, &self.rpc.switch, self.rpc.timeout);
+        let settled = |standing: &Standing| !matches!(standing, Ok(id) if id.0 < ours.0 || !suits(*id));
+        match timeout(limit, self.standing.wait_for(settled)).await {
+            Ok(Ok(standing)) => standing.clone().map_err(Error::Connection),
+            _ => Err(Error::Connection(format!(
+                "the switch at {switch} did not answer arbitration within {limit:?}, or another p4cep holds its packets"
+            ))),
+        }
     }
 
     /// Whether the switch announces another primary in time.
@@ -121,19 +132,12 @@ impl Session {
         matches!(timeout(self.rpc.timeout, self.standing.changed()).await, Ok(Ok(())))
     }
 
-    /// Returns once the primary is of this rank or higher.
     pub async fn raise(&mut self, rank: Rank) -> Result<()> {
         if self.id.rank() < Some(rank) {
             self.id = ElectionId::new(rank);
             self.send(arbitration(&self.rpc, self.id)).await?;
         }
-        let ours = self.id.0;
-        within(self.rpc.timeout, &self.rpc.switch, async {
-            let _ = self.standing.wait_for(|standing| !matches!(standing, Ok(primary) if primary.0 < ours)).await;
-            Ok(())
-        })
-        .await?;
-        self.primary().map(drop)
+        Ok(())
     }
 
     pub async fn send(&self, message: StreamMessage) -> Result<()> {
