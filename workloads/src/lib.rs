@@ -5,4 +5,5 @@ pub mod capture;
 pub mod clicks;
 pub mod link;
 pub mod pace;
+pub mod records;
 pub mod source;
