@@ -1,5 +1,25 @@
 //! Readers that turn CSV, TSV and JSON into fixed-width wire records.
+//!
+//! `head` tells the format and finds the header, `rows` cuts the input into cells, and `field` encodes them.
+//! Rows of the common shape skip all that and are parsed in place by `tight`.
 
+mod convention;
+mod csv;
+mod field;
+mod head;
+mod infer;
+mod json;
 mod layout;
+mod names;
+mod number;
+mod profile;
+mod reader;
+mod rows;
+mod shape;
+mod tight;
+mod time;
 
+pub use infer::{Inferred, infer, infer_sample, infer_start};
 pub use layout::{Column, Kind, record_bytes};
+pub use names::same_name;
+pub use reader::Reader;

@@ -1,0 +1,148 @@
+//! Splits separated values into cells.
+//!
+//! The csv crates accept any input, so an open quote would swallow the rest of a file without a word. They also do
+//! not tell which cells were quoted, and only the others may be trimmed.
+
+use super::rows::Step;
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    BeforeCell,
+    Plain,
+    Quoted,
+    /// After a quote that either closes the cell or is the first of a pair.
+    Quote,
+    AfterQuoted,
+}
+
+#[derive(Clone)]
+pub struct Splitter {
+    pub separator: u8,
+    /// The line on which the last row starts.
+    pub line: u64,
+    next_line: u64,
+    state: State,
+    /// How much of the window an unfinished row has taken.
+    scanned: usize,
+    /// A row ends at a carriage return without waiting to see whether a line feed follows.
+    after_return: bool,
+    text: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Splitter {
+    pub fn new(separator: u8, line: u64) -> Self {
+        let (text, ends) = (Vec::new(), Vec::new());
+        Self { separator, line, next_line: line, state: State::BeforeCell, scanned: 0, after_return: false, text, ends }
+    }
+
+    #[inline]
+    pub fn between_rows(&self) -> bool {
+        self.scanned == 0 && !self.after_return
+    }
+
+    /// Counts a line that was parsed elsewhere.
+    #[inline]
+    pub fn pass_line(&mut self) {
+        self.line = self.next_line;
+        self.next_line += 1;
+    }
+
+    pub fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, String> {
+        if self.scanned == 0 {
+            let Some(&first) = window.first() else { return Ok(if ended { Step::End } else { Step::More }) };
+            if std::mem::take(&mut self.after_return) && first == b'\n' {
+                return Ok(Step::Blank(1));
+            }
+            self.text.clear();
+            self.ends.clear();
+            self.pass_line();
+        }
+        for (at, &byte) in window.iter().enumerate().skip(self.scanned) {
+            match (self.state, byte) {
+                (State::Quoted, b'"') => self.state = State::Quote,
+                (State::Quoted, _) | (State::Quote, b'"') => {
+                    self.next_line += u64::from(byte == b'\r' || byte == b'\n' && window[at - 1] != b'\r');
+                    self.push(byte, State::Quoted);
+                }
+                (_, b'\r') if window.get(at + 1) == Some(&b'\n') => return Ok(self.end_row(at + 2)),
+                (_, b'\r' | b'\n') => {
+                    self.after_return = byte == b'\r';
+                    return Ok(self.end_row(at + 1));
+                }
+                _ if byte == self.separator => self.end_cell(),
+                (State::BeforeCell, b' ' | b'\t') => {}
+                (State::BeforeCell, b'"') => self.state = State::Quoted,
+                (State::BeforeCell | State::Plain, _) => self.push(byte, State::Plain),
+                (_, b' ' | b'\t') => self.state = State::AfterQuoted,
+                _ => return Err(self.damage("text follows the closing quote; write a quote inside quotes as \"\"")),
+            }
+        }
+        self.scanned = window.len();
+        match self.state {
+            _ if !ended => Ok(Step::More),
+            State::Quoted => Err(self.damage("the quote is never closed; the file may be cut short")),
+            _ => Ok(self.end_row(window.len())),
+        }
+    }
+
+    fn damage(&self, cause: &str) -> String {
+        format!("line {}, column {}: {cause}", self.line, self.ends.len() + 1)
+    }
+
+    fn push(&mut self, byte: u8, state: State) {
+        self.text.push(byte);
+        self.state = state;
+    }
+
+    fn end_cell(&mut self) {
+        while self.state == State::Plain && matches!(self.text.last(), Some(b' ' | b'\t')) {
+            self.text.pop();
+        }
+        self.ends.push(self.text.len());
+        self.state = State::BeforeCell;
+    }
+
+    fn end_row(&mut self, length: usize) -> Step {
+        // A lone "" is how a file of one column spells the empty text.
+        let lone_quotes = self.ends.is_empty() && self.state != State::BeforeCell;
+        self.end_cell();
+        self.scanned = 0;
+        if self.text.is_empty() && !lone_quotes { Step::Blank(length) } else { Step::Row(length) }
+    }
+
+    pub fn count(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn cell(&self, index: usize) -> &[u8] {
+        &self.text[index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]]
+    }
+}
+
+/// The rows below the header.
+#[derive(Clone)]
+pub struct Table {
+    pub splitter: Splitter,
+    pub names: Vec<String>,
+}
+
+impl Table {
+    /// A row of another width is refused even if the wanted cells are there, since they may be cut or shifted.
+    pub fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, String> {
+        let step = self.splitter.next(window, ended)?;
+        let (line, count, expected) = (self.splitter.line, self.splitter.count(), self.names.len());
+        match step {
+            Step::Row(_) if count < expected => Err(format!(
+                "line {line}, field {}: the row ends after {count} of {expected} fields; complete or remove it",
+                self.names[count].escape_debug()
+            )),
+            Step::Row(_) if (expected..count).any(|extra| !self.splitter.cell(extra).is_empty()) => Err(format!(
+                "line {line}: the row has {count} fields and not {expected}; name every column, and put quotes around \
+                 values that hold {:?}",
+                char::from(self.splitter.separator)
+            )),
+            _ => Ok(step),
+        }
+    }
+}

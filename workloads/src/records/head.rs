@@ -1,0 +1,246 @@
+//! Tells the format from the start of the input, and finds a table's separator and header.
+
+use std::net::IpAddr;
+
+use super::convention::Conventions;
+use super::csv::{Splitter, Table};
+use super::field::encode;
+use super::json::Objects;
+use super::layout::{Column, Kind};
+use super::names::{Place, find, is_positional, listed, positional, quoted};
+use super::rows::{Cell, Rows, Step};
+use super::{number, time};
+use crate::source::{InputError, Source};
+
+/// In order of preference. Commas also occur in numbers, so they lose a tie to tabs and semicolons.
+const SEPARATORS: [u8; 4] = *b"\t;,|";
+/// The header must be among this many rows, and end within this many bytes.
+const HEAD_ROWS: usize = 50;
+const HEAD_BYTES: usize = 1 << 20;
+pub const MAX_FIELDS: usize = 4096;
+
+pub struct Head {
+    pub rows: Rows,
+    /// The bytes before the first row.
+    pub length: usize,
+}
+
+/// Reads only as much as it takes to tell, and consumes nothing. `columns` is empty for an undeclared stream.
+pub fn detect(source: &mut Source, columns: &[Column]) -> Result<Head, InputError> {
+    loop {
+        let window = &source.available()[..source.available().len().min(HEAD_BYTES)];
+        let ended = source.ended() && window.len() < HEAD_BYTES;
+        match examine(window, ended, columns).map_err(|message| source.error(message))? {
+            Some(head) => return Ok(head),
+            None if window.len() == HEAD_BYTES => {
+                return Err(source.error("no header or row ends within the first MiB"));
+            }
+            None => source.fill()?,
+        };
+    }
+}
+
+/// None if it takes more input to tell.
+fn examine(window: &[u8], ended: bool, columns: &[Column]) -> Result<Option<Head>, String> {
+    let mut visible = window.iter().filter(|byte| !byte.is_ascii_whitespace());
+    match (visible.next(), visible.next()) {
+        (None | Some(b'{' | b'['), None) if !ended => return Ok(None),
+        (None | Some(b'{' | b'['), None)
+        | (Some(b'{'), Some(b'"' | b'\'' | b'}'))
+        | (Some(b'['), Some(b'{' | b'[' | b']' | b'"')) => {
+            return Ok(Some(Head { rows: Rows::Json(Objects::default()), length: 0 }));
+        }
+        _ => {}
+    }
+    if window.starts_with(b"PK\x03\x04") || window.starts_with(b"PAR1") {
+        return Err("this is a workbook, an archive or Parquet; save it as CSV or JSON".into());
+    }
+    let previews: Vec<_> = match window {
+        [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', separator, b'\r' | b'\n', ..] => {
+            vec![Preview::new(window, ended, *separator, 5)]
+        }
+        _ => SEPARATORS.iter().map(|&separator| Preview::new(window, ended, separator, 0)).collect(),
+    };
+    let complete =
+        ended || window.len() == HEAD_BYTES || previews.iter().any(|preview| preview.rows.len() == HEAD_ROWS);
+    if previews.iter().all(|preview| preview.rows.is_empty()) {
+        return Ok(ended.then(|| previews[0].headerless(columns.iter().map(|column| column.name.clone()).collect())));
+    }
+    let by_name = previews.iter().filter_map(|preview| preview.with_header_for(columns));
+    let named = by_name.min_by_key(|(_, header)| (header.line, usize::MAX - header.width()));
+    let as_data = previews.iter().find(|preview| preview.starts_with_data(columns));
+    // Text fits any line, so only other kinds can show that the first line is no title.
+    let only_text = columns.iter().all(|column| matches!(column.kind, Kind::Text { .. }));
+    let declared = || columns.iter().map(|column| column.name.clone()).collect();
+    let head = match (named, as_data) {
+        (Some((preview, header)), _) if as_data.is_none() || only_text => Some(preview.below(header)),
+        _ if columns.iter().all(|column| is_positional(&column.name)) => undeclared(&previews, complete),
+        (_, Some(preview)) => Some(preview.headerless(declared())),
+        _ if !complete => None,
+        _ => Some(nearest_miss(&previews, columns)?.headerless(declared())),
+    };
+    match head {
+        Some(head) if head.rows.names().len() > MAX_FIELDS => Err(format!("there are more than {MAX_FIELDS} columns")),
+        head => Ok(head),
+    }
+}
+
+/// Says what is wrong with the header, or picks the split under which the first row's own error is clearest.
+fn nearest_miss<'a>(previews: &'a [Preview], columns: &[Column]) -> Result<&'a Preview, String> {
+    let rows = || previews.iter().flat_map(|preview| &preview.rows);
+    if let Some(header) = rows().rev().max_by_key(|row| row.names_found(columns))
+        && header.names_found(columns) > 0
+        && let Some(missing) = columns.iter().find(|column| find(&header.cells, &column.name) == Place::Missing)
+    {
+        let (line, name, present) = (header.line, &missing.name, listed(&header.cells));
+        return Err(format!("line {line}: the header has no column {name}, only {present}; rename one or the field"));
+    }
+    let likeliest = likeliest(previews);
+    let fits = |preview: &&Preview| preview.rows.first().is_some_and(|row| row.could_be(columns));
+    match (previews.iter().find(fits), likeliest.rows.first()) {
+        (Some(preview), _) if preview.rows[0].has_values() => Ok(preview),
+        (_, None) => Ok(likeliest),
+        (_, Some(first)) => Err(format!(
+            "line {}: {} is not JSON, a header or a row of the {} fields; put a header with {} above the rows",
+            first.line,
+            quoted(first.cells.join(&char::from(likeliest.separator).to_string()).as_bytes()),
+            columns.len(),
+            listed(&columns.iter().map(|column| column.name.clone()).collect::<Vec<_>>()),
+        )),
+    }
+}
+
+/// The split that gives the most rows of one width.
+fn likeliest(previews: &[Preview]) -> &Preview {
+    let score = |preview: &&Preview| {
+        let (count, rows) = commonest(preview.rows.iter().map(|row| row.cells.len()).filter(|&count| count > 1));
+        let lasting = rows * 2 > preview.rows.len() || preview.rows.last().is_some_and(|row| row.cells.len() == count);
+        if lasting { (rows, 0) } else { (0, preview.rows.len() + usize::from(preview.separator == b',')) }
+    };
+    previews.iter().rev().max_by_key(score).unwrap_or(&previews[0])
+}
+
+/// The most frequent value, the larger on a tie, and how often it occurs.
+fn commonest(values: impl Iterator<Item = usize> + Clone) -> (usize, usize) {
+    let counted = values.clone().map(|value| (value, values.clone().filter(|&other| other == value).count()));
+    counted.max_by_key(|&(value, count)| (count, value)).unwrap_or_default()
+}
+
+/// With no names to go by, the header is the first full row, provided that it holds only words.
+fn undeclared(previews: &[Preview], complete: bool) -> Option<Head> {
+    let preview = likeliest(previews);
+    let (count, _) = commonest(preview.rows.iter().map(|row| row.cells.len()).filter(|&count| count > 1));
+    let table = || preview.rows.iter().filter(|row| row.cells.len() == count);
+    let width = if table().count() > 1 || preview.rows.last()?.cells.len() == count {
+        commonest(table().map(Row::width)).0
+    } else {
+        1
+    };
+    let full =
+        |row: &Row| row.width() >= width && row.cells.iter().filter(|cell| !cell.is_empty()).count() * 2 >= width;
+    match preview.rows.iter().position(full) {
+        Some(index) if !preview.rows[index].has_values() => {
+            (complete || index + 1 < preview.rows.len()).then(|| preview.below(&preview.rows[index]))
+        }
+        _ => Some(preview.headerless((0..preview.rows.first()?.cells.len()).map(positional).collect())),
+    }
+}
+
+struct Row {
+    line: u64,
+    cells: Vec<String>,
+    /// Where the next row starts, and the splitter as it stood there.
+    end: usize,
+    splitter: Splitter,
+}
+
+impl Row {
+    /// The count of cells, less the empty ones at the end.
+    fn width(&self) -> usize {
+        self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
+    }
+
+    fn could_be(&self, columns: &[Column]) -> bool {
+        (self.width()..=self.cells.len()).contains(&columns.len())
+    }
+
+    fn names_found(&self, columns: &[Column]) -> usize {
+        columns.iter().filter(|column| find(&self.cells, &column.name) != Place::Missing).count()
+    }
+
+    fn has_values(&self) -> bool {
+        self.cells.iter().any(|cell| {
+            number::readings(cell) != [None; 2] || time::readings(cell) != [None; 2] || cell.parse::<IpAddr>().is_ok()
+        })
+    }
+}
+
+/// The first rows as one separator splits them.
+struct Preview {
+    separator: u8,
+    start: usize,
+    rows: Vec<Row>,
+    /// The first row is in `rows`, and was not passed over for its quotes.
+    intact: bool,
+}
+
+impl Preview {
+    fn new(window: &[u8], ended: bool, separator: u8, start: usize) -> Self {
+        let mut preview = Self { separator, start, rows: Vec::new(), intact: true };
+        let (mut splitter, mut at) = (Splitter::new(separator, 1), start);
+        while preview.rows.len() < HEAD_ROWS {
+            match splitter.next(&window[at..], ended) {
+                Ok(Step::Row(length)) => {
+                    at += length;
+                    let text = |index| String::from_utf8_lossy(splitter.cell(index)).trim().to_owned();
+                    let cells = (0..splitter.count().min(MAX_FIELDS + 1)).map(text).collect();
+                    preview.rows.push(Row { line: splitter.line, cells, end: at, splitter: splitter.clone() });
+                }
+                Ok(Step::Blank(length)) => at += length,
+                Ok(Step::More | Step::End) => break,
+                // A title may use quotes as it likes.
+                Err(_) => {
+                    preview.intact &= !preview.rows.is_empty();
+                    let Some(length) = memchr::memchr(b'\n', &window[at..]) else { break };
+                    at += length + 1;
+                    splitter = Splitter::new(separator, splitter.line + 1);
+                }
+            }
+        }
+        preview
+    }
+
+    fn with_header_for(&self, columns: &[Column]) -> Option<(&Self, &Row)> {
+        let names_all = |row: &&Row| !columns.is_empty() && row.names_found(columns) == columns.len();
+        Some((self, self.rows.iter().find(names_all)?))
+    }
+
+    fn starts_with_data(&self, columns: &[Column]) -> bool {
+        let fits = |(column, cell): (&Column, &String)| {
+            let mut out = vec![0; column.kind.bytes()];
+            let encoded = encode(column.kind, Cell::Text(cell.as_bytes()), &mut Conventions::default(), &mut out);
+            matches!(column.kind, Kind::Text { .. }) || encoded.map_or_else(|misfit| misfit.ambiguous, |()| true)
+        };
+        let only_text = columns.iter().all(|column| matches!(column.kind, Kind::Text { .. }));
+        // A single column fits a line under any separator that the line lacks.
+        let chosen = columns.len() > 1 || self.separator == b',' || self.start > 0;
+        self.rows.first().is_some_and(|row| {
+            let partial_header = only_text && row.names_found(columns) > 0;
+            self.intact
+                && chosen
+                && row.could_be(columns)
+                && !partial_header
+                && columns.iter().zip(&row.cells).all(fits)
+        })
+    }
+
+    fn below(&self, header: &Row) -> Head {
+        let name = |(index, cell): (usize, &String)| if cell.is_empty() { positional(index) } else { cell.clone() };
+        let names = header.cells[..header.width()].iter().enumerate().map(name).collect();
+        Head { rows: Rows::Csv(Table { splitter: header.splitter.clone(), names }), length: header.end }
+    }
+
+    fn headerless(&self, names: Vec<String>) -> Head {
+        Head { rows: Rows::Csv(Table { splitter: Splitter::new(self.separator, 1), names }), length: self.start }
+    }
+}

@@ -1,0 +1,231 @@
+//! Streams a file of records, in any of the formats, as wire records.
+
+use super::convention::{Conventions, POINT, choose};
+use super::field::{Misfit, complaint, encode};
+use super::head;
+use super::layout::{Column, Kind, record_bytes};
+use super::names::{Place, find, listed};
+use super::rows::{Cell, Rows, Step};
+use super::tight::{self, Slot};
+use super::{number, time};
+use crate::source::{InputError, MAX_ITEM_BYTES, Next, Source};
+
+/// How far past an ambiguous value to look for one that settles it.
+const LOOK_AHEAD_BYTES: usize = MAX_ITEM_BYTES / 2;
+
+pub struct Reader {
+    source: Source,
+    columns: Vec<Column>,
+    record_bytes: usize,
+    rows: Rows,
+    conventions: Conventions,
+    /// The cell of each column, and the slot of each cell, as of `revision` of the rows.
+    places: Vec<usize>,
+    slots: Vec<Slot>,
+    revision: u64,
+    look_ahead: Option<LookAhead>,
+    announced_wait: bool,
+}
+
+/// A row that is held back while later ones are searched for what it means.
+struct LookAhead {
+    held_length: usize,
+    rows: Rows,
+    at: usize,
+}
+
+impl Reader {
+    /// Reads as far as the header or the first row, so it may block.
+    pub fn new(mut source: Source, columns: &[Column]) -> Result<Self, InputError> {
+        let head = head::detect(&mut source, columns)?;
+        source.consume(head.length);
+        let mut reader = Self {
+            source,
+            columns: columns.into(),
+            record_bytes: record_bytes(columns),
+            rows: head.rows,
+            conventions: Conventions::default(),
+            places: Vec::new(),
+            slots: Vec::new(),
+            revision: 0,
+            look_ahead: None,
+            announced_wait: false,
+        };
+        reader.bind().map_err(|message| reader.source.error(message))?;
+        Ok(reader)
+    }
+
+    pub fn record_bytes(&self) -> usize {
+        self.record_bytes
+    }
+
+    /// The line on which the last record starts.
+    pub fn line(&self) -> u64 {
+        self.rows.line()
+    }
+
+    pub fn name(&self) -> &str {
+        self.source.name()
+    }
+
+    /// Writes the next record to the first `record_bytes` of `record`. Unless the result is an item, they may hold
+    /// part of one.
+    pub fn next(&mut self, record: &mut [u8]) -> Result<Next<()>, InputError> {
+        match self.next_tight(record) {
+            Some(length) => {
+                self.source.consume(length);
+                Ok(Next::Item(()))
+            }
+            None => self.next_general(record),
+        }
+    }
+
+    #[inline(always)]
+    fn next_tight(&mut self, record: &mut [u8]) -> Option<usize> {
+        let (slots, known, window) = (&mut self.slots, &mut self.conventions, self.source.available());
+        match &mut self.rows {
+            _ if self.look_ahead.is_some() => None,
+            Rows::Csv(table) if table.splitter.between_rows() => {
+                let length = tight::csv_row(slots, table.splitter.separator, window, known, record)?;
+                table.splitter.pass_line();
+                Some(length)
+            }
+            Rows::Csv(_) => None,
+            Rows::Json(objects) => {
+                let length = tight::json_object(slots, objects.shape()?, window, known, record)?;
+                objects.pass_object();
+                Some(length)
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn next_general(&mut self, record: &mut [u8]) -> Result<Next<()>, InputError> {
+        loop {
+            match self.step(record).map_err(|message| self.source.error(message))? {
+                Step::Row(length) => {
+                    self.source.consume(length);
+                    return Ok(Next::Item(()));
+                }
+                Step::Blank(length) => drop(self.source.consume(length)),
+                Step::End => return Ok(Next::End),
+                Step::More => {
+                    self.announced_wait = !self.announced_wait;
+                    if self.announced_wait {
+                        return Ok(Next::Waiting);
+                    }
+                    self.source.fill().map_err(|mut error| {
+                        error.message = format!("near line {}, {}", self.line(), error.message);
+                        error
+                    })?;
+                }
+            }
+        }
+    }
+
+    fn step(&mut self, record: &mut [u8]) -> Result<Step, String> {
+        let length = match &self.look_ahead {
+            Some(ahead) => ahead.held_length,
+            None => match self.rows.next(self.source.available(), self.source.ended())? {
+                Step::Row(length) => length,
+                other => return Ok(other),
+            },
+        };
+        self.bind()?;
+        let mut rest = record;
+        for index in 0..self.columns.len() {
+            let out;
+            (out, rest) = rest.split_at_mut(self.columns[index].kind.bytes());
+            let mut result = self.encode(index, out);
+            if result.as_ref().is_err_and(|misfit| misfit.ambiguous) {
+                if !self.settle(index, length) {
+                    return Ok(Step::More);
+                }
+                result = self.encode(index, out);
+            }
+            let cell = || self.rows.cell(self.source.available(), self.places[index]);
+            result.map_err(|misfit| complaint(self.line(), &self.columns[index].name, cell(), &misfit.reason))?;
+        }
+        self.look_ahead = None;
+        Ok(Step::Row(length))
+    }
+
+    fn encode(&mut self, index: usize, out: &mut [u8]) -> Result<(), Misfit> {
+        let cell = self.rows.cell(self.source.available(), self.places[index]);
+        encode(self.columns[index].kind, cell, &mut self.conventions, out)
+    }
+
+    /// Finds each column among the cells of the last row.
+    fn bind(&mut self) -> Result<(), String> {
+        if self.revision == self.rows.revision() {
+            return Ok(());
+        }
+        let (names, line) = (self.rows.names(), self.rows.line());
+        self.places.clear();
+        self.slots.clear();
+        self.slots.resize(names.len(), Slot::SKIP);
+        let (mut offset, mut shared) = (0, false);
+        for Column { name, kind } in &self.columns {
+            let place = match find(names, name) {
+                Place::At(place) => place,
+                Place::Repeated => return Err(format!("line {line}, field {name}: the name occurs twice; rename one")),
+                Place::Missing => {
+                    let present = if names.is_empty() { "no fields".into() } else { listed(names) };
+                    return Err(format!("line {line}, field {name}: missing from a row with {present}; add the field"));
+                }
+            };
+            shared |= !self.slots[place].is_skipped();
+            self.slots[place] = Slot::new(*kind, offset);
+            self.places.push(place);
+            offset += kind.bytes();
+        }
+        // A slot fills one column, so a cell that feeds two leaves all rows to the general path.
+        if shared {
+            self.slots.clear();
+        }
+        self.revision = self.rows.revision();
+        Ok(())
+    }
+
+    /// Searches the held row and later ones for what an ambiguous column means. False if that takes more input.
+    fn settle(&mut self, index: usize, held_length: usize) -> bool {
+        let (window, ended) = (self.source.available(), self.source.ended());
+        let is_time = self.columns[index].kind == Kind::Timestamp;
+        let has_point = matches!(self.rows.cell(window, self.places[index]), Cell::Text(text) if text.contains(&b'.'));
+        let assumed = self.rows.usual_decimal_mark().filter(|&mark| !is_time && mark == POINT && has_point);
+        let known = &mut self.conventions;
+        let ahead = self.look_ahead.get_or_insert_with(|| {
+            observe(&self.rows, window, &self.columns, known);
+            LookAhead { held_length, rows: self.rows.clone(), at: held_length }
+        });
+        while if is_time { known.date_order } else { known.decimal_mark }.is_none() {
+            match ahead.rows.next(&window[ahead.at..], ended) {
+                Ok(Step::Row(length)) => {
+                    observe(&ahead.rows, &window[ahead.at..], &self.columns, known);
+                    ahead.at += length;
+                }
+                Ok(Step::Blank(length)) => ahead.at += length,
+                Ok(Step::More) if assumed.is_none() && window.len() < LOOK_AHEAD_BYTES => return false,
+                _ => {
+                    known.decimal_mark = known.decimal_mark.or(assumed);
+                    break;
+                }
+            }
+        }
+        true
+    }
+}
+
+/// Notes the conventions that a row shows.
+fn observe(rows: &Rows, window: &[u8], columns: &[Column], known: &mut Conventions) {
+    for column in columns {
+        let Place::At(place) = find(rows.names(), &column.name) else { continue };
+        let Cell::Text(text) = rows.cell(window, place) else { continue };
+        let text = str::from_utf8(text).unwrap_or_default().trim();
+        match column.kind {
+            Kind::Timestamp => drop(choose(time::readings(text), &mut known.date_order)),
+            Kind::Number { .. } => drop(choose(number::readings(text), &mut known.decimal_mark)),
+            _ => {}
+        }
+    }
+}

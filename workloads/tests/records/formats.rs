@@ -1,0 +1,102 @@
+use super::*;
+
+const ROWS: [&str; 2] = ["A|15000|7", "B|22500|1200"];
+
+fn trades() -> Vec<Column> {
+    columns(&[("symbol", SYMBOL), ("unit_price", PRICE), ("volume", COUNT)])
+}
+
+#[test]
+fn files_as_people_save_them_read_alike() {
+    let spellings = [
+        "symbol,unit_price,volume\nA,1.5,7\nB,2.25,1200\n",
+        "A,1.5,7\nB,2.25,1200",
+        "\u{feff}Symbol , Unit Price,VOLUME\r\nA, 1.5 ,7\r\n\r\n   \r\n B ,2.25,1200\r\n,,\r\n",
+        "symbol,unit_price,volume\rA,1.5,7\rB,2.25,1200\r",
+        "volume\tnote\tunit_price\tsymbol\n7\tx,y\t1.5\tA\n1200\t\t2.25\tB\n",
+        "symbol|unit_price|volume|\nA|1.5|7|\nB|2.25|1200|\n",
+        "sep=;\nsymbol;unit_price;volume\nA;1,5;7\nB;2,25;1.200\n",
+        "A;1,5;7\nB;2,25;1 200\n",
+        "\"Trades\" of 2024\nExported,2024-01-01,\n\nsymbol,unit_price,volume\nA,1.5,7\nB,2.25,\"1,200\"\n",
+        "\"symbol\",\"unit_price\",\"volume\",\"n\"\n\"A\",\"1.5\",\"7\",\"a\n\"\"b\"\"\"\n\"B\", \"2.25\",\"1200\",\"\"\n",
+        r#"{"symbol":"A","unit_price":1.5,"volume":7}{"volume":"1200","x":[{}],"Unit Price":225e-2,"symbol":"\u0042"}"#,
+        "[\n {\n  \"symbol\": \"A\", \"unit_price\": 1.5, \"volume\": 7\n },\n {\"symbol\": \"B\", \"unit_price\": 2.25, \"volume\": 1200}\n]\n",
+    ];
+    for (text, step) in spellings.iter().flat_map(|text| [(text, 1), (text, usize::MAX)]) {
+        let outcome = read(pipe(text, step, false), &trades());
+        assert_eq!((outcome.rows, &*outcome.error), (ROWS.map(String::from).into(), ""), "{text}");
+    }
+}
+
+#[test]
+fn nested_fields_have_dotted_names() {
+    let input = r#"{"a": {"b": {"c": 1}, "d": true}} {"a.b.c": 2, "a": {"d": false}}"#;
+    assert_eq!(read(file(input), &columns(&[("a.d", Kind::Bool), ("a.b.c", COUNT)])).rows, ["1|1", "0|2"]);
+}
+
+#[test]
+fn damage_gives_the_rows_before_it_and_then_its_place() {
+    let csv = "symbol,unit_price,volume\nA,1.5,7\n";
+    let json = "{\"symbol\":\"A\",\"unit_price\":1.5,\"volume\":7}\n";
+    let array = &format!("[{json}");
+    let cases = [
+        (csv, "B,,1\n", "line 3, field unit_price: \"\" is empty"),
+        (csv, "B,2.2", "line 3, field volume: the row ends after 2 of 3"),
+        (csv, "B,1,234.5,6\n", "line 3: the row has 4 fields"),
+        (csv, "\"B,1,2\nC,1,2\n", "line 3, column 1: the quote is never closed"),
+        (csv, "\"B\"x,1,2\n", "line 3, column 1: text follows"),
+        (json, r#"{"symbol":"B","unit_price":null,"volume":7}"#, "line 2, field unit_price: the value is null"),
+        (json, r#"{"symbol":"B","volume":7}"#, "line 2, field unit_price: missing"),
+        (json, r#"{"symbol":"B","unit_price":1,"volume":7,"volume":8}"#, "line 2, field volume: the name occurs twice"),
+        (json, r#"{"symbol":"B","unit_pr"#, "line 2: the object is not valid JSON"),
+        (json, "\n12\n", "line 3: expected an object"),
+        (array, "", "line 1: the array is never closed"),
+    ];
+    for (good, bad, message) in cases {
+        let outcome = read(file(format!("{good}{bad}")), &trades());
+        assert_eq!(outcome.rows, ROWS[..1]);
+        assert!(outcome.error.starts_with(&format!("in: {message}")), "{}", outcome.error);
+    }
+}
+
+#[test]
+fn a_bad_first_line_is_never_taken_for_a_title() {
+    for (text, message) in [
+        ("A,oops,7\nB,2.25,1200\n", "line 1, field unit_price"),
+        ("A,7\nB,2.25,1200\n", "line 1: \"A,7\" is not JSON, a header or a row"),
+        ("symbol,cost,volume\nA,1,2\n", "line 1: the header has no column unit_price"),
+    ] {
+        let outcome = read(file(text), &trades());
+        assert!(outcome.rows.is_empty() && outcome.error.contains(message), "{outcome:?}");
+    }
+}
+
+#[test]
+fn input_with_no_rows_ends_cleanly() {
+    for text in ["", "\n\n", "[]", "symbol,unit_price,volume"] {
+        assert_eq!(read(file(text), &trades()), Outcome::default(), "{text}");
+    }
+}
+
+#[test]
+fn a_row_on_a_live_pipe_comes_out_at_once() {
+    let object = r#"{"symbol":"A","unit_price":1.5,"volume":7}"#;
+    for text in ["A,1.5,7\n", "Title\nsymbol,unit_price,volume\nA,1.5,7\r", object, &format!("[{object}")] {
+        let mut reader = Reader::new(pipe(text, usize::MAX, true), &trades()).unwrap();
+        let mut record = vec![0; reader.record_bytes()];
+        while reader.next(&mut record).unwrap() == Next::Waiting {}
+        assert_eq!(show(&trades(), &record), ROWS[0]);
+        assert_eq!(reader.next(&mut record).unwrap(), Next::Waiting);
+    }
+}
+
+#[test]
+fn endless_rows_are_refused() {
+    for (start, message) in
+        [("", "first MiB"), ("A,1,2\n\"", "longer than 16 MiB"), ("{\"a\":\"", "longer than 16 MiB")]
+    {
+        let source = Source::new("in", start.as_bytes().chain(io::repeat(b'x'))).unwrap();
+        let error = read(source, &trades()).error;
+        assert!(error.contains(message), "{error}");
+    }
+}

@@ -1,0 +1,88 @@
+use p4cep_workloads::records::{Inferred, infer, infer_start};
+
+use super::*;
+
+const INTEGER: Kind = Kind::Number { scale: 0, min: i64::MIN as i128, max: i64::MAX as i128 };
+
+fn decimal(digits: u32, scale: u8) -> Kind {
+    Kind::Number { scale, min: 1 - 10i128.pow(digits), max: 10i128.pow(digits) - 1 }
+}
+
+pub fn usable(found: Vec<Inferred>) -> Vec<Column> {
+    found.into_iter().filter_map(|found| Some(Column { name: found.name, kind: found.kind.ok()? })).collect()
+}
+
+fn inferred(text: &str) -> Vec<Column> {
+    usable(infer(&mut file(text)).unwrap())
+}
+
+#[test]
+fn each_column_gets_the_kind_that_holds_all_its_values() {
+    let text = "At,Unit Price,n,big,code,ok,ip\n2020/9/15/13:50,1,-5,1e30,007,true,::1\n2020-09-16,0.125,6,1,8,FALSE,10.0.0.1\n";
+    let expected = [
+        ("At", Kind::Timestamp),
+        ("Unit_Price", decimal(18, 3)),
+        ("n", INTEGER),
+        ("big", decimal(38, 0)),
+        ("code", SYMBOL),
+        ("ok", Kind::Bool),
+        ("ip", Kind::Address),
+    ];
+    assert_eq!(inferred(text), columns(&expected));
+}
+
+#[test]
+fn titles_and_separators_are_found_without_names_to_go_by() {
+    for text in [
+        "a,b,c\nx,1.5,1200\n",
+        "Sales, by month\n\na;b;c\nx;1,5;1.200\n",
+        "Sales,,\nExported,2024-01-01,\n,,\na,b,c\nx,1.5,1200\n",
+        "Sales\na\tb\tc\t\nx\t1.5\t1200\t\n",
+    ] {
+        let found = inferred(text);
+        assert_eq!(found, columns(&[("a", SYMBOL), ("b", decimal(18, 1)), ("c", INTEGER)]), "{text}");
+        assert_eq!(read(file(text), &found).rows, ["x|15|1200"]);
+    }
+}
+
+#[test]
+fn a_headerless_file_can_be_read_in_part() {
+    let text = "x,1,2\ny,3,4\n";
+    let found = inferred(text);
+    assert_eq!(found, columns(&[("column1", SYMBOL), ("column2", INTEGER), ("column3", INTEGER)]));
+    assert_eq!(read(file(text), &found[2..]).rows, ["2", "4"]);
+    assert_eq!(read(file(text), &[]).lines, [1, 2]);
+}
+
+#[test]
+fn an_unusable_column_carries_its_reason() {
+    let long = "x".repeat(241);
+    let text = format!(
+        r#"{{"null":1,"list":[],"gone":1,"long":"{long}","day":"01/02/2024","mixed":1}}
+           {{"null":null,"list":[],"long":"","day":"01/02/2024","mixed":"n/a","late":1}}"#
+    );
+    let found = infer(&mut file(text)).unwrap();
+    let reasons =
+        [(0, 2, "null"), (1, 1, "array"), (2, 2, "missing"), (3, 1, "240"), (4, 1, "month"), (6, 1, "missing")];
+    for (index, line, cause) in reasons {
+        let reason = found[index].kind.clone().unwrap_err();
+        assert!(reason.starts_with(&format!("line {line}, ")) && reason.contains(cause), "{reason}");
+    }
+    assert_eq!(found[5].kind, Ok(SYMBOL));
+    assert!(found[5].why_text.as_ref().unwrap().starts_with("line 2, field mixed: \"n/a\""));
+}
+
+#[test]
+fn the_start_of_a_pipe_gives_headroom_and_stays_unread() {
+    let mut source = pipe("s,p,n\nx,1.0,2\n", usize::MAX, true);
+    let found = usable(infer_start(&mut source).unwrap());
+    assert_eq!(found, columns(&[("s", Kind::Text { bytes: 64 }), ("p", decimal(18, 6)), ("n", INTEGER)]));
+    assert_eq!(source.position(), 0);
+}
+
+#[test]
+fn damage_is_left_to_the_reader_unless_no_row_precedes_it() {
+    assert_eq!(inferred("{\"a\":1}\n{\"a\":"), columns(&[("a", INTEGER)]));
+    assert!(infer(&mut file("{\"a\":")).unwrap_err().message.contains("not valid JSON"));
+    assert!(infer(&mut file("a,b\n")).unwrap_err().message.contains("no row"));
+}
