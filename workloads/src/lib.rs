@@ -5,5 +5,6 @@ pub mod capture;
 pub mod clicks;
 pub mod link;
 pub mod pace;
+pub mod linear_road;
 pub mod records;
 pub mod source;
