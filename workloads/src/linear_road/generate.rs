@@ -20,7 +20,7 @@ pub struct Scenario {
     #[arg(short = 'L', long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub expressways: u16,
     /// The length of the trace
-    #[arg(long, default_value_t = FULL_SECONDS, value_parser = clap::value_parser!(i32).range(1..=2 * i64::from(FULL_SECONDS)))]
+    #[arg(long, default_value_t = FULL_SECONDS, value_parser = clap::value_parser!(i32).range(1..=21_600))]
     pub seconds: i32,
     /// The traffic, in percent of the benchmark's
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u8).range(1..=200))]

@@ -90,9 +90,37 @@ impl Profile {
 
     pub fn add(&mut self, cell: Cell, line: u64) {
         if self.unusable.is_none()
+            && !self.is_nothing_new(cell)
             && let Err(reason) = self.examine(cell, line)
         {
             self.unusable = Some(complaint(line, &self.name, cell, reason));
+        }
+    }
+
+    /// A quick test for the many values that are plain and no larger than earlier ones.
+    fn is_nothing_new(&mut self, cell: Cell) -> bool {
+        let (Cell::Text(value) | Cell::Literal(value)) = cell else { return false };
+        if !self.has_values || value.len() > self.longest {
+            false
+        } else if self.numbers.iter().any(Option::is_some) {
+            let whole = value.iter().take_while(|byte| byte.is_ascii_digit()).count();
+            let point_known = self.numbers[COMMA].is_none() || matches!(cell, Cell::Literal(_));
+            let decimals = match &value[whole..] {
+                [] => 0,
+                [b'.', fraction @ ..] if point_known && fraction.iter().all(u8::is_ascii_digit) => {
+                    fraction.len().max(1)
+                }
+                _ => return false,
+            };
+            let holds = |extent: &Extent| {
+                (1..=extent.whole_digits.min(NARROW_DIGITS)).contains(&(whole as u64))
+                    && decimals as u64 <= extent.decimals
+            };
+            (whole == 1 || !value.starts_with(b"0")) && self.numbers.iter().flatten().all(holds)
+        } else if self.times != [false; 2] {
+            self.clock.is_rfc3339(value)
+        } else {
+            self.is_text() && value.iter().all(|byte| (1..0x80).contains(byte))
         }
     }
 

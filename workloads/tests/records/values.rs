@@ -113,3 +113,20 @@ fn other_rows_settle_what_is_ambiguous() {
     let outcome = read(file(far), &columns(&[("x", Kind::Timestamp)]));
     assert_eq!((outcome.rows.len(), &*outcome.rows[0]), (20_001, "2024-02-01T00:00:00Z"));
 }
+
+#[test]
+fn any_jumble_fits_the_kind_inferred_for_it_or_is_refused() {
+    let pieces =
+        ["2024", "01", "13", "7", "0", "234", "99999999999", "-", "/", ":", ".", ",", " ", "T", "e", "é", "Sep", "+"];
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..4000 {
+        let choices = random.choose_multiple(pieces, 4);
+        let mut value = || (0..random.usize(1..6)).map(|_| *random.choice(&choices).unwrap()).collect::<String>();
+        let values = [value(), value(), value()];
+        let text = format!("x\n\"{}\"\n", values.join("\"\n\""));
+        let found = inference::usable(p4cep_workloads::records::infer(&mut file(&text)).unwrap());
+        assert_eq!(read(file(&text), &found).error, "", "{text}");
+        let times = column_of(Kind::Timestamp, &[&values.concat()]);
+        assert!(times.rows.len() == 1 || times.error.starts_with("in: line 2"), "{times:?}");
+    }
+}
