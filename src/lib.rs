@@ -1,1 +1,25 @@
-//! The p4cep compiler.
+//! p4cep compiles click patterns and stream queries to P4, and runs them on BMv2 or on a built-in switch.
+//!
+//! The modules, in the order of the stages: [`syntax`], [`plan`], [`automata`], [`lower`], [`pipeline`], and then
+//! either [`switch`], which runs a pipeline, or [`emit`], which prints it. [`reference`] evaluates a plan directly.
+
+pub mod automata;
+pub mod bundle;
+pub mod cli;
+pub mod diagnostic;
+pub mod emit;
+pub mod host;
+pub mod install;
+pub mod lower;
+pub mod output;
+pub mod pipeline;
+pub mod plan;
+mod query;
+pub mod reference;
+pub mod run;
+pub mod switch;
+pub mod syntax;
+pub mod target;
+pub mod wire;
+
+pub use query::{Query, Settings, with_deep_stack};

@@ -3,8 +3,8 @@
 pub mod access_log;
 pub mod capture;
 pub mod clicks;
+pub mod linear_road;
 pub mod link;
 pub mod pace;
-pub mod linear_road;
 pub mod records;
 pub mod source;

@@ -67,3 +67,4 @@ async fn dial(process: &Process, socket: OwnedFd, deadline: Instant) -> Result<T
     }
     Ok(socket.into())
 }
+pub use process::cpu_time;

@@ -54,7 +54,7 @@ pub(crate) fn die_with_thread(command: &mut Command) {
 }
 
 /// The user and system time of all the threads of a process.
-pub(super) fn cpu_time(pid: u32) -> Result<Duration> {
+pub fn cpu_time(pid: u32) -> Result<Duration> {
     let clock = nix::time::clock_getcpuclockid(Pid::from_raw(pid as i32));
     clock.and_then(|clock| clock.now()).map(Duration::from).doing("read the switch's CPU time")
 }

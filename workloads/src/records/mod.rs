@@ -23,3 +23,12 @@ pub use infer::{Inferred, infer, infer_sample, infer_start};
 pub use layout::{Column, Kind, record_bytes};
 pub use names::same_name;
 pub use reader::Reader;
+
+/// Reads one time, in any spelling that leaves no doubt, as nanoseconds since 1970 UTC.
+pub fn parse_time(text: &str) -> Result<i128, String> {
+    match time::readings(text.trim()) {
+        [Some(a), Some(b)] if a != b => Err(format!("`{text}` may have the day or the month first")),
+        [Some(time), _] | [_, Some(time)] => Ok(time),
+        _ => Err(format!("`{text}` is not a time")),
+    }
+}

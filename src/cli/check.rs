@@ -1,0 +1,28 @@
+//! `p4cep check`
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::compile::Compile;
+use crate::plan::InputKind;
+use crate::run::inputs;
+
+#[derive(clap::Args)]
+pub struct Check {
+    #[command(flatten)]
+    compile: Compile,
+    /// A file that shows the fields of a stream that is not declared
+    #[arg(long = "sample", value_name = "[NAME=]FILE")]
+    samples: Vec<PathBuf>,
+}
+
+impl Check {
+    pub fn run(self) -> Result<()> {
+        let text = self.compile.read()?;
+        let mut samples = inputs::bind(&self.samples, &text.inputs, |kind| kind == InputKind::Sampled)?;
+        let query = text.compile(&mut samples, true)?;
+        Ok(write!(std::io::stdout(), "{} compiles.\n\n{}", query.file, crate::bundle::resources(&query))?)
+    }
+}

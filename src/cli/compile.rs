@@ -1,0 +1,113 @@
+//! The arguments of every command that compiles a query.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use p4cep_workloads::source::Source;
+
+use crate::lower::{DEFAULT_SLOTS, MAX_SLOTS, Options};
+use crate::plan::{self, Bindings, InputKind};
+use crate::run::inputs::{self, Input};
+use crate::run::tables::TableData;
+use crate::{Query, Settings, syntax};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Target {
+    Bmv2,
+}
+
+#[derive(Args)]
+pub struct Compile {
+    /// The query file
+    query: PathBuf,
+    /// Give a PARAM another value
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment)]
+    parameters: Vec<(String, String)>,
+    /// Slots for the keys of each statement. Keys that find none run on the host, with the same rows
+    #[arg(long, default_value_t = DEFAULT_SLOTS, value_parser = clap::value_parser!(u64).range(1..=MAX_SLOTS))]
+    slots: u64,
+    /// The switch to compile for
+    #[arg(long, value_enum, default_value = "bmv2")]
+    target: Target,
+}
+
+fn assignment(text: &str) -> Result<(String, String), String> {
+    text.split_once('=')
+        .map(|(name, value)| (name.trim().into(), value.trim().into()))
+        .ok_or_else(|| "write NAME=VALUE".into())
+}
+
+/// A query that has been read, and whose inputs are known.
+pub struct Text {
+    file: String,
+    source: String,
+    settings: Settings,
+    pub inputs: Vec<(String, InputKind)>,
+}
+
+impl Compile {
+    pub fn read(self) -> Result<Text> {
+        let Target::Bmv2 = self.target;
+        let mut file = Source::open(&self.query)?;
+        while file.available().len() <= syntax::MAX_QUERY_BYTES && file.fill()? {}
+        let whole = &file.available()[..file.available().len().min(syntax::MAX_QUERY_BYTES + 1)];
+        let source = match std::str::from_utf8(whole) {
+            Ok(source) => source.to_owned(),
+            Err(error) => {
+                let line = whole[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+                return Err(file
+                    .error(format!("line {line}: this is not UTF-8 text; is it the query, and saved as UTF-8?"))
+                    .into());
+            }
+        };
+        let statements = syntax::parse(&source).map_err(|error| anyhow!(error.render(file.name(), &source)))?;
+        let bindings = Bindings { parameters: self.parameters.into_iter().collect(), ..Bindings::default() };
+        let settings =
+            Settings { bindings, options: Options { slots: self.slots, ..Options::default() }, inline: None };
+        Ok(Text { file: file.name().into(), inputs: plan::inputs(&statements), source, settings })
+    }
+}
+
+impl Text {
+    pub fn inline(mut self, ports: Option<(u16, u16)>) -> Self {
+        self.settings.inline = ports;
+        self
+    }
+
+    /// Compiles for these inputs. `headroom` widens the types of undeclared streams, for data that is yet to come.
+    pub fn compile(mut self, inputs: &mut [Input], headroom: bool) -> Result<Query> {
+        self.settings.bindings.samples = inputs::samples(inputs, headroom)?;
+        // Fields that the text never names need not travel. If it does not compile so, the error should know them all.
+        let (mut lean, text) = (self.settings.clone(), self.source.to_lowercase());
+        if !lean.bindings.samples.is_empty()
+            && !["*", "union", "decouple", "pattern"]
+                .iter()
+                .any(|whole_rows| text.replace("(*)", "").contains(whole_rows))
+        {
+            let is_named = |name: &str| name.split(['.', '_', ' ']).all(|word| text.contains(&word.to_lowercase()));
+            let is_time = |name: &str, kind: &Result<_, _>| {
+                *kind == Ok(p4cep_workloads::records::Kind::Timestamp)
+                    || plan::TIME_NAMES.contains(&name.to_lowercase().as_str())
+            };
+            lean.bindings
+                .samples
+                .values_mut()
+                .for_each(|sample| sample.retain(|(name, kind)| is_named(name) || is_time(name, kind)));
+            if let Ok(query) = Query::compile(&self.file, &self.source, lean) {
+                return Ok(query);
+            }
+        }
+        Query::compile(&self.file, &self.source, self.settings)
+    }
+}
+
+/// The query with tables that are large enough for the data.
+pub fn sized_for(query: Query, tables: &TableData) -> Result<Query> {
+    let table_rows = tables.row_counts(&query);
+    if table_rows.is_empty() {
+        return Ok(query);
+    }
+    let options = Options { table_rows, ..query.settings.options };
+    Query::compile(&query.file, &query.source, Settings { options, ..query.settings })
+}

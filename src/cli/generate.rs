@@ -1,0 +1,55 @@
+//! `p4cep gen`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::compile::{Compile, sized_for};
+use crate::plan::InputKind;
+use crate::run::inputs;
+use crate::run::tables::TableData;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  p4cep gen booking.cep -o booking\n  p4cep gen alerts.cep limits=limits.csv --sample trades.csv -o alerts"
+)]
+pub struct Generate {
+    #[command(flatten)]
+    compile: Compile,
+    /// Data for the query's tables, which `load` can also take
+    #[arg(value_name = "NAME=FILE")]
+    tables: Vec<PathBuf>,
+    /// The directory to write
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// A file that shows the fields of a stream that is not declared
+    #[arg(long = "sample", value_name = "[NAME=]FILE")]
+    samples: Vec<PathBuf>,
+    /// Pass all traffic between these two ports. By default the switch listens on a mirror port and passes nothing
+    #[arg(long, value_name = "PORT,PORT", value_parser = two_ports)]
+    inline: Option<(u16, u16)>,
+}
+
+fn two_ports(text: &str) -> Result<(u16, u16), String> {
+    let port = |text: &str| text.trim().parse().ok().filter(|&port| port < 511);
+    let ports = text.split_once(',').and_then(|(a, b)| port(a).zip(port(b)));
+    ports.filter(|(a, b)| a != b).ok_or_else(|| "give two different ports from 0 to 510, as in 1,2".into())
+}
+
+impl Generate {
+    pub fn run(self) -> Result<()> {
+        let text = self.compile.read()?.inline(self.inline);
+        let mut samples = inputs::bind(&self.samples, &text.inputs, |kind| kind == InputKind::Sampled)?;
+        let files = super::switches::table_files(&self.tables, &text.inputs)?;
+        let query = text.compile(&mut samples, true)?;
+        let tables = TableData::read(&query, &files)?;
+        let program = crate::bundle::write(&self.output, &sized_for(query, &tables)?, &tables)?;
+        super::say(format!(
+            "wrote {}: program {:08x}, {} lines of P4",
+            self.output.display(),
+            program.identity,
+            program.text.lines().count()
+        ));
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+//! `p4cep load`
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use p4cep_controlplane::{Protocol, Switch};
+
+use super::switches::{Switches, table_files};
+use crate::bundle::Bundle;
+use crate::install::{self, Change, Installation};
+use crate::plan::InputKind;
+use crate::run::tables::TableData;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  p4cep load booking --switch localhost:9090\n  p4cep load alerts limits=limits.csv --switch p4rt://localhost:9559"
+)]
+pub struct Load {
+    /// The bundle that `gen` wrote
+    #[arg(value_name = "DIR")]
+    bundle: PathBuf,
+    /// New data for the query's tables, which the bundle then keeps
+    #[arg(value_name = "NAME=FILE")]
+    tables: Vec<PathBuf>,
+    #[command(flatten)]
+    switches: Switches,
+    /// The port that results leave by [default: the CPU port for P4Runtime, and for Thrift the first from 1 that is not inline]
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(..511))]
+    report_port: Option<u16>,
+    /// Replace a program that is not p4cep's
+    #[arg(long)]
+    replace: bool,
+}
+
+impl Load {
+    pub fn run(self) -> Result<()> {
+        ensure!(!self.switches.addresses.is_empty(), "say which switch to load, as in --switch localhost:9090");
+        let mut bundle = Bundle::open(&self.bundle)?;
+        let known = indexmap::IndexSet::<_>::from_iter(bundle.query.plan.tables.iter().map(|table| table.file.clone()));
+        let known = Vec::from_iter(known.into_iter().map(|name| (name, InputKind::Table)));
+        let given = TableData::read(&bundle.query, &table_files(&self.tables, &known)?)?;
+        bundle.use_tables(&given);
+        let mut installation = Installation::new(&bundle.query, bundle.program()?, &bundle.tables);
+        let runtime = install::runtime()?;
+        let inline = bundle.query.settings.inline;
+        let spare_port =
+            (1..).find(|&port| inline.is_none_or(|(a, b)| port != a && port != b)).expect("only two are taken");
+        for address in &self.switches.addresses {
+            let report_port = self.report_port.unwrap_or(if address.protocol == Protocol::Thrift {
+                spare_port
+            } else {
+                self.switches.cpu_port
+            });
+            let started = Instant::now();
+            installation.progress = super::progress("{bar:30} {human_pos}/{human_len} entries");
+            let change = runtime.block_on(async {
+                let mut switch = Switch::connect(address, &self.switches.options()).await?;
+                installation.load(&mut switch, report_port, self.replace).await
+            });
+            installation.progress.finish_and_clear();
+            let what = match change.with_context(|| format!("{address} was not loaded"))? {
+                Change::Installed => "installed the program",
+                Change::Swapped { early: false } => "swapped in the new program; state starts afresh",
+                Change::Swapped { early: true } => {
+                    "swapped in the new program, after clearing a load that was left unfinished; state starts afresh"
+                }
+                Change::Entries => "changed the entries; keys keep their state",
+                Change::Nothing => "up to date",
+            };
+            super::say(format!(
+                "{address}: {what} ({:.2} s). Results leave by port {report_port}.",
+                started.elapsed().as_secs_f64()
+            ));
+        }
+        for (table, _) in bundle.query.plan.tables.iter().zip(&bundle.tables.0).filter(|(_, rows)| rows.is_none()) {
+            super::say(format!("the table `{}` is empty until it is loaded with {}=FILE", table.name, table.file));
+        }
+        bundle.save_tables(&given)
+    }
+}

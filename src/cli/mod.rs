@@ -1,0 +1,72 @@
+//! The command line: one file a command.
+
+mod check;
+mod compile;
+mod generate;
+mod load;
+mod rows;
+mod run;
+mod switches;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Compiles click patterns and stream queries to P4, and runs them in a switch.
+#[derive(Parser)]
+#[command(
+    name = "p4cep",
+    version,
+    after_help = "Try:\n  p4cep run workloads/clicks/booking.cep workloads/clicks/booking.log"
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Compile a query and run it on files
+    Run(run::Run),
+    /// Write a query's bundle: the P4 program, its table entries, a manifest and a resource report
+    Gen(generate::Generate),
+    /// Check a query, and show the resources that it needs
+    Check(check::Check),
+    /// Install a bundle on a running switch, or change its entries in place
+    Load(load::Load),
+}
+
+pub fn main() -> ExitCode {
+    let done = match Arguments::parse().command {
+        Command::Run(command) => command.run(),
+        Command::Gen(command) => command.run(),
+        Command::Check(command) => command.run(),
+        Command::Load(command) => command.run(),
+    };
+    match done {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever read the rows has all that it wanted.
+        Err(error)
+            if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            say(format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Writes a line to standard error, which may be closed.
+fn say(line: impl std::fmt::Display) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// A bar on standard error, if that is a terminal.
+fn progress(template: &str) -> indicatif::ProgressBar {
+    let style = indicatif::ProgressStyle::with_template(template).expect("the template is well formed");
+    indicatif::ProgressBar::no_length().with_style(style).with_finish(indicatif::ProgressFinish::AndClear)
+}

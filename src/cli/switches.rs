@@ -1,0 +1,50 @@
+//! The arguments of every command that talks to running switches.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use p4cep_controlplane::{Address, Options, Tls};
+
+use crate::plan::InputKind;
+use crate::run::inputs::{self, Input};
+
+#[derive(clap::Args)]
+pub struct Switches {
+    /// thrift://HOST:PORT or p4rt://HOST:PORT. A bare HOST:PORT is Thrift
+    #[arg(long = "switch", value_name = "ADDR")]
+    pub addresses: Vec<Address>,
+    /// P4Runtime: the device
+    #[arg(long, default_value_t = 0)]
+    device_id: u64,
+    /// P4Runtime: the port that simple_switch_grpc was given as --cpu-port
+    #[arg(long, default_value_t = 255)]
+    pub cpu_port: u16,
+    /// P4Runtime: become the primary controller even if another one is
+    #[arg(long)]
+    take_over: bool,
+    /// P4Runtime: use TLS, and trust this certificate authority
+    #[arg(long, value_name = "PEM")]
+    tls_ca: Option<PathBuf>,
+    /// P4Runtime: this client's certificate
+    #[arg(long, value_name = "PEM", requires_all = ["tls_ca", "tls_key"])]
+    tls_cert: Option<PathBuf>,
+    /// P4Runtime: the key of that certificate
+    #[arg(long, value_name = "PEM", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+}
+
+impl Switches {
+    pub fn options(&self) -> Options {
+        let tls = self.tls_ca.clone().map(|ca| Tls { ca, cert: self.tls_cert.clone(), key: self.tls_key.clone() });
+        Options { device_id: self.device_id, tls, take_over: self.take_over, ..Options::default() }
+    }
+}
+
+/// Reads `NAME=FILE` arguments that may name only tables.
+pub fn table_files(arguments: &[PathBuf], known: &[(String, InputKind)]) -> Result<Vec<Input>> {
+    let files = inputs::bind(arguments, known, |kind| kind == InputKind::Table)?;
+    for file in &files {
+        ensure!(file.kind == InputKind::Table, "`{}` is a stream, and only tables take data here", file.name);
+    }
+    Ok(files)
+}

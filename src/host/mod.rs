@@ -1,0 +1,181 @@
+//! The host's side of a running query: it takes the switch's reports, writes the rows, and carries on the keys that
+//! overflowed.
+
+mod summary;
+
+use anyhow::Result;
+
+use crate::lower::{END_OF_TIME, Lowered, Meaning};
+use crate::output::RowSink;
+use crate::pipeline::Entries;
+use crate::plan::{Fault, Plan};
+use crate::switch::{Fusion, Switch};
+use crate::wire::{Kind, NAME_BYTES};
+pub use summary::{Summary, counted};
+
+/// A reply to a frame that asked for one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reply {
+    Answer { kind: u8, argument: u64, clock: u64 },
+    Cell { register: usize, index: u32, value: u64 },
+}
+
+pub struct Host<'a> {
+    lowered: &'a Lowered,
+    entries: Vec<Entries>,
+    /// Made when the first key overflows.
+    overflow: Option<Switch>,
+    /// While state is on its way from the switch: the reports that must wait for it.
+    waiting: Option<Vec<Vec<u64>>>,
+    results: Results<'a>,
+    pub replies: Vec<Reply>,
+    failure: Option<crate::switch::Error>,
+}
+
+/// Takes the reports that both pipelines make.
+struct Results<'a> {
+    /// By report: its meaning and its length.
+    kinds: Vec<(Meaning, usize)>,
+    sink: &'a mut dyn RowSink,
+    summary: Summary,
+}
+
+impl Results<'_> {
+    #[inline]
+    fn split<'r>(&self, reports: &mut &'r [u64]) -> Option<(Meaning, &'r [u64])> {
+        let (meaning, words) = self.kinds[*reports.first()? as usize];
+        Some((meaning, reports.split_off(..words)?))
+    }
+
+    #[inline]
+    fn take(&mut self, meaning: Meaning, values: &[u64]) {
+        match meaning {
+            Meaning::Output(output) => {
+                self.summary.rows += 1;
+                self.sink.row(output, values);
+            }
+            Meaning::Fault => {
+                let fault = Fault::ALL.into_iter().find(|&fault| fault as u64 == values[1]).unwrap_or(Fault::Overflow);
+                *self.summary.faults.entry((values[0] as usize, fault)).or_default() += 1;
+            }
+            // A run that lost its first frames shows as a step back.
+            Meaning::Gap => self.summary.lost_frames += values[2].checked_sub(values[1]).unwrap_or(values[2]),
+            Meaning::Refused => self.summary.refused_packets += 1,
+            Meaning::Name => {
+                let text = Vec::from_iter(values[2..].iter().rev().flat_map(|word| word.to_be_bytes()));
+                let name = text[text.len() - NAME_BYTES..].split(|&byte| byte == 0).next().unwrap_or_default();
+                self.sink.host_name(u128::from(values[1]) << 64 | u128::from(values[0]), name);
+            }
+            _ => {}
+        }
+    }
+
+    fn take_all(&mut self, mut reports: &[u64]) {
+        while let Some((meaning, report)) = self.split(&mut reports) {
+            self.take(meaning, &report[1..]);
+        }
+    }
+}
+
+impl<'a> Host<'a> {
+    pub fn new(plan: &Plan, lowered: &'a Lowered, entries: Vec<Entries>, sink: &'a mut dyn RowSink) -> Self {
+        let kinds = lowered
+            .meanings
+            .iter()
+            .zip(&lowered.switch.reports)
+            .map(|(&meaning, report)| (meaning, report.words()))
+            .collect();
+        let results = Results { kinds, sink, summary: Summary::new(plan) };
+        Self { lowered, entries, overflow: None, waiting: None, results, replies: Vec::new(), failure: None }
+    }
+
+    pub fn sink(&mut self) -> &mut dyn RowSink {
+        self.results.sink
+    }
+
+    pub fn summary(&mut self) -> &mut Summary {
+        &mut self.results.summary
+    }
+
+    /// The summary so far, with the matches that the host has found.
+    pub fn summary_with_matches(&mut self) -> Summary {
+        let mut summary = self.results.summary.clone();
+        if let Some(overflow) = &mut self.overflow {
+            summary.add_counts(&self.lowered.layout, |counter| overflow.counter(counter));
+        }
+        summary
+    }
+
+    /// Follows a change of table data in the switch.
+    pub fn set_entries(&mut self, entries: Vec<Entries>) -> Result<()> {
+        self.entries = entries;
+        Ok(self.overflow.as_mut().map_or(Ok(()), |overflow| overflow.set_entries(&self.lowered.host, &self.entries))?)
+    }
+
+    /// Takes whole reports. A failure is kept for [`Self::check`], since this is called from generated code.
+    pub fn take(&mut self, mut reports: &[u64]) {
+        while let Some((meaning, report)) = self.results.split(&mut reports) {
+            match meaning {
+                Meaning::Output(_) => self.results.take(meaning, &report[1..]),
+                _ if self.failure.is_some() => {}
+                _ => self.failure = self.take_other(meaning, report).err(),
+            }
+        }
+    }
+
+    #[inline]
+    pub fn check(&mut self) -> Result<()> {
+        if self.failure.is_none() { Ok(()) } else { self.failure.take().map_or(Ok(()), |failure| Err(failure.into())) }
+    }
+
+    fn overflow(&mut self) -> Result<&mut Switch, crate::switch::Error> {
+        if self.overflow.is_none() {
+            self.overflow = Some(Switch::new(&self.lowered.host, &self.entries, Fusion::Fused)?);
+        }
+        Ok(self.overflow.as_mut().expect("it was just made"))
+    }
+
+    fn deliver(&mut self, report: &[u64]) -> Result<(), crate::switch::Error> {
+        if let Some(waiting) = &mut self.waiting {
+            waiting.push(report.to_vec());
+            return Ok(());
+        }
+        self.overflow()?;
+        let overflow = self.overflow.as_mut().expect("it was just made");
+        let mut take = |reports: &[u64]| self.results.take_all(reports);
+        overflow.deliver(report, &mut take)?;
+        overflow.drain(&mut take);
+        Ok(())
+    }
+
+    fn take_other(&mut self, meaning: Meaning, report: &[u64]) -> Result<(), crate::switch::Error> {
+        match (meaning, &report[1..]) {
+            (Meaning::Spill(_), _) => self.deliver(report)?,
+            (Meaning::Answer, &[kind, argument, clock]) => {
+                if self.overflow.is_some() {
+                    self.deliver(&[report[0], if kind == Kind::End as u64 { END_OF_TIME } else { clock }])?;
+                }
+                self.replies.push(Reply::Answer { kind: kind as u8, argument, clock });
+            }
+            (Meaning::Probe, &[register, index, value]) => {
+                self.replies.push(Reply::Cell { register: register as usize, index: index as u32, value })
+            }
+            (Meaning::HandOver, [0]) => self.waiting = Some(Vec::new()),
+            (Meaning::HandOver, _) => {
+                let next_due = self.lowered.layout.next_due;
+                let overflow = self.overflow()?;
+                overflow.index_maps();
+                // The windows that came have their own times to close.
+                next_due.and_then(|register| overflow.cell(register, 0)).into_iter().for_each(|cell| cell.fill(0));
+                self.waiting.take().into_iter().flatten().try_for_each(|report| self.deliver(&report))?;
+            }
+            (Meaning::Cell(register), [index, value @ ..]) => self
+                .overflow()?
+                .cell(register, *index as usize)
+                .into_iter()
+                .for_each(|cell| cell.copy_from_slice(value)),
+            (meaning, values) => self.results.take(meaning, values),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,240 @@
+//! What lowering needs to know of the whole plan: which columns are used, and where state lives.
+
+use std::collections::BTreeSet;
+
+use super::Options;
+use crate::diagnostic::Result;
+use crate::plan::*;
+use crate::target::Target;
+
+/// Operators are written out once for each way that rows reach them.
+const MAX_WRITTEN_OUT: u64 = 20_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Addressing {
+    /// Every value of the key has a slot.
+    Direct,
+    Hashed,
+}
+
+pub struct Analysis {
+    /// By stream and column.
+    pub needed: Vec<Vec<bool>>,
+    /// By store: the columns that joins read from its latest row.
+    pub recalled: Vec<BTreeSet<usize>>,
+    /// By stream: the ways that rows reach it.
+    pub paths: Vec<u64>,
+    /// By store.
+    pub addressing: Vec<(Addressing, u64)>,
+    /// The stores that must see the host's rows in order with the switch's. At the first overflow that would
+    /// feed one of them, they all move to the host, whole, so that no key's history is ever split.
+    pub movable: BTreeSet<StoreId>,
+    /// The stores whose overflow starts that move.
+    pub triggers: BTreeSet<StoreId>,
+    /// By operator: whether any state is kept after it.
+    pub feeds_state: Vec<bool>,
+}
+
+/// The store that the operator looks a key up in.
+pub fn looks_up(operator: &Operator) -> Option<StoreId> {
+    match operator.kind {
+        OperatorKind::Enter { store, .. } | OperatorKind::Join { right: Joined::Latest(store), .. } => Some(store),
+        _ => None,
+    }
+}
+
+pub fn uses_slot_of(operator: &Operator) -> Option<StoreId> {
+    use OperatorKind::*;
+    match &operator.kind {
+        MarkRepeats { store } | Match { store, .. } | Accumulate { store, .. } | Remember { store, .. } => Some(*store),
+        History(history) => Some(history.store),
+        Window(window) => Some(window.store),
+        _ => None,
+    }
+}
+
+impl Aggregate {
+    pub fn columns(&self) -> Vec<usize> {
+        use Aggregate::*;
+        match *self {
+            Count => Vec::new(),
+            Sum(column)
+            | Min(column)
+            | Max(column)
+            | First(column)
+            | Last(column)
+            | Ewma { column, .. }
+            | Distinct(column) => vec![column],
+            SumOfRatios { numerator, denominator } => vec![numerator, denominator],
+        }
+    }
+}
+
+impl Analysis {
+    pub fn of(plan: &Plan, target: &Target, options: &Options) -> Result<Self> {
+        let paths = paths(plan)?;
+        let addressing = Vec::from_iter((0..plan.stores.len()).map(|store| addressing(plan, store, target, options)));
+        let after = stores_after(plan);
+        let mut movable = BTreeSet::new();
+        let mut triggers = BTreeSet::new();
+        for (operator, later) in plan.operators.iter().zip(&after) {
+            if let Some(store) =
+                looks_up(operator).filter(|&store| addressing[store].0 == Addressing::Hashed && !later.is_empty())
+            {
+                triggers.insert(store);
+                movable.extend(later);
+            }
+        }
+        // Windows that close at the same moment must do so in order, so they move along.
+        let feeding = plan.windows().filter(|&(id, _)| !after[id].is_empty()).map(|(_, window)| window.store);
+        movable.extend(feeding.filter(|_| !triggers.is_empty()));
+        let mut known = 0;
+        while std::mem::replace(&mut known, movable.len()) < movable.len() {
+            for (operator, later) in plan.operators.iter().zip(&after) {
+                if looks_up(operator).is_some_and(|store| movable.contains(&store)) {
+                    movable.extend(later);
+                }
+            }
+        }
+        triggers.extend(&movable);
+        let feeds_state = after.iter().map(|later| !later.is_empty()).collect();
+        let needed = plan.streams.iter().map(|stream| vec![false; stream.columns.len()]).collect();
+        let recalled = vec![BTreeSet::new(); plan.stores.len()];
+        let mut analysis = Self { needed, recalled, paths, addressing, movable, triggers, feeds_state };
+        while analysis.mark_needed(plan) {}
+        Ok(analysis)
+    }
+
+    /// One backward sweep. True if it found more.
+    fn mark_needed(&mut self, plan: &Plan) -> bool {
+        let mut changed = false;
+        for operator in plan.operators.iter().rev() {
+            for column in self.reads(plan, operator) {
+                changed |=
+                    self.needed[operator.input].get_mut(column).is_some_and(|needed| !std::mem::replace(needed, true));
+            }
+        }
+        changed
+    }
+
+    /// The columns of its input that an operator reads or passes on to be read. It may list appended ones too.
+    fn reads(&mut self, plan: &Plan, operator: &Operator) -> Vec<usize> {
+        use OperatorKind::*;
+        let marked = |stream: StreamId| {
+            self.needed[stream].iter().enumerate().filter(|(_, needed)| **needed).map(|(column, _)| column)
+        };
+        let passed: Vec<usize> = operator.outputs().into_iter().flat_map(marked).collect();
+        let width = plan.streams[operator.input].columns.len();
+        let mut reads = if matches!(operator.kind, Project(_) | Window(_)) { Vec::new() } else { passed.clone() };
+        let arguments = |aggregates: &[Aggregate]| Vec::from_iter(aggregates.iter().flat_map(Aggregate::columns));
+        match &operator.kind {
+            Filter(test) => test.columns(&mut |column| reads.push(column)),
+            Project(values) => {
+                let wanted =
+                    values.iter().enumerate().filter(|(index, value)| passed.contains(index) || value.can_fault());
+                wanted.for_each(|(_, value)| value.columns(&mut |column| reads.push(column)));
+            }
+            Output(_) => reads.extend(0..width),
+            Classify(_) => {}
+            Enter { keys, .. } => reads.extend(keys),
+            Carry { step, next } => reads.extend(next.iter().chain([step])),
+            MarkRepeats { .. } => reads.extend([packets::SERVER, packets::SRC_PORT, packets::DST_PORT]),
+            Match { patterns, .. } => {
+                for pattern in patterns {
+                    reads.extend(pattern.visible.into_iter().chain(pattern.within.and_then(|within| within.time)));
+                    match &pattern.alphabet {
+                        Alphabet::Exclusive(column) => reads.push(*column),
+                        Alphabet::Overlapping(columns) => reads.extend(columns.values()),
+                    }
+                }
+            }
+            History(history) => {
+                reads.extend(history.picks.iter().map(|&(column, _)| column).chain(arguments(&history.aggregates)))
+            }
+            Accumulate { aggregates, close, .. } => {
+                reads.extend(arguments(aggregates));
+                close.iter().for_each(|close| close.columns(&mut |column| reads.push(column)));
+            }
+            Window(window) => reads.extend(arguments(&window.aggregates).into_iter().chain([window.time])),
+            Remember { store, .. } => reads.extend(&self.recalled[*store]),
+            Join { right, keys, .. } => {
+                reads.extend(keys);
+                if let Joined::Latest(store) = right {
+                    self.recalled[*store].extend(passed.iter().filter_map(|column| column.checked_sub(width)));
+                }
+            }
+            Repeat(repeat) => reads.extend(repeat.first.iter().chain([&repeat.times])),
+        }
+        reads
+    }
+}
+
+/// Operators are planned after those that feed them, but for the ones that merge into a union.
+fn paths(plan: &Plan) -> Result<Vec<u64>> {
+    let mut paths = vec![0u64; plan.streams.len()];
+    for root in plan.packets.into_iter().chain(plan.sources.iter().map(|source| source.stream)) {
+        paths[root] = 1;
+    }
+    let mut total = 0;
+    for operator in &plan.operators {
+        // Rows that wait in a register go on from one place, however they came.
+        let waits = matches!(operator.kind, OperatorKind::Window(_) | OperatorKind::Repeat(_));
+        for output in operator.outputs() {
+            paths[output] += if waits { 1 } else { paths[operator.input] };
+        }
+        total += paths[operator.input];
+        if total > MAX_WRITTEN_OUT {
+            let cause = format!("the query has more than {MAX_WRITTEN_OUT} steps once its unions are written out");
+            return Err(operator
+                .span
+                .error(cause, "use `case` or `or` in place of streams that split and merge again"));
+        }
+    }
+    Ok(paths)
+}
+
+/// By operator: the stores that are looked up after it.
+fn stores_after(plan: &Plan) -> Vec<BTreeSet<StoreId>> {
+    let mut after = vec![BTreeSet::new(); plan.operators.len()];
+    for (id, operator) in plan.operators.iter().enumerate().rev() {
+        for &consumer in operator.outputs().iter().flat_map(|&output| &plan.streams[output].consumers) {
+            let later = after[consumer].clone();
+            after[id].extend(later.into_iter().chain(looks_up(&plan.operators[consumer])));
+        }
+    }
+    after
+}
+
+/// The number of values that a key column can have, if it can index a register.
+pub fn distinct_values(column: &Column) -> Option<u64> {
+    match column.ty {
+        Type::Number(number) => u64::try_from(number.max - number.min + 1).ok(),
+        Type::Bool => Some(2),
+        _ => None,
+    }
+}
+
+fn addressing(plan: &Plan, store: StoreId, target: &Target, options: &Options) -> (Addressing, u64) {
+    let cells = |operator: &Operator| {
+        let weight = |aggregates: &[Aggregate]| {
+            1 + 16 * aggregates.iter().filter(|a| matches!(a, Aggregate::Distinct(_))).count() as u64
+        };
+        match &operator.kind {
+            OperatorKind::Window(window) => super::window::ring_cells(window) * weight(&window.aggregates),
+            OperatorKind::History(history) => {
+                super::history::ring_cells(plan, operator, history) * weight(&history.aggregates)
+            }
+            _ => 1,
+        }
+    };
+    let cells =
+        plan.operators.iter().filter(|operator| uses_slot_of(operator) == Some(store)).map(cells).max().unwrap_or(1);
+    let slots = options.slots.min((target.cells_per_store.max(4 * options.slots) / cells).max(1));
+    let keys = &plan.stores[store].keys;
+    let declared = keys.iter().all(|key| matches!(key.ty, Type::Bool | Type::Number(Number { declared: true, .. })));
+    let room = if declared { target.cells_per_declared_store / cells } else { slots };
+    match keys.iter().try_fold(1u64, |values, key| values.checked_mul(distinct_values(key)?)) {
+        Some(values) if values <= room.max(1) => (Addressing::Direct, values),
+        _ => (Addressing::Hashed, slots - slots % target.ways.min(slots)),
+    }
+}

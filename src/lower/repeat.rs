@@ -1,0 +1,105 @@
+//! `repeat`: the row waits in a register, and each further pass takes one step.
+
+use super::Lowering;
+use super::cells::Cells;
+use super::operators::State;
+use super::values::{Bits, Row, flatten, parts, unflatten};
+use crate::pipeline::{Expr, Place};
+use crate::plan::{Operator, OperatorId, OperatorKind, Repeat};
+
+const STEP_BITS: u32 = 24;
+
+#[derive(Clone)]
+pub struct Queue {
+    rows: Cells,
+    /// For each row: the steps taken, and the carried values.
+    progress: Cells,
+    length: Expr,
+    next: Expr,
+}
+
+impl Lowering<'_> {
+    pub fn declare_queue(&mut self, operator: &Operator) -> Queue {
+        let size = self.analysis.paths[operator.input];
+        let carried =
+            &self.columns(operator.output.expect("`repeat` writes a stream"))[self.columns(operator.input).len()..];
+        let row = parts(self.needed_columns(operator.input).map(|(_, column)| column));
+        let progress = [vec![("step".into(), STEP_BITS)], parts(carried)].concat();
+        Queue {
+            rows: self.cells("repeat_row", "Rows that are taking further passes.", &row, size),
+            progress: self.cells("repeat_progress", "Their steps so far, and their carried values.", &progress, size),
+            length: self.field("repeats_queued", 16, Place::Carried),
+            next: self.field("repeats_done", 16, Place::Carried),
+        }
+    }
+
+    fn queue(&self, id: OperatorId) -> (&Repeat, Queue) {
+        match (&self.plan.operators[id].kind, &self.states[&id]) {
+            (OperatorKind::Repeat(repeat), State::Repeat(queue)) => (repeat, queue.clone()),
+            _ => unreachable!("only `repeat` has a queue"),
+        }
+    }
+
+    pub fn has_queued(&self, id: OperatorId) -> Expr {
+        self.queue(id).1.length.is_set()
+    }
+
+    pub fn enqueue(&mut self, id: OperatorId, repeat: &Repeat, queue: &Queue, row: &Row) {
+        let values =
+            flatten(self.needed_columns(self.plan.operators[id].input).map(|(index, column)| (column, &row[index])));
+        self.store(&queue.rows, &queue.length, &values);
+        let first = repeat.first.iter().map(|&column| row[column].value.clone());
+        self.store(&queue.progress, &queue.length, &Vec::from_iter([Expr::zero(STEP_BITS)].into_iter().chain(first)));
+        self.assign(&queue.length, &queue.length + 1);
+    }
+
+    pub fn step_repeat(&mut self, id: OperatorId) {
+        let operator = &self.plan.operators[id];
+        let (&Repeat { times, body, .. }, queue) = self.queue(id);
+        self.section("repeat_step", &format!("One step of {}", self.quote(operator.span)), |this| {
+            let columns = this.columns(operator.input);
+            let mut stored = this.load(&queue.rows, "waiting", &queue.next).values.into_iter();
+            let column = |(column, &needed)| if needed { unflatten(column, &mut stored) } else { Bits::unused(column) };
+            let row: Row = columns.iter().zip(&this.analysis.needed[operator.input]).map(column).collect();
+            let progress = this.load(&queue.progress, "progress", &queue.next).values;
+            let (step, carried) = (&progress[0], Vec::from_iter(progress[1..].iter().cloned().map(Bits::of)));
+            let dequeue = |this: &mut Self| {
+                this.assign(&queue.next, &queue.next + 1);
+                this.when(queue.next.equals(&queue.length), |this| {
+                    [&queue.next, &queue.length].into_iter().for_each(|field| this.set(field, 0))
+                });
+            };
+            let take_step = |this: &mut Self| {
+                this.store(&queue.progress, &queue.next, &[&[step + 1], &progress[1..]].concat());
+                let abandoned = this.variable("abandoned", Expr::truth(false));
+                this.passes.abandoned = Some(abandoned.clone());
+                let number = Bits::of(step.to(this.columns(body)[columns.len()].ty.bits()));
+                this.send(body, &[row.clone(), vec![number], carried.clone()].concat());
+                this.passes.abandoned = None;
+                this.when(abandoned, dequeue);
+            };
+            let steps = crate::plan::Type::Number(crate::plan::Number::of_bits(STEP_BITS, false));
+            let more = super::values::compare(
+                crate::syntax::ast::Comparison::Less,
+                step,
+                steps,
+                &row[times].value,
+                columns[times].ty,
+            );
+            this.either(more, take_step, |this| {
+                dequeue(this);
+                this.pass_on(id, &row, carried.clone());
+            });
+        });
+    }
+
+    pub fn carry(&mut self, id: OperatorId, step: usize, next: &[usize], row: &Row) {
+        // A statement's operators are numbered together, so the nearest `repeat` before is this one's.
+        let repeat = (0..id)
+            .rfind(|id| matches!(self.plan.operators[*id].kind, OperatorKind::Repeat(_)))
+            .expect("`carry` ends a body");
+        let (step, queue) = (&row[step].value, self.queue(repeat).1);
+        let values = [step.to(STEP_BITS) + 1].into_iter().chain(next.iter().map(|&column| row[column].value.clone()));
+        self.store(&queue.progress, &queue.next, &Vec::from_iter(values));
+    }
+}

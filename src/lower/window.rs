@@ -1,0 +1,282 @@
+//! Time windows. A row is added to one pane of its key. When the clock passes the end of a window, further
+//! passes go down the list of active keys, merge each one's panes and send the row on, before any later input.
+
+use super::Lowering;
+use super::accumulators::{Accumulators, ORDER_BITS, can_merge};
+use super::cells::{Cells, Loaded};
+use super::division::divide_by_constant;
+use super::operators::State;
+use super::passes::NEVER;
+use super::values::{Bits, Row, parts};
+use crate::pipeline::Expr;
+use crate::plan::{Fault, Operator, OperatorId, Window};
+
+#[derive(Clone)]
+pub struct Windows {
+    accumulators: Accumulators,
+    /// When the oldest open window closes, or 0 while no key is active.
+    due: Cells,
+    /// The length of the list, and how far the closing of a window has come.
+    progress: Cells,
+    list: Cells,
+    /// For each slot: its newest pane, or 0 if it is not listed, and its key.
+    listing: Cells,
+    /// For each slot, a ring of panes: each one's number and aggregates.
+    panes: Cells,
+    /// The panes merged so far, for the key whose window is closing.
+    merged: Cells,
+    row_number: Cells,
+}
+
+/// The time that one cell of the ring stands for. Aggregates that cannot merge have a cell for each whole window.
+fn unit(window: &Window) -> u64 {
+    if can_merge(&window.aggregates) { window.pane() } else { window.every }
+}
+
+fn panes_per_window(window: &Window) -> u64 {
+    if can_merge(&window.aggregates) { window.size / window.pane() } else { 1 }
+}
+
+pub fn ring_cells(window: &Window) -> u64 {
+    (window.size + window.lateness).div_ceil(unit(window)).next_power_of_two()
+}
+
+/// From a window's start until it closes.
+fn life(window: &Window) -> u64 {
+    window.size + window.lateness
+}
+
+/// Added to times, so that windows that start before 1970 have numbers above 0 too.
+fn bias(window: &Window) -> u64 {
+    (life(window) + 1).next_multiple_of(window.every)
+}
+
+fn named(parts: &[(&str, u32)]) -> Vec<(String, u32)> {
+    parts.iter().map(|&(name, width)| (name.into(), width)).collect()
+}
+
+impl Lowering<'_> {
+    pub fn declare_window(&mut self, operator: &Operator, window: &Window) -> Windows {
+        let accumulators = self.accumulators(operator, &window.aggregates, panes_per_window(window) > 1);
+        let (widest, keys) = (self.target.max_width, parts(&self.plan.stores[window.store].keys));
+        let mut cells = |name, comment, parts: Vec<(String, u32)>, per_slot| {
+            self.slot_cells(window.store, widest, name, comment, &parts, per_slot)
+        };
+        let totals = |tag: &str, width| [named(&[(tag, width)]), accumulators.parts()].concat();
+        let progress = named(&[("length", 32), ("next", 32), ("kept", 32), ("pane", 32)]);
+        Windows {
+            due: cells("due", "When the oldest open window closes, or 0.", named(&[("due", 64)]), 0),
+            progress: cells("progress", "The length of the list, and how far closing has come.", progress, 0),
+            list: cells("active", "The slots that have rows in open windows.", named(&[("slot", 32)]), 1),
+            listing: cells(
+                "listing",
+                "Each active slot's newest pane, and its key.",
+                [named(&[("newest", 64)]), keys].concat(),
+                1,
+            ),
+            panes: cells(
+                "panes",
+                "A ring of panes for each slot: their numbers and aggregates.",
+                totals("number", 64),
+                ring_cells(window),
+            ),
+            merged: cells(
+                "merged",
+                "The panes merged so far.",
+                if panes_per_window(window) > 1 { totals("any", 1) } else { Vec::new() },
+                0,
+            ),
+            row_number: cells(
+                "row_number",
+                "Orders rows.",
+                if accumulators.needs_order() { named(&[("row", ORDER_BITS)]) } else { Vec::new() },
+                0,
+            ),
+            accumulators,
+        }
+    }
+
+    pub fn add_to_windows(&mut self, id: OperatorId, window: &Window, state: &Windows, row: &Row) {
+        let (only, life) = (Expr::zero(32), life(window));
+        let time_type = self.columns(self.plan.operators[id].input)[window.time].ty;
+        let time = row[window.time].value.resized(64, time_type.signed());
+        let due = self.load(&state.due, "due", &only).values.remove(0);
+        self.when(due.is(0u8), |this| {
+            this.comment("No key is active, so find the oldest window that is open by the clock.");
+            let clock = this.clock();
+            let phase = this.keep("phase", &clock + (window.every - life % window.every));
+            this.assign(
+                &due,
+                clock + window.every - (&phase - divide_by_constant(&phase, window.every) * window.every),
+            );
+            this.store(&state.due, &only, std::slice::from_ref(&due));
+            let next_due = this.passes.next_due.clone().expect("there are windows");
+            this.when(due.below(&next_due.value), |this| this.update(&next_due, due.clone()));
+        });
+        let biased = self.keep("biased_time", time + bias(window));
+        let biased_due = &due + bias(window);
+        let late = (&biased + (window.lateness + window.every)).below(&biased_due);
+        self.when(late, |this| this.lose_row(id, Expr::constant(Fault::Late as u8, 8)));
+
+        let newest = self.keep("pane", divide_by_constant(&biased, unit(window)));
+        let order = self.load(&state.row_number, "row_number", &only).values.pop();
+        self.store(&state.row_number, &only, &Vec::from_iter(order.iter().map(|order| order + 1)));
+        let single = self.single(&state.accumulators, row, order.as_ref());
+        let cell = self.buffers(&state.panes, "pane_cell");
+        let overlap = if can_merge(&window.aggregates) { 1 } else { window.size.div_ceil(window.every) };
+        for back in 0..overlap {
+            let pane = &newest - back;
+            let start = if overlap == 1 { biased.clone() } else { &pane * unit(window) };
+            let holds_row = if (back + 1) * window.every <= window.size {
+                Expr::truth(true)
+            } else {
+                (&start + window.size).above(&biased)
+            };
+            self.when(holds_row & !(start + life).below(&biased_due), |this| {
+                this.add_to_pane(window, state, &cell, &pane, &single)
+            });
+        }
+    }
+
+    fn add_to_pane(&mut self, window: &Window, state: &Windows, cell: &Loaded, pane: &Expr, single: &[Expr]) {
+        let (slot, only) = (self.slot(window.store), Expr::zero(32));
+        let index = self.keep("pane_index", pane_index(window, &slot, pane));
+        self.reload(&state.panes, cell, &index);
+        let write = |this: &mut Self, totals: &[Expr]| {
+            this.store(&state.panes, &index, &[std::slice::from_ref(pane), totals].concat())
+        };
+        let add = |this: &mut Self| {
+            let merged = this.merge(&state.accumulators, &cell.values[1..], single);
+            write(this, &merged);
+        };
+        self.either(cell.values[0].equals(pane), add, |this| {
+            write(this, single);
+            let newest = this.load(&state.listing, "listing", &slot).values.remove(0);
+            this.when(newest.is(0u8), |this| {
+                let mut progress = this.load(&state.progress, "progress", &only).values;
+                this.store(&state.list, &progress[0], std::slice::from_ref(&slot));
+                progress[0] = &progress[0] + 1;
+                this.store(&state.progress, &only, &progress);
+            });
+            let listing = [vec![pane.clone()], this.key(window.store)].concat();
+            this.when(newest.below(pane), |this| this.store(&state.listing, &slot, &listing));
+        });
+    }
+
+    /// One step for the window that is due first. Of those due together, one that feeds another goes first.
+    pub fn close_windows(&mut self) {
+        let (Some(next_due), Some(clock)) = (self.passes.next_due.clone(), self.passes.clock.clone()) else { return };
+        self.section(
+            "close_windows",
+            "Closes the windows that the clock is about to pass: one pane of one key a pass.",
+            |this| {
+                let mut dues = Vec::new();
+                this.set(&next_due.value, NEVER);
+                for (id, window) in this.plan.windows() {
+                    let Some(State::Window(state)) = this.states.get(&id).cloned() else {
+                        unreachable!("it was declared")
+                    };
+                    let due = this.load(&state.due, "due", &Expr::zero(32)).values.remove(0);
+                    let moved = if this.analysis.movable.contains(&window.store) {
+                        this.handed_over()
+                    } else {
+                        Expr::truth(false)
+                    };
+                    this.when(moved, |this| this.set(&due, 0));
+                    this.when(due.is_set() & due.below(&next_due.value), |this| this.assign(&next_due.value, &due));
+                    dues.push((id, window, state, due));
+                }
+                this.update(&next_due, next_due.value.clone());
+                let closing = this.passes.closing.clone();
+                this.either(
+                    next_due.value.above(&this.passes.closing_until),
+                    |this| this.set(&closing, 0),
+                    |this| {
+                        this.comment("Rows that closing writes are in time for windows that close at the same moment.");
+                        this.assign(&clock.value, &next_due.value - 1);
+                        let case = |(id, window, state, due): (_, _, Windows, Expr)| {
+                            (due.equals(&next_due.value), this.block(|this| this.close_next(id, window, &state, &due)))
+                        };
+                        let cases = dues.into_iter().map(case).collect();
+                        this.first_of(cases);
+                    },
+                );
+            },
+        );
+    }
+
+    fn close_next(&mut self, id: OperatorId, window: &Window, state: &Windows, due: &Expr) {
+        let (only, operator) = (Expr::zero(32), &self.plan.operators[id]);
+        let clause = self.quote(operator.span);
+        self.comment(clause);
+        let progress = self.load(&state.progress, "progress", &only).values;
+        let [length, next, kept, pane] = &progress[..] else { unreachable!("it has four parts") };
+        let finish = |this: &mut Self| {
+            this.store(&state.progress, &only, &[kept.clone(), only.clone(), only.clone(), only.clone()]);
+            this.store(&state.due, &only, &[kept.is_set().select(due + window.every, due.like(0u8))]);
+        };
+        self.either(next.equals(length), finish, |this| {
+            let slot = this.load(&state.list, "slot", next).values.remove(0);
+            let first =
+                this.keep("first_pane", divide_by_constant(&(due + (bias(window) - life(window))), unit(window)));
+            let (any, totals) = this.merge_pane(window, state, &slot, &first, pane);
+            let more =
+                if panes_per_window(window) > 1 { !pane.is(panes_per_window(window) - 1) } else { Expr::truth(false) };
+            let step = |this: &mut Self| {
+                this.store(&state.progress, &only, &[length.clone(), next.clone(), kept.clone(), pane + 1])
+            };
+            this.either(more, step, |this| {
+                let listing = this.load(&state.listing, "listing", &slot).values;
+                let stays = this.keep("stays", !listing[0].below(&(&first + window.every / unit(window))));
+                this.either(
+                    &stays,
+                    |this| this.store(&state.list, kept, std::slice::from_ref(&slot)),
+                    |this| this.clear(&state.listing, &slot),
+                );
+                this.store(&state.progress, &only, &[length.clone(), next + 1, kept + stays.to(32), only.clone()]);
+                this.when(any, |this| {
+                    let output = operator.output.expect("a window writes a stream");
+                    let start = (due - life(window)).resized(this.columns(output)[listing.len() - 1].ty.bits(), true);
+                    let start = this.keep("window_start", start);
+                    let keys = listing[1..].iter().cloned().chain([start]).map(Bits::of);
+                    let row = keys.chain(this.results(&state.accumulators, &totals)).collect();
+                    this.send(output, &row);
+                });
+            });
+        });
+    }
+
+    /// Whether the window has rows in its panes up to this one, and their aggregates.
+    fn merge_pane(
+        &mut self,
+        window: &Window,
+        state: &Windows,
+        slot: &Expr,
+        first: &Expr,
+        offset: &Expr,
+    ) -> (Expr, Vec<Expr>) {
+        let several = panes_per_window(window) > 1;
+        let pane = if several { first + offset.to(64) } else { first.clone() };
+        let cell = self.load(&state.panes, "pane_cell", &pane_index(window, slot, &pane)).values;
+        let has_rows = cell[0].equals(&pane);
+        if !several {
+            return (has_rows, cell[1..].to_vec());
+        }
+        let merged = self.load(&state.merged, "merged", &Expr::zero(32));
+        let any = self.variable("any_rows", &merged.values[0] & offset.is_set());
+        let refill = |this: &mut Self, any: Expr, totals: &[Expr]| {
+            this.refill(&state.merged, &merged, &[&[any], totals].concat())
+        };
+        let add = |this: &mut Self| {
+            let totals = this.merge(&state.accumulators, &merged.values[1..], &cell[1..]);
+            refill(this, Expr::truth(true), &totals);
+        };
+        self.either(any, |this| this.when(&has_rows, add), |this| refill(this, has_rows.clone(), &cell[1..]));
+        self.store(&state.merged, &Expr::zero(32), &merged.values);
+        (merged.values[0].clone(), merged.values[1..].to_vec())
+    }
+}
+
+fn pane_index(window: &Window, slot: &Expr, pane: &Expr) -> Expr {
+    slot * ring_cells(window) + (pane.to(32) & (ring_cells(window) - 1))
+}

@@ -1,0 +1,211 @@
+//! One value as text.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::net::IpAddr;
+
+use super::Format;
+use crate::pipeline::limbs;
+use crate::plan::{Column, Int, Number, Type, Value, packets};
+use crate::wire::frames::NAMES_REMEMBERED;
+
+const NANOS_PER_DAY: i128 = 86_400_000_000_000;
+
+/// A column, and where it lies among a row's words.
+#[derive(Clone)]
+pub struct Cell {
+    pub name: String,
+    pub ty: Type,
+    null_flag: Option<usize>,
+    words: std::ops::Range<usize>,
+    /// For a signed number, the bits of 128 that it leaves unused.
+    sign_shift: u32,
+}
+
+impl Cell {
+    pub fn of(columns: &[Column]) -> Vec<Self> {
+        let mut next = 0;
+        let cell = |column: &Column| {
+            let (null_flag, start) = (column.nullable.then_some(next), next + usize::from(column.nullable));
+            next = start + limbs(column.ty.bits());
+            let sign_shift = if column.ty.signed() { 128 - column.ty.bits() } else { 0 };
+            Self { name: column.name.clone(), ty: column.ty, null_flag, words: start..next, sign_shift }
+        };
+        columns.iter().map(cell).collect()
+    }
+
+    fn low_bits(&self, row: &[u64]) -> u128 {
+        let words = &row[self.words.clone()];
+        u128::from(words[0]) | u128::from(words.get(1).copied().unwrap_or(0)) << 64
+    }
+
+    fn number(&self, row: &[u64]) -> i128 {
+        (self.low_bits(row) << self.sign_shift) as i128 >> self.sign_shift
+    }
+
+    fn text<'a>(&self, row: &[u64], room: &'a mut [u8; 256]) -> &'a [u8] {
+        let words = &row[self.words.clone()];
+        room.as_chunks_mut().0.iter_mut().zip(words.iter().rev()).for_each(|(bytes, word)| *bytes = word.to_be_bytes());
+        let padded = &room[8 * words.len() - self.ty.bits() as usize / 8..8 * words.len()];
+        &padded[..padded.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
+    }
+}
+
+/// The values of a row that is given as words.
+pub fn value_of(columns: &[Column], row: &[u64]) -> Vec<Value> {
+    let value = |cell: Cell| match cell.ty {
+        _ if cell.null_flag.is_some_and(|flag| row[flag] != 0) => Value::Null,
+        Type::Text(_) => Value::Text(cell.text(row, &mut [0; 256]).to_vec()),
+        Type::Address => Value::Int(packets::address(row[cell.words.start + 2] as u8, cell.low_bits(row))),
+        _ => Value::Int(Int::new(cell.number(row))),
+    };
+    Cell::of(columns).into_iter().map(value).collect()
+}
+
+pub struct Formatter {
+    format: Format,
+    /// Host names by their hash: the latest, and those before.
+    names: [HashMap<u128, Box<[u8]>>; 2],
+    keep_all_names: bool,
+    /// The day last written: its first nanosecond, and its text.
+    day: (i128, String),
+}
+
+impl Formatter {
+    pub fn new(format: Format, keep_all_names: bool) -> Self {
+        Self { format, names: Default::default(), keep_all_names, day: (0, "1970-01-01T".into()) }
+    }
+
+    pub fn learn(&mut self, hash: u128, name: &[u8]) {
+        if self.names[0].len() >= NAMES_REMEMBERED && !self.keep_all_names {
+            self.names[1] = std::mem::take(&mut self.names[0]);
+        }
+        self.names[0].insert(hash, name.into());
+    }
+
+    /// A value with no quotes or escapes.
+    pub fn plain(&mut self, cell: &Cell, row: &[u64]) -> String {
+        let mut text = Vec::new();
+        self.write_as(None, cell, row, &mut text);
+        String::from_utf8_lossy(&text).into_owned()
+    }
+
+    #[inline]
+    pub fn write(&mut self, cell: &Cell, row: &[u64], out: &mut Vec<u8>) {
+        self.write_as(Some(self.format), cell, row, out);
+    }
+
+    #[inline]
+    fn write_as(&mut self, format: Option<Format>, cell: &Cell, row: &[u64], out: &mut Vec<u8>) {
+        let quote = |out: &mut Vec<u8>| out.extend((format == Some(Format::Jsonl)).then_some(b'"'));
+        let text = |text: &[u8], out: &mut Vec<u8>| match format {
+            Some(format) => write_text(format, text, out),
+            None => out.extend_from_slice(text),
+        };
+        match cell.ty {
+            _ if cell.null_flag.is_some_and(|flag| row[flag] != 0) => {
+                out.extend_from_slice(if format == Some(Format::Csv) { b"" } else { b"null" })
+            }
+            Type::Number(Number { timestamp: false, scale, .. }) => write_decimal(cell.number(row), scale, out),
+            Type::Number(_) => {
+                quote(out);
+                self.write_time(cell.number(row), out);
+                quote(out);
+            }
+            Type::Text(_) => text(cell.text(row, &mut [0; 256]), out),
+            Type::Bool | Type::Event(_) => {
+                out.extend_from_slice(if cell.number(row) == 0 { b"false" } else { b"true" })
+            }
+            Type::Address => {
+                let bits = cell.low_bits(row);
+                let Some(address) = packets::as_ip(row[cell.words.start + 2] as u8, bits) else {
+                    let name = self.names.iter().find_map(|names| names.get(&bits));
+                    return text(name.map_or(format!("host-{bits:032x}").as_bytes(), |name| name), out);
+                };
+                quote(out);
+                write_address(address, out);
+                quote(out);
+            }
+        }
+    }
+
+    fn write_time(&mut self, nanos: i128, out: &mut Vec<u8>) {
+        if !(self.day.0..self.day.0 + NANOS_PER_DAY).contains(&nanos) {
+            let start = nanos - nanos.rem_euclid(NANOS_PER_DAY);
+            let date = jiff::civil::date(1970, 1, 1)
+                .saturating_add(jiff::SignedDuration::from_hours((start / NANOS_PER_DAY * 24) as i64));
+            self.day = (start, format!("{date}T"));
+        }
+        let since_midnight = (nanos - self.day.0) as u64;
+        let (seconds, fraction) = (since_midnight / 1_000_000_000, since_midnight % 1_000_000_000);
+        let [h, m, s] = [seconds / 3600, seconds / 60 % 60, seconds % 60]
+            .map(|part| [b'0' + (part / 10) as u8, b'0' + (part % 10) as u8]);
+        out.extend_from_slice(self.day.1.as_bytes());
+        out.extend_from_slice(&[h[0], h[1], b':', m[0], m[1], b':', s[0], s[1]]);
+        write_fraction(itoa::Buffer::new().format(fraction), 9, out);
+        out.push(b'Z');
+    }
+}
+
+fn write_address(address: IpAddr, out: &mut Vec<u8>) {
+    let IpAddr::V4(address) = address else { return write!(out, "{address}").unwrap_or_default() };
+    for octet in address.octets() {
+        out.extend_from_slice(itoa::Buffer::new().format(octet).as_bytes());
+        out.push(b'.');
+    }
+    out.pop();
+}
+
+#[inline]
+fn write_decimal(value: i128, scale: u8, out: &mut Vec<u8>) {
+    let mut room = itoa::Buffer::new();
+    let digits = match u64::try_from(value.unsigned_abs()) {
+        Ok(small) => room.format(small),
+        Err(_) => room.format(value.unsigned_abs()),
+    };
+    out.extend((value < 0).then_some(b'-'));
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale.into()));
+    out.extend_from_slice(if whole.is_empty() { b"0" } else { whole.as_bytes() });
+    write_fraction(fraction, scale.into(), out);
+}
+
+/// The point and the places after it, without trailing zeros.
+#[inline]
+fn write_fraction(digits: &str, places: usize, out: &mut Vec<u8>) {
+    if let Some(last) = digits.bytes().rposition(|digit| digit != b'0') {
+        out.push(b'.');
+        out.resize(out.len() + places - digits.len(), b'0');
+        out.extend_from_slice(&digits.as_bytes()[..=last]);
+    }
+}
+
+pub fn quoted(format: Format, text: &[u8]) -> Vec<u8> {
+    let mut out = Vec::new();
+    write_text(format, text, &mut out);
+    out
+}
+
+/// Text stays text: it cannot end its field, run as a spreadsheet's formula, or steer a terminal.
+pub fn write_text(format: Format, text: &[u8], out: &mut Vec<u8>) {
+    let text = String::from_utf8_lossy(text);
+    match format {
+        Format::Jsonl => serde_json::to_writer(out, &text).unwrap_or_default(),
+        Format::Table => text.chars().for_each(|c| {
+            if c.is_control() { write!(out, "{}", c.escape_debug()) } else { write!(out, "{c}") }.unwrap_or_default()
+        }),
+        Format::Csv => {
+            let guard = if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { "'" } else { "" };
+            if guard.is_empty() && !text.contains([',', ';', '"', '\n', '\r', '\t']) {
+                return out.extend_from_slice(text.as_bytes());
+            }
+            write!(out, "\"{guard}{}\"", text.replace('"', "\"\"")).unwrap_or_default();
+        }
+    }
+}
+
+/// A row for a message, as `name = value, ...`.
+pub fn describe_row(columns: &[Column], row: &[u64]) -> String {
+    let mut formatter = Formatter::new(Format::Table, false);
+    let field = |cell: &Cell| format!("{} = {}", cell.name, formatter.plain(cell, row).escape_debug());
+    Cell::of(columns).iter().map(field).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,102 @@
+//! What an expression means, for constants and the reference evaluator.
+
+use super::{Arithmetic, Expr, ExprKind, Int, Type, Value};
+
+/// Why a row could not be worked out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    DivisionByZero = 1,
+    Overflow,
+    OutOfBounds,
+    /// Its time window had closed.
+    Late,
+}
+
+impl Fault {
+    pub const ALL: [Self; 4] = [Self::DivisionByZero, Self::Overflow, Self::OutOfBounds, Self::Late];
+
+    /// The cause and a remedy.
+    pub fn explain(self) -> (&'static str, &'static str) {
+        match self {
+            Self::DivisionByZero => ("a division by zero", "test the divisor first, with `where` or `case`"),
+            Self::Overflow => ("a number of more than 38 digits", "use smaller types, or round sooner"),
+            Self::OutOfBounds => {
+                ("a value outside its `bounded` range", "widen the range, or its parameter with --set")
+            }
+            Self::Late => ("a time whose window had closed", "add or raise `LATENESS` after the window"),
+        }
+    }
+}
+
+impl Arithmetic {
+    /// None for a division by zero.
+    pub fn apply(self, a: Int, b: Int) -> Option<Int> {
+        let down = || (b != 0).then(|| if b < 0 { (-a).div_euclid(-b) } else { a.div_euclid(b) });
+        Some(match self {
+            Self::Add => a + b,
+            Self::Subtract => a - b,
+            Self::Multiply => a * b,
+            Self::Least => a.min(b),
+            Self::Greatest => a.max(b),
+            Self::DivideDown => down()?,
+            Self::Remainder => a - down()? * b,
+            Self::DivideToEven => {
+                let quotient = down()?;
+                let excess = 2 * (a - quotient * b).abs() - b.abs();
+                quotient + Int::from(excess > 0 || (excess == 0 && quotient % 2 != 0))
+            }
+        })
+    }
+}
+
+impl Expr {
+    pub fn evaluate(&self, row: &[Value]) -> Result<Value, Fault> {
+        let strict = |operand: &Expr, apply: &dyn Fn(Value) -> Result<Value, Fault>| match operand.evaluate(row)? {
+            Value::Null => Ok(Value::Null),
+            value => apply(value),
+        };
+        let both = |a: &Expr, b: &Expr, apply: &dyn Fn(Value, Value) -> Result<Value, Fault>| match (
+            a.evaluate(row)?,
+            b.evaluate(row)?,
+        ) {
+            (Value::Null, _) | (_, Value::Null) => Ok(Value::Null),
+            (a, b) => apply(a, b),
+        };
+        let first = |parts: &[Expr], decisive: bool| {
+            let mut result = Value::of(!decisive);
+            for part in parts {
+                match part.evaluate(row)? {
+                    Value::Null => result = Value::Null,
+                    value if value == Value::of(decisive) => return Ok(value),
+                    _ => {}
+                }
+            }
+            Ok(result)
+        };
+        match &*self.kind {
+            ExprKind::Column(index) => Ok(row[*index].clone()),
+            ExprKind::Constant(value) => Ok(value.clone()),
+            ExprKind::Arithmetic(operation, a, b) => {
+                both(a, b, &|a, b| operation.apply(a.int(), b.int()).map(Value::Int).ok_or(Fault::DivisionByZero))
+            }
+            ExprKind::Abs(a) => strict(a, &|a| Ok(Value::Int(a.int().abs()))),
+            ExprKind::Compare(comparison, a, b) => both(a, b, &|a, b| Ok(Value::of(comparison.holds(a.cmp(&b))))),
+            ExprKind::In(a, ranges) => {
+                strict(a, &|a| Ok(Value::of(ranges.iter().any(|(low, high)| (low..=high).contains(&&a)))))
+            }
+            ExprKind::All(parts) => first(parts, false),
+            ExprKind::Any(parts) => first(parts, true),
+            ExprKind::Not(a) => strict(a, &|a| Ok(Value::of(!a.is_true()))),
+            ExprKind::If(test, yes, no) => if test.evaluate(row)?.is_true() { yes } else { no }.evaluate(row),
+            ExprKind::IsNull(a) => Ok(Value::of(a.evaluate(row)? == Value::Null)),
+            ExprKind::Coalesce(a, b) => match a.evaluate(row)? {
+                Value::Null => b.evaluate(row),
+                value => Ok(value),
+            },
+            ExprKind::Fit(a, fault) => strict(a, &|a| match self.ty {
+                Type::Number(range) if !(range.min..=range.max).contains(&a.int()) => Err(*fault),
+                _ => Ok(a),
+            }),
+        }
+    }
+}

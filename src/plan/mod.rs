@@ -1,0 +1,349 @@
+//! Names and types resolved into a graph of operators. Patterns and stream queries end here as one.
+//!
+//! Rows flow depth first: a row goes to each consumer of its stream in turn, and all the way down, before the next.
+
+mod aggregates;
+mod chain;
+mod declarations;
+mod evaluate;
+mod expr;
+mod functions;
+mod join;
+pub mod packets;
+mod patterns;
+mod planner;
+mod predicates;
+mod resolve;
+mod select;
+pub mod sketch;
+mod tables;
+mod types;
+mod window;
+
+use std::collections::BTreeMap;
+
+use p4cep_workloads::records;
+use regex_syntax::hir::Hir;
+
+use crate::diagnostic::Span;
+pub use declarations::TIME_NAMES;
+pub use evaluate::Fault;
+pub use expr::{Arithmetic, Expr, ExprKind};
+pub use planner::{inputs, plan};
+pub use types::{Column, Int, Number, Type, Value, int_bits};
+
+pub type StreamId = usize;
+pub type OperatorId = usize;
+pub type StoreId = usize;
+pub type TableId = usize;
+
+pub const NANOS_PER_SECOND: u64 = 1_000_000_000;
+/// Rows that one aggregate can count: a century at the fastest rate measured.
+pub const MAX_COUNT: u64 = (1 << 56) - 1;
+/// The largest common denominator of an exact mean of ratios.
+pub const MAX_DENOMINATOR: i128 = 10i128.pow(26);
+
+/// The fields that were found in a sample, each with its type or the reason that it has none.
+pub type Sample = Vec<(String, Result<records::Kind, String>)>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum InputKind {
+    Packets,
+    Declared,
+    /// A stream whose fields come from its input.
+    Sampled,
+    Table,
+}
+
+/// What a plan depends on besides the query text.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Bindings {
+    pub parameters: BTreeMap<String, String>,
+    pub samples: BTreeMap<String, Sample>,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub streams: Vec<Stream>,
+    pub operators: Vec<Operator>,
+    pub stores: Vec<Store>,
+    pub tables: Vec<Table>,
+    /// The built-in stream, if the query reads it.
+    pub packets: Option<StreamId>,
+    pub predicates: Vec<PacketPredicate>,
+    pub sources: Vec<Source>,
+    pub outputs: Vec<Output>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Stream {
+    /// Empty between the operators of one statement.
+    pub name: String,
+    pub columns: Vec<Column>,
+    pub time: Option<Time>,
+    pub consumers: Vec<OperatorId>,
+}
+
+/// A stream's time field, and how far behind the clock its rows may come without being late.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Time {
+    pub column: usize,
+    pub delay: u64,
+    /// Every time is a multiple of this. 0 if nothing is known.
+    pub grain: u64,
+}
+
+/// A stream of records from outside.
+#[derive(Debug)]
+pub struct Source {
+    pub stream: StreamId,
+    pub layout: Vec<records::Column>,
+}
+
+#[derive(Debug)]
+pub struct Output {
+    pub name: String,
+    pub columns: Vec<Column>,
+    /// The column whose value ends the name of a decoupled stream, and whether it is one of the row's fields.
+    pub split: Option<(usize, bool)>,
+}
+
+/// State for each key, shared by the operators between its `Enter` and the end of their statement.
+#[derive(Debug)]
+pub struct Store {
+    pub name: String,
+    pub keys: Vec<Column>,
+    /// Nanoseconds without a row after which a key is forgotten.
+    pub timeout: Option<u64>,
+}
+
+#[derive(Debug)]
+pub struct Table {
+    pub name: String,
+    /// The declared table whose file holds the data.
+    pub file: String,
+    /// Turns the file's records into the table's rows, key first.
+    pub loader: Plan,
+    pub keys: usize,
+    pub columns: Vec<Column>,
+    pub size: Option<u64>,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub struct PacketPredicate {
+    pub name: String,
+    pub regex: Hir,
+    /// Tests of the fields of `packets`.
+    pub guard: Option<Expr>,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub struct Operator {
+    pub input: StreamId,
+    pub output: Option<StreamId>,
+    pub kind: OperatorKind,
+    pub span: Span,
+}
+
+/// Operators name columns of their input by position. Those that work out values append them to the row.
+#[derive(Debug)]
+pub enum OperatorKind {
+    Filter(Expr),
+    Project(Vec<Expr>),
+    Output(usize),
+    /// Passes the packets that satisfy a predicate, with one `Event` column for each of these patterns.
+    Classify(Vec<Events>),
+    /// Finds the row's state in a store, for the operators that follow.
+    Enter {
+        store: StoreId,
+        keys: Vec<usize>,
+    },
+    /// Appends whether the segment repeats one of the client's last four.
+    MarkRepeats {
+        store: StoreId,
+    },
+    /// Writes the leading columns of the row to the stream of each pattern that it completes.
+    Match {
+        store: StoreId,
+        patterns: Vec<Pattern>,
+    },
+    History(History),
+    /// Appends aggregates. With `close`, only the row that meets it passes, and they start afresh.
+    Accumulate {
+        store: StoreId,
+        aggregates: Vec<Aggregate>,
+        close: Option<Expr>,
+    },
+    Window(Window),
+    /// Keeps the latest row of each key for `Join`.
+    Remember {
+        store: StoreId,
+        keys: Vec<usize>,
+    },
+    /// Appends the columns of the row that has these keys. An outer join appends nulls where an inner one drops the row.
+    Join {
+        right: Joined,
+        keys: Vec<usize>,
+        outer: bool,
+    },
+    Repeat(Repeat),
+    /// Ends the body of a `Repeat` with the carried values for its next step.
+    Carry {
+        step: usize,
+        next: Vec<usize>,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Joined {
+    Table(TableId),
+    Latest(StoreId),
+}
+
+/// The key's last `rows` rows, this one included.
+#[derive(Debug)]
+pub struct History {
+    pub store: StoreId,
+    pub rows: usize,
+    /// Values to append, as (column, how many rows ago).
+    pub picks: Vec<(usize, usize)>,
+    pub aggregates: Vec<Aggregate>,
+    /// Whether rows are held back until there are `rows` of them. Otherwise missing picks are null.
+    pub only_when_full: bool,
+}
+
+/// Writes the keys, the window's start in nanoseconds, and the aggregates. Keys go in the order they became active.
+#[derive(Debug)]
+pub struct Window {
+    pub store: StoreId,
+    /// The column of the row's time in nanoseconds.
+    pub time: usize,
+    pub size: u64,
+    pub every: u64,
+    pub lateness: u64,
+    pub aggregates: Vec<Aggregate>,
+}
+
+/// Sends the row through `body` once for each step, with the step's number and the carried values appended.
+/// That takes further passes, so it happens when everything else is done with the input that brought the row.
+#[derive(Debug)]
+pub struct Repeat {
+    pub times: usize,
+    pub first: Vec<usize>,
+    pub body: StreamId,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Aggregate {
+    Count,
+    Sum(usize),
+    Min(usize),
+    Max(usize),
+    First(usize),
+    Last(usize),
+    /// Moves towards each value by `weight / whole` of the distance.
+    Ewma {
+        column: usize,
+        weight: Int,
+        whole: Int,
+    },
+    Distinct(usize),
+    /// Two columns: the sum's numerator, and the product of the denominators, which is 0 past [`MAX_DENOMINATOR`].
+    SumOfRatios {
+        numerator: usize,
+        denominator: usize,
+    },
+}
+
+#[derive(Debug)]
+pub struct Pattern {
+    pub name: String,
+    pub events: Events,
+    pub alphabet: Alphabet,
+    /// A column that is false for rows that the pattern does not see.
+    pub visible: Option<usize>,
+    pub within: Option<Within>,
+    pub skip_past_last_row: bool,
+    pub output: StreamId,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub enum Alphabet {
+    /// The `Event` column, which tells the one packet predicate that won.
+    Exclusive(usize),
+    /// A true-or-false column for each predicate.
+    Overlapping(BTreeMap<usize, usize>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Within {
+    pub nanos: u64,
+    /// The column of the row's time in nanoseconds. Packets go by the clock.
+    pub time: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Events {
+    Class(Class),
+    Sequence(Vec<Events>),
+    Choice(Vec<Events>),
+    Repeat { body: Box<Events>, min: u32, max: Option<u32> },
+}
+
+/// Events that satisfy one of the predicates or, if negated, none.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Class {
+    pub predicates: Vec<usize>,
+    pub negated: bool,
+}
+
+impl Plan {
+    pub fn patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.operators.iter().flat_map(|operator| match &operator.kind {
+            OperatorKind::Match { patterns, .. } => patterns.as_slice(),
+            _ => &[],
+        })
+    }
+
+    /// The time windows, each after those that feed it.
+    pub fn windows(&self) -> impl Iterator<Item = (OperatorId, &Window)> {
+        self.operators.iter().enumerate().filter_map(|(id, operator)| match &operator.kind {
+            OperatorKind::Window(window) => Some((id, window)),
+            _ => None,
+        })
+    }
+
+    /// A source record's time in nanoseconds.
+    pub fn time_of(&self, stream: StreamId) -> Option<Expr> {
+        self.streams[stream].nanos()
+    }
+}
+
+impl Operator {
+    /// The streams that the operator writes.
+    pub fn outputs(&self) -> Vec<StreamId> {
+        match &self.kind {
+            OperatorKind::Match { patterns, .. } => patterns.iter().map(|pattern| pattern.output).collect(),
+            OperatorKind::Repeat(repeat) => self.output.into_iter().chain([repeat.body]).collect(),
+            _ => self.output.into_iter().collect(),
+        }
+    }
+}
+
+impl Stream {
+    pub fn column(&self, index: usize) -> Expr {
+        let Column { ty, nullable, .. } = self.columns[index].clone();
+        Expr { kind: ExprKind::Column(index).into(), ty, nullable }
+    }
+
+    pub fn all_columns(&self) -> Vec<Expr> {
+        (0..self.columns.len()).map(|index| self.column(index)).collect()
+    }
+
+    fn nanos(&self) -> Option<Expr> {
+        self.time.map(|time| self.column(time.column).scaled_to(9))
+    }
+}

@@ -1,0 +1,254 @@
+//! `select`: joins, then `repeat`, `where`, the window, `having` and the list of fields.
+
+use super::aggregates::{find_all, is_aggregate_call};
+use super::chain::Chain;
+use super::planner::Planner;
+use super::resolve::{Binding, Scope, dotted, mismatch, qualifiers};
+use super::window::{is_prev, is_window_row};
+use super::*;
+use crate::diagnostic::{Result, suggest};
+use crate::syntax::ast::{self, Item, Select};
+
+const MAX_STEPS: u64 = 65_536;
+
+/// The expressions that are worked out after the window: the fields and `having`.
+pub fn results(select: &Select) -> Vec<&ast::Expr> {
+    let values =
+        select.items.iter().filter_map(|item| if let Item::Value { value, .. } = item { Some(value) } else { None });
+    values.chain(&select.having).collect()
+}
+
+pub fn aliases(select: &Select) -> Vec<(&ast::Name, &ast::Expr)> {
+    let named = select.items.iter().filter_map(|item| match item {
+        Item::Value { value, alias } => Some((alias.as_ref()?, value)),
+        Item::All { .. } => None,
+    });
+    named.collect()
+}
+
+impl Planner<'_> {
+    pub fn select(&mut self, select: &Select) -> Result<StreamId> {
+        let (mut parts, mut names) = (Vec::new(), Vec::new());
+        for from in &select.from {
+            parts.push((self.input(&from.input)?, select.span));
+            names.extend(qualifiers(&from.input, from.alias.as_ref()));
+        }
+        let mut chain = Chain { stream: self.union(&parts)?, span: select.span };
+        let mut scope = self.scope_with(chain.stream, names);
+        scope.unusable = parts.iter().flat_map(|(part, _)| self.unusable.get(part)).flatten().cloned().collect();
+        scope.aliases = aliases(select);
+
+        let mut filters = self.filter_early(&mut chain, &scope, select)?;
+        for join in &select.joins {
+            self.join(&mut chain, &mut scope, join)?;
+        }
+        if let Some(repeat) = &select.repeat {
+            self.repeat(&mut chain, &mut scope, repeat)?;
+        }
+        if !filters.iter().any(|filter| uses(&scope, filter, &|part| is_prev(part) || is_window_row(part))) {
+            self.filter_by(&mut chain, &scope, &std::mem::take(&mut filters))?;
+        }
+        self.keep_state(&mut chain, &mut scope, select, filters)?;
+        self.finish_select(&mut chain, &scope, select)?;
+        Ok(chain.stream)
+    }
+
+    /// Tests before the joins what `where` asks of the first stream alone, and gives back the rest.
+    fn filter_early<'s>(&mut self, chain: &mut Chain, scope: &Scope, select: &'s Select) -> Result<Vec<&'s ast::Expr>> {
+        let Some(filter) = &select.filter else { return Ok(Vec::new()) };
+        if let Some(aggregate) = find_all(&[filter], &is_aggregate_call).first() {
+            return Err(aggregate
+                .span
+                .error("`where` picks rows before they are aggregated", "test the aggregate in `having`"));
+        }
+        if uses(scope, filter, &|part| is_prev(part) || is_window_row(part)) {
+            return Ok(vec![filter]);
+        }
+        let own_fields = Scope { aliases: Vec::new(), ..scope.clone() };
+        let mut conjuncts = filter.conjuncts();
+        // Only a leading run may move, because a later test may rely on an earlier one to rule out a fault.
+        let early = conjuncts.iter().take_while(|part| self.resolver(&own_fields).condition(part).is_ok()).count();
+        let later = conjuncts.split_off(early);
+        self.filter_by(chain, &own_fields, &conjuncts)?;
+        Ok(later)
+    }
+
+    pub fn filter_by(&mut self, chain: &mut Chain, scope: &Scope, tests: &[&ast::Expr]) -> Result<()> {
+        let tests = tests.iter().map(|test| self.resolver(scope).condition(test)).collect::<Result<_>>()?;
+        if let Some(test) = Expr::all(tests) {
+            self.filter(chain, test);
+        }
+        Ok(())
+    }
+
+    pub fn finish_select(&mut self, chain: &mut Chain, scope: &Scope, select: &Select) -> Result<()> {
+        let having = Scope { aliases_first: true, ..scope.clone() };
+        self.filter_by(chain, &having, &Vec::from_iter(&select.having))?;
+        let mut fields: Vec<(String, Expr)> = Vec::new();
+        for (position, item) in select.items.iter().enumerate() {
+            match item {
+                Item::All { of, span } => self.all_fields(scope, of.as_ref(), *span, &mut fields)?,
+                Item::Value { value, alias } => {
+                    let name =
+                        alias.as_ref().map_or_else(|| default_name(scope, value, position), |alias| alias.text.clone());
+                    let taken = |name: &str| {
+                        name == "_stream" || fields.iter().any(|(field, _)| field.eq_ignore_ascii_case(name))
+                    };
+                    let name = match (taken(&name), alias) {
+                        (false, _) => name,
+                        (true, None) if !taken(&format!("{name}_{}", position + 1)) => {
+                            format!("{name}_{}", position + 1)
+                        }
+                        _ => {
+                            return Err(value
+                                .span
+                                .error(format!("there is already a field `{name}`"), "rename one with `as`"));
+                        }
+                    };
+                    fields.push((name, self.resolver(scope).value(value)?));
+                }
+            }
+        }
+        self.project(chain, fields);
+        Ok(())
+    }
+
+    fn all_fields(
+        &self,
+        scope: &Scope,
+        of: Option<&ast::Name>,
+        span: Span,
+        fields: &mut Vec<(String, Expr)>,
+    ) -> Result<()> {
+        if scope.grouped.is_some() {
+            return Err(span.error(
+                "the rows of a time window differ, so `*` has no one value",
+                "list the keys, `window_start` and aggregates",
+            ));
+        }
+        if let Some((name, reason)) = scope.unusable.first() {
+            return Err(
+                span.error(format!("the field `{name}` cannot be read: {reason}"), "select the other fields by name")
+            );
+        }
+        if let Some(of) = of.filter(|of| !scope.fields.iter().any(|field| field.belongs_to(of))) {
+            let streams = scope.fields.iter().flat_map(|field| &field.qualifiers).map(String::as_str);
+            return Err(
+                span.error(format!("this query does not read `{}`", of.text), suggest(&of.text, streams, "streams"))
+            );
+        }
+        for field in scope.fields.iter().filter(|field| of.is_none_or(|of| field.belongs_to(of))) {
+            let name = match fields.iter().find(|(name, _)| name.eq_ignore_ascii_case(&field.name)) {
+                Some((_, value)) if *value == field.value => continue,
+                Some(_) => format!("{}.{}", field.qualifiers.first().map_or("joined", String::as_str), field.name),
+                None => field.name.clone(),
+            };
+            fields.push((name, field.value.clone()));
+        }
+        Ok(())
+    }
+
+    fn repeat(&mut self, chain: &mut Chain, scope: &mut Scope, repeat: &ast::Repeat) -> Result<()> {
+        let times = self.resolver(scope).present(&repeat.times)?;
+        let most = match times.ty {
+            Type::Number(Number { scale: 0, max, .. }) if max <= Int::from(MAX_STEPS) => max.max(Int::ONE),
+            _ => {
+                let remedy = format!("give a whole number that cannot pass {MAX_STEPS}, such as `bounded(n, 0, 100)`");
+                return Err(repeat.times.span.error("a switch needs a bound on the steps", remedy));
+            }
+        };
+        let mut values = vec![times];
+        let mut carried = Vec::new();
+        for variable in &repeat.carried {
+            let first = self.resolver(scope).present(&variable.first)?;
+            let ty = match first.ty {
+                Type::Number(Number { scale, timestamp, .. }) => {
+                    Type::Number(Number { scale, timestamp, ..Number::of_bits(64, true) })
+                }
+                other => other,
+            };
+            values.push(first.fit(ty, Fault::Overflow));
+            carried.push(Column::new(&variable.name.text, ty));
+        }
+        let columns = self.extend(chain, &values);
+        let step = Column::new(&repeat.step.text, Type::Number(Number::between(0, most - 1)));
+        let width = self.rows(chain).columns.len();
+        let body = Stream {
+            columns: [self.rows(chain).columns.clone(), vec![step], carried.clone()].concat(),
+            ..Stream::default()
+        };
+        let mut inside = scope.clone();
+        bind_appended(&body, width, &mut inside);
+        let body = self.add_stream(body);
+        self.append(
+            chain,
+            OperatorKind::Repeat(Repeat { times: columns[0], first: columns[1..].to_vec(), body }),
+            carried.clone(),
+        );
+        bind_appended(self.rows(chain), width, scope);
+
+        let mut steps = Chain { stream: body, span: chain.span };
+        for join in &repeat.joins {
+            if !matches!(&join.right.input, ast::Input::Named(name) if self.is_table(&name.text)) {
+                return Err(join.on.span.error("`repeat` joins tables only", "join the stream before `repeat`"));
+            }
+            self.join(&mut steps, &mut inside, join)?;
+        }
+        let mut next = Vec::new();
+        for (variable, column) in repeat.carried.iter().zip(&carried) {
+            let value = match (self.resolver(&inside).present(&variable.next)?, column.ty) {
+                (value @ Expr { ty: Type::Number(new), .. }, Type::Number(old)) if new.scale <= old.scale => {
+                    value.scaled_to(old.scale)
+                }
+                (Expr { ty: Type::Number(_), .. }, Type::Number(_)) => {
+                    let remedy = "round it, or write the first value with as many, as in `0.00`";
+                    return Err(variable.next.span.error("this has more decimal places than the first value", remedy));
+                }
+                (value, ty) if ty.cover(value.ty) == Some(ty) => value,
+                (value, ty) => return Err(mismatch(variable.next.span, ty, value.ty)),
+            };
+            next.push(value.fit(column.ty, Fault::Overflow));
+        }
+        let next = self.extend(&mut steps, &next);
+        self.add_operator(steps.stream, OperatorKind::Carry { step: width, next }, None, chain.span);
+        Ok(())
+    }
+}
+
+/// Names the columns from `first` on. They hide older fields of the same name.
+fn bind_appended(rows: &Stream, first: usize, scope: &mut Scope) {
+    for (index, column) in rows.columns.iter().enumerate().skip(first) {
+        scope.fields.retain(|field| !field.name.eq_ignore_ascii_case(&column.name));
+        scope.fields.push(Binding { qualifiers: Vec::new(), name: column.name.clone(), value: rows.column(index) });
+    }
+}
+
+/// Whether the expression, or a field that it names by its alias, has a part that passes the test.
+pub fn uses(scope: &Scope, written: &ast::Expr, test: &impl Fn(&ast::Expr) -> bool) -> bool {
+    let alias = |part: &ast::Expr| match &part.kind {
+        ast::ExprKind::Path(path) if scope.candidates(path).is_empty() => {
+            scope.alias(path).is_some_and(|value| value.contains(test))
+        }
+        _ => false,
+    };
+    written.contains(&|part| test(part) || alias(part))
+}
+
+fn default_name(scope: &Scope, value: &ast::Expr, position: usize) -> String {
+    let before = scope.grouped.as_ref().map_or(scope, |(before, _)| before);
+    match &value.kind {
+        ast::ExprKind::Path(path) | ast::ExprKind::WindowRow { field: path, .. } => {
+            before.candidates(path).first().map_or_else(|| dotted(path), |field| field.name.clone())
+        }
+        ast::ExprKind::Call { function, arguments } => match arguments.first() {
+            Some(field @ ast::Expr { kind: ast::ExprKind::Path(_), .. }) if function.is("bounded") => {
+                default_name(scope, field, position)
+            }
+            Some(field @ ast::Expr { kind: ast::ExprKind::Path(_), .. }) => {
+                format!("{}_{}", function.text.to_lowercase(), default_name(scope, field, position))
+            }
+            _ => function.text.to_lowercase(),
+        },
+        _ => format!("column{}", position + 1),
+    }
+}

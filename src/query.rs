@@ -1,0 +1,63 @@
+//! A query text, compiled.
+
+use anyhow::{Context, Result, anyhow};
+use serde::{Deserialize, Serialize};
+
+use crate::diagnostic::Diagnostic;
+use crate::lower::{self, Lowered};
+use crate::plan::{self, Plan};
+use crate::target::BMV2;
+use crate::{emit, pipeline, syntax};
+
+/// All that a program depends on besides the query text.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Settings {
+    #[serde(flatten)]
+    pub bindings: plan::Bindings,
+    #[serde(flatten)]
+    pub options: lower::Options,
+    /// The two ports that traffic passes between. Without them the switch listens on a mirror port.
+    pub inline: Option<(u16, u16)>,
+}
+
+pub struct Query {
+    /// The file's name, for messages.
+    pub file: String,
+    pub source: String,
+    pub settings: Settings,
+    pub plan: std::sync::Arc<Plan>,
+    pub lowered: Lowered,
+}
+
+impl Query {
+    /// An error in the query is shown with its line, a caret and a remedy.
+    pub fn compile(file: &str, source: &str, settings: Settings) -> Result<Self> {
+        let explain = |error: Diagnostic| anyhow!(error.render(file, source));
+        let plan = plan::plan(&syntax::parse(source).map_err(explain)?, &settings.bindings).map_err(explain)?;
+        let lowered = lower_and_verify(&plan, file, source, &settings.options)?;
+        Ok(Self { file: file.into(), source: source.into(), settings, plan: plan.into(), lowered })
+    }
+
+    pub fn program(&self) -> Result<emit::Program> {
+        emit::program(&self.lowered, self.settings.inline).context("a bug in p4cep: a template failed")
+    }
+}
+
+pub(crate) fn lower_and_verify(plan: &Plan, file: &str, source: &str, options: &lower::Options) -> Result<Lowered> {
+    let lowered = lower::lower(plan, source, &BMV2, options).map_err(|error| anyhow!(error.render(file, source)))?;
+    for pipeline in [&lowered.switch, &lowered.host] {
+        pipeline::verify(pipeline, &BMV2).map_err(|fault| anyhow!("a bug in p4cep: {fault}"))?;
+    }
+    Ok(lowered)
+}
+
+/// Runs `work` on a thread with the stack that the most deeply nested queries need.
+pub fn with_deep_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new()
+            .stack_size(256 << 20)
+            .spawn_scoped(scope, work)
+            .expect("a thread can be started");
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}

@@ -1,0 +1,67 @@
+//! The built-in switch together with the host.
+
+use anyhow::Result;
+
+use super::feed::Frames;
+use crate::host::{Host, Summary};
+use crate::lower::{Lowered, Settings};
+use crate::output::RowSink;
+use crate::pipeline::Entries;
+use crate::plan::Plan;
+use crate::switch::{Fusion, Switch};
+
+/// Frames between checks on the output, which is written in large pieces anyway.
+const FRAMES_PER_CHECK: u32 = 1024;
+
+pub struct Embedded<'a> {
+    lowered: &'a Lowered,
+    switch: Switch,
+    pub host: Host<'a>,
+    unchecked: u32,
+}
+
+impl<'a> Embedded<'a> {
+    pub fn new(
+        plan: &Plan,
+        lowered: &'a Lowered,
+        mut entries: Vec<Entries>,
+        fusion: Fusion,
+        sink: &'a mut dyn RowSink,
+    ) -> Result<Self> {
+        let settings = Settings { guarded: lowered.layout.guarded, ..Settings::default() };
+        entries[lowered.layout.settings] = Entries::Listed(vec![settings.entry()]);
+        let switch = Switch::new(&lowered.switch, &entries, fusion)?;
+        Ok(Self { lowered, switch, host: Host::new(plan, lowered, entries, sink), unchecked: 0 })
+    }
+
+    /// `micros` is the time of a frame that carries no stamp.
+    #[inline]
+    pub fn process(&mut self, frame: &[u8], micros: u64) -> Result<()> {
+        self.switch.process(frame, micros, &mut |reports| self.host.take(reports))?;
+        self.unchecked += 1;
+        if self.unchecked == FRAMES_PER_CHECK {
+            self.unchecked = 0;
+            return if self.host.sink().has_failed() { self.flush() } else { self.host.check() };
+        }
+        Ok(())
+    }
+
+    pub fn summary(&mut self) -> Summary {
+        let mut summary = self.host.summary_with_matches();
+        summary.add_counts(&self.lowered.layout, |counter| self.switch.counter(counter));
+        summary
+    }
+}
+
+impl Frames for Embedded<'_> {
+    #[inline]
+    fn frame(&mut self, frame: &[u8], _time: u64, _items: u64) -> Result<()> {
+        self.process(frame, 0)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.switch.drain(&mut |reports| self.host.take(reports));
+        self.host.sink().flush()?;
+        self.host.check()
+    }
+}

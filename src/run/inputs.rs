@@ -1,0 +1,117 @@
+//! Matches the files on a command line with the query's streams and tables, and finds the fields of undeclared ones.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+use p4cep_workloads::records::{self, Inferred, Kind};
+use p4cep_workloads::source::Source;
+
+use crate::diagnostic::suggest;
+use crate::plan::{InputKind, Sample};
+
+pub struct Input {
+    /// The stream or table.
+    pub name: String,
+    pub kind: InputKind,
+    pub path: PathBuf,
+    /// A pipe that has been opened to look at its start.
+    opened: Option<Source>,
+}
+
+impl Input {
+    pub fn new(name: &str, kind: InputKind, path: &Path) -> Self {
+        Self { name: name.into(), kind, path: path.into(), opened: None }
+    }
+
+    pub fn from_source(name: &str, kind: InputKind, source: Source) -> Self {
+        Self { name: name.into(), kind, path: PathBuf::new(), opened: Some(source) }
+    }
+
+    /// False for a pipe, whose rows someone may be waiting for.
+    pub fn is_file(&self) -> bool {
+        self.path != Path::new("-") && self.path.is_file()
+    }
+
+    pub fn open(&mut self) -> Result<Source> {
+        Ok(self.opened.take().map_or_else(|| Source::open(&self.path), Ok)?)
+    }
+
+    fn infer(&mut self, headroom: bool) -> Result<Vec<Inferred>> {
+        let mut source = self.open()?;
+        if self.is_file() {
+            return Ok(if headroom { records::infer_sample(&mut source) } else { records::infer(&mut source) }?);
+        }
+        let fields = records::infer_start(&mut source)?;
+        self.opened = Some(source);
+        Ok(fields)
+    }
+}
+
+/// Reads `FILE`, `NAME=FILE` and `-`. A bare file feeds the only one of the `known` that `takes_bare` allows,
+/// or else the one that it is named after.
+pub fn bind(
+    arguments: &[PathBuf],
+    known: &[(String, InputKind)],
+    takes_bare: impl Fn(InputKind) -> bool,
+) -> Result<Vec<Input>> {
+    let called = |wanted: &str| known.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
+    let names = || known.iter().map(|(name, _)| name.as_str());
+    let bare = Vec::from_iter(known.iter().filter(|(_, kind)| takes_bare(*kind)));
+    let mut inputs = Vec::new();
+    for argument in arguments {
+        let named = argument
+            .to_str()
+            .and_then(|text| text.split_once('='))
+            .filter(|(name, _)| called(name).is_some() || !argument.exists());
+        let ((name, kind), path) = match (named, &bare[..]) {
+            (Some((name, path)), _) => {
+                let unknown =
+                    || anyhow!("the query reads no stream or table `{name}`; {}", suggest(name, names(), "inputs"));
+                (called(name).ok_or_else(unknown)?, Path::new(path))
+            }
+            (None, [only]) => (*only, argument.as_path()),
+            (None, _) => {
+                let stem = argument.file_name().and_then(|name| name.to_str()?.split('.').next());
+                let unclear = || {
+                    anyhow!("say what {} is for, as NAME=FILE; {}", argument.display(), suggest("", names(), "inputs"))
+                };
+                (stem.and_then(called).ok_or_else(unclear)?, argument.as_path())
+            }
+        };
+        if path != Path::new("-") {
+            std::fs::metadata(path).map_err(|error| anyhow!("{}: {error}", path.display()))?;
+        } else if inputs.iter().any(|input: &Input| input.path == path) {
+            bail!("standard input can be read only once");
+        }
+        inputs.push(Input::new(name, *kind, path));
+    }
+    Ok(inputs)
+}
+
+/// The fields of each undeclared stream. `headroom` widens them, for a program that will meet other data.
+pub fn samples(inputs: &mut [Input], headroom: bool) -> Result<std::collections::BTreeMap<String, Sample>> {
+    let mut samples = std::collections::BTreeMap::<String, Sample>::new();
+    for input in inputs.iter_mut().filter(|input| input.kind == InputKind::Sampled) {
+        let fields = input.infer(headroom)?;
+        let sample = samples.entry(input.name.clone()).or_default();
+        for Inferred { name, kind, .. } in fields {
+            match sample.iter_mut().find(|(known, _)| records::same_name(known, &name)) {
+                Some((_, known)) => *known = known.clone().and_then(|known| widest(known, kind?)),
+                None => sample.push((name, kind)),
+            }
+        }
+    }
+    Ok(samples)
+}
+
+fn widest(a: Kind, b: Kind) -> Result<Kind, String> {
+    match (a, b) {
+        _ if a == b => Ok(a),
+        (Kind::Text { bytes: a }, Kind::Text { bytes: b }) => Ok(Kind::Text { bytes: a.max(b) }),
+        (Kind::Number { scale: a, .. }, Kind::Number { scale: b, .. }) => {
+            let max = 10i128.pow(38) - 1;
+            Ok(Kind::Number { scale: a.max(b), min: -max, max })
+        }
+        _ => Err("it has different types in the stream's files".into()),
+    }
+}

@@ -1,0 +1,88 @@
+//! Runs a compiled query on input files, on one of the engines.
+
+pub mod embedded;
+pub mod feed;
+pub mod inputs;
+mod real;
+pub mod tables;
+
+use anyhow::Result;
+
+use crate::Query;
+use crate::host::Summary;
+use crate::output::{RowSink, value_of};
+use crate::reference::Reference;
+use crate::switch::Fusion;
+use embedded::Embedded;
+use feed::{Feed, Frames};
+use tables::TableData;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Engine {
+    /// The compiled pipeline on the built-in switch. Needs no root, p4c or BMv2.
+    #[default]
+    Embedded,
+    /// The plain evaluator of the language's rules.
+    Reference,
+    /// The generated P4, through p4c, on a simple_switch that nothing else can reach.
+    Bmv2,
+    /// The same, over real interfaces in Mininet.
+    Mininet,
+    /// The built-in switch, taking every stage and pass as a real one does.
+    #[value(hide = true)]
+    Unfused,
+}
+
+pub struct Outcome {
+    pub summary: Summary,
+    /// Packets, log lines and records.
+    pub read: u64,
+    /// What stopped the input early. The rows up to there have been written.
+    pub damage: Option<anyhow::Error>,
+    /// The CPU time that a real switch took, from the first frame on.
+    pub switch_time: Option<std::time::Duration>,
+}
+
+/// `ready` is called when the engine is about to take its first input.
+pub fn run(
+    query: &Query,
+    engine: Engine,
+    feed: Feed,
+    tables: &TableData,
+    sink: &mut dyn RowSink,
+    ready: impl FnOnce(),
+) -> Result<Outcome> {
+    match engine {
+        Engine::Embedded | Engine::Unfused => {
+            let fusion = if engine == Engine::Embedded { Fusion::Fused } else { Fusion::StageByStage };
+            let mut embedded = Embedded::new(&query.plan, &query.lowered, tables.entries(query), fusion, sink)?;
+            ready();
+            let (read, damage) = feed.send(&query.plan, &mut embedded)?;
+            Ok(Outcome { summary: embedded.summary(), read, damage, switch_time: None })
+        }
+        Engine::Reference => {
+            let rows = tables.0.iter().zip(&query.plan.tables).map(|(rows, table)| {
+                rows.iter()
+                    .flat_map(|rows| rows.words.chunks(rows.row_words()))
+                    .map(|row| value_of(&table.columns, row))
+                    .collect()
+            });
+            let mut reference = Reference::new(&query.plan, rows.collect(), sink)?;
+            ready();
+            let (read, damage) = feed.send(&query.plan, &mut reference)?;
+            Ok(Outcome { summary: reference.summary, read, damage, switch_time: None })
+        }
+        Engine::Bmv2 | Engine::Mininet => real::run(query, engine, feed, tables, sink, ready),
+    }
+}
+
+impl Frames for Reference<'_> {
+    fn frame(&mut self, frame: &[u8], _time: u64, _items: u64) -> Result<()> {
+        self.process(frame);
+        if self.sink().has_failed() { self.flush() } else { Ok(()) }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        Ok(self.sink().flush()?)
+    }
+}

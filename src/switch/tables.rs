@@ -1,0 +1,153 @@
+//! Table entries arranged for look-up: an array where few key bits matter, and otherwise a hash table for each mask.
+
+use std::sync::Arc;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use num_bigint::BigUint;
+
+use super::maps::{hash_words, same_words};
+use crate::pipeline::{Entries, Entry, Pipeline, Rows, TableId, limbs};
+
+const MAX_DENSE_BITS: u32 = 24;
+pub const ACTION_BITS: u32 = 4;
+
+/// A look-up gives 0 for a miss. Otherwise its low bits are the action from 1, and the rest where its arguments lie.
+pub struct Table {
+    /// Each entry's key and then its arguments.
+    rows: Arc<Rows>,
+    key_words: usize,
+    pub index: Index,
+}
+
+pub enum Index {
+    /// Indexed by the bits that matter of each key, as (lowest, how many), with the last key lowest.
+    Dense {
+        bits: Vec<(u32, u32)>,
+        results: Vec<u32>,
+    },
+    Hashed {
+        groups: Vec<Group>,
+        seed: RandomState,
+    },
+}
+
+/// The entries that have one mask.
+pub struct Group {
+    mask: Option<Vec<u64>>,
+    results: HashTable<u64>,
+}
+
+pub fn words(value: &BigUint, width: u32) -> impl Iterator<Item = u64> {
+    value.iter_u64_digits().chain(std::iter::repeat(0)).take(limbs(width))
+}
+
+fn result(arguments_at: usize, action: usize) -> u64 {
+    (arguments_at << ACTION_BITS | (action + 1)) as u64
+}
+
+impl Table {
+    pub fn new(pipeline: &Pipeline, table: TableId, entries: &Entries) -> Self {
+        let widths = pipeline.key_widths(table);
+        let key_words = widths.iter().map(|&width| limbs(width)).sum();
+        match entries {
+            Entries::Data(rows) => {
+                let results = (0..entries.count()).map(|row| result(row * rows.row_words() + key_words, 0));
+                Self::hashed(rows.clone(), key_words, vec![(None, results)])
+            }
+            Entries::Listed(entries) => {
+                let (mut rows, mut results) = (Rows::default(), Vec::new());
+                for entry in entries {
+                    rows.words
+                        .extend(entry.keys.iter().zip(&widths).flat_map(|(key, &width)| words(&key.value, width)));
+                    results.push(result(rows.words.len(), entry.action));
+                    let parameters = &pipeline.actions[pipeline.tables[table].actions[entry.action]].parameters;
+                    rows.words.extend(
+                        entry.arguments.iter().zip(parameters).flat_map(|(value, &(_, width))| words(value, width)),
+                    );
+                }
+                if let Some(index) = dense(entries, &results, widths.len()) {
+                    return Self { rows: rows.into(), key_words, index };
+                }
+                let mut groups = indexmap::IndexMap::<Vec<u64>, Vec<u64>>::new();
+                for (entry, result) in entries.iter().zip(results) {
+                    let mask = entry.keys.iter().zip(&widths).flat_map(|(key, &width)| words(&key.mask, width));
+                    groups.entry(mask.collect()).or_default().push(result);
+                }
+                Self::hashed(
+                    rows.into(),
+                    key_words,
+                    groups.into_iter().map(|(mask, results)| (Some(mask), results.into_iter())).collect(),
+                )
+            }
+        }
+    }
+
+    fn hashed(
+        rows: Arc<Rows>,
+        key_words: usize,
+        groups: Vec<(Option<Vec<u64>>, impl ExactSizeIterator<Item = u64>)>,
+    ) -> Self {
+        let seed = RandomState::default();
+        let key = |result: u64| &rows.words[(result >> ACTION_BITS) as usize - key_words..][..key_words];
+        let hash = |&result: &u64| hash_words(&seed, key(result));
+        let mut indexed = Vec::new();
+        for (mask, all) in groups {
+            let mut results = HashTable::with_capacity(all.len());
+            for result in all {
+                results.entry(hash(&result), |&known| same_words(key(known), key(result)), hash).or_insert(result);
+            }
+            indexed.push(Group { mask, results });
+        }
+        Self { rows, key_words, index: Index::Hashed { groups: indexed, seed } }
+    }
+
+    pub fn arguments(&self) -> *const u64 {
+        self.rows.words.as_ptr()
+    }
+}
+
+fn dense(entries: &[Entry], results: &[u64], keys: usize) -> Option<Index> {
+    let span = |key: usize| {
+        let used = entries.iter().fold(BigUint::ZERO, |used, entry| used | &entry.keys[key].mask);
+        let low = used.trailing_zeros().unwrap_or(0);
+        (low as u32, (used.bits() - low) as u32)
+    };
+    let bits = Vec::from_iter((0..keys).map(span));
+    let total: u32 = bits.iter().map(|(_, count)| count).sum();
+    if total > MAX_DENSE_BITS || results.last().is_some_and(|&last| last > u32::MAX.into()) {
+        return None;
+    }
+    let mut table = vec![0; 1 << total];
+    for (entry, &result) in entries.iter().zip(results).rev() {
+        let packed =
+            |part: fn(&crate::pipeline::Key) -> &BigUint| {
+                entry.keys.iter().zip(&bits).fold(0, |high, (key, &(low, count))| {
+                    high << count | usize::try_from(part(key) >> low).unwrap_or(0)
+                })
+            };
+        let (value, free) = (packed(|key| &key.value), !packed(|key| &key.mask) & (table.len() - 1));
+        let subsets = std::iter::successors(Some(free), |&subset| (subset != 0).then(|| (subset - 1) & free));
+        subsets.for_each(|subset| table[value | subset] = result as u32);
+    }
+    Some(Index::Dense { bits, results: table })
+}
+
+/// Called by generated code, with the key followed by as many words of scratch space.
+pub unsafe extern "C" fn look_up(table: *const Table, key: *mut u64) -> u64 {
+    // SAFETY: the code's tables live as long as it does, and it made room for twice the key.
+    let (table, key) = unsafe { (&*table, std::slice::from_raw_parts_mut(key, 2 * (*table).key_words)) };
+    let Index::Hashed { groups, seed } = &table.index else { return 0 };
+    let (key, masked) = key.split_at_mut(table.key_words);
+    let found = groups.iter().filter_map(|group| {
+        let key = group.mask.as_ref().map_or(&*key, |mask| {
+            masked.iter_mut().zip(key.iter().zip(mask)).for_each(|(masked, (word, mask))| *masked = word & mask);
+            masked
+        });
+        let matches =
+            |&result: &u64| same_words(&table.rows.words[(result >> ACTION_BITS) as usize - key.len()..], key);
+        group.results.find(hash_words(seed, key), matches).copied()
+    });
+    // Earlier entries lie earlier.
+    found.min().unwrap_or(0)
+}

@@ -1,0 +1,27 @@
+//! Query text to a tree with spans.
+
+pub mod ast;
+mod cursor;
+mod expression;
+mod pattern;
+mod select;
+mod statement;
+
+use crate::diagnostic::{Result, Span};
+use cursor::Cursor;
+
+pub const MAX_QUERY_BYTES: usize = 1 << 20;
+
+pub fn parse(source: &str) -> Result<Vec<ast::Statement>> {
+    if source.len() > MAX_QUERY_BYTES {
+        return Err(Span::default().error("the query is longer than 1 MiB", "split it into several files"));
+    }
+    Cursor::new(source).statements()
+}
+
+/// Parses the value of `--set name=value`.
+pub fn parse_value(text: &str) -> Result<ast::Expr> {
+    let mut cursor = Cursor::new(text);
+    let value = cursor.expression()?;
+    if cursor.at_end() { Ok(value) } else { Err(cursor.expected("the end of the value", "give one constant")) }
+}

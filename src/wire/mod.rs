@@ -1,0 +1,45 @@
+//! The formats on the wire, which docs/formats.md specifies: tagged frames and record packets in, reports out.
+
+pub mod frames;
+pub mod reports;
+
+/// IEEE 802's two EtherTypes for local experiments.
+pub const TAG_ETHER_TYPE: u16 = 0x88b5;
+pub const REPORT_ETHER_TYPE: u16 = 0x88b6;
+pub const VERSION: u8 = 1;
+pub const RECORD_PORT: u16 = 7411;
+
+pub const ETHERNET_BYTES: usize = 14;
+/// version, kind, flags, sender, sequence, time or argument, inner EtherType
+pub const TAG_BYTES: usize = 18;
+/// layout, sequence, sender, count
+pub const BATCH_BYTES: usize = 10;
+pub const NAME_BYTES: usize = 255;
+
+/// The capture cut the frame short.
+pub const FLAG_CUT: u8 = 1;
+/// The frame stands for a log line, so it is never a repeat.
+pub const FLAG_LOGGED: u8 = 2;
+/// Its IPv6 source is the hash of a host name.
+pub const FLAG_NAMED: u8 = 4;
+
+/// What a tagged frame is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u8)]
+pub enum Kind {
+    /// A frame of the input, with its time.
+    Stamped = 1,
+    /// The input has ended: close every window, then answer.
+    End,
+    /// Answer, so that the host knows that all earlier frames are done.
+    Sync,
+    /// As `Sync`, and on live traffic move the clock to the switch's time.
+    Tick,
+    /// Tells the UTC time, if the switch does not know it yet, and is answered.
+    Hello,
+    /// Pass the host name that follows on to the report port.
+    Name,
+    /// Report the cells of a register that are not zero, then answer. The argument is the register (16 bits),
+    /// the number of cells (16) and the first index (32).
+    Probe,
+}
