@@ -440,7 +440,7 @@ impl Lowering<'_> {
             .iter()
             .flat_map(|store| store.key.iter().map(|piece| piece.register).chain(store.expiry));
         let patterns = self.layout.patterns.iter().flat_map(|(_, pieces)| pieces).map(|piece| piece.register);
-        let readable = std::collections::BTreeSet::from_iter(stores.chain(patterns));
+        let readable = std::collections::BTreeSet::from_iter(stores.chain(patterns).chain([self.layout.on_host_until]));
         self.either(count.is(0u8), answer, |this| {
             for readable in readable {
                 let pipeline::Register { width, size, .. } = this.pipeline.registers[readable];

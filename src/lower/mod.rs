@@ -108,6 +108,8 @@ pub struct Layout {
     pub matches: CounterId,
     /// Indexed by store.
     pub overflow: CounterId,
+    /// Indexed by store: the time until which the host has state of its keys.
+    pub on_host_until: RegisterId,
     pub clock: Option<RegisterId>,
     pub next_due: Option<RegisterId>,
     /// Nanoseconds from 1970 to the start of the switch.

@@ -36,6 +36,9 @@ impl Lowering<'_> {
     pub fn declare_stores(&mut self) {
         let comment = "Rows that went to the host, by the statement whose keys found no slot.";
         self.layout.overflow = self.builder.counter("overflow", comment, self.plan.stores.len().max(1));
+        let comment = "By statement: until when the host holds keys, which a watcher that starts late has missed.";
+        self.layout.on_host_until =
+            self.builder.register("on_host_until", comment, 64, self.plan.stores.len().max(1) as u64);
         for (store, &(addressing, slots)) in self.plan.stores.iter().zip(&self.analysis.addressing) {
             let name = &store.name;
             let expiry = store
@@ -311,6 +314,10 @@ impl Lowering<'_> {
         self.report(Meaning::Spill(operator), values);
         let overflow = self.layout.overflow;
         self.count(overflow, store);
+        let timeout = self.plan.stores[store].timeout.filter(|_| !self.analysis.triggers.contains(&store));
+        let until = timeout.map_or(Expr::constant(u64::MAX, 64), |timeout| self.clock() + timeout);
+        let register = self.layout.on_host_until;
+        self.write(register, &Expr::constant(store, 32), until);
     }
 }
 
