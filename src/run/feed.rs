@@ -12,7 +12,9 @@ use p4cep_workloads::{capture, capture::Packet};
 
 use super::inputs::Input;
 use crate::plan::{NANOS_PER_SECOND, Plan};
-use crate::wire::frames::{Batch, Framer, MAX_FRAME_BYTES, layout_id};
+use crate::wire::frames::{
+    Batch, Framer, MAX_FRAME_BYTES, SAVED_START_BYTES, batch_of, is_framed, is_saved_replay, layout_id, restore,
+};
 use crate::wire::{ETHERNET_BYTES, Kind, NAME_BYTES, TAG_BYTES};
 
 /// Where frames go.
@@ -117,18 +119,20 @@ impl Feed {
 
 fn open(plan: &Plan, input: &mut Input) -> Result<Reader> {
     let mut source = input.open()?;
-    if let Some(index) =
-        plan.sources.iter().position(|known| plan.streams[known.stream].name.eq_ignore_ascii_case(&input.name))
-    {
+    while source.available().len() < capture::MAGIC_BYTES && source.fill()? {}
+    let stream =
+        plan.sources.iter().position(|known| plan.streams[known.stream].name.eq_ignore_ascii_case(&input.name));
+    if capture::recognise(source.available()) {
+        while source.available().len() < SAVED_START_BYTES && source.fill()? {}
+        if stream.is_none() || is_saved_replay(source.available()) {
+            return Ok(Reader::Capture(capture::Reader::new(source)));
+        }
+    }
+    if let Some(index) = stream {
         return Ok(Reader::Records(records::Reader::new(source, &plan.sources[index].layout)?, index));
     }
-    while source.available().len() < capture::MAGIC_BYTES && source.fill()? {}
     let name = source.name().to_owned();
-    Ok(if capture::recognise(source.available()) {
-        Reader::Capture(capture::Reader::new(source))
-    } else {
-        Reader::Log(access_log::Reader::new(source), name)
-    })
+    Ok(Reader::Log(access_log::Reader::new(source), name))
 }
 
 /// No IP packet is this long, so what is dropped is a card's unsplit segment, which then counts as cut.
@@ -185,7 +189,16 @@ impl<F: Frames> Sender<'_, F> {
         }
         match reader {
             Reader::Capture(reader) => {
-                for_each!(reader.next(), |packet| self.out.frame(self.framer.packet(&clipped(packet)), packet.time, 1))
+                let mut saved = Vec::new();
+                for_each!(reader.next(), |packet| {
+                    if is_framed(&packet) {
+                        if let Some(items) = restore(&packet, &mut saved) {
+                            self.send_made(&mut saved, packet.time, items)?;
+                        }
+                        continue;
+                    }
+                    self.out.frame(self.framer.packet(&clipped(packet)), packet.time, 1)
+                })
             }
             Reader::Log(reader, file) => for_each!(reader.next(), |request| {
                 if !fits(&request) {
@@ -203,6 +216,14 @@ impl<F: Frames> Sender<'_, F> {
                 })
             }
         }
+    }
+
+    /// Sends a frame that was made earlier, here or by `replay --write`.
+    fn send_made(&mut self, frame: &mut [u8], time: u64, items: u64) -> Result<()> {
+        self.send_open_batch()?;
+        self.framer.renumber(frame);
+        self.read += items;
+        self.out.frame(frame, time, items)
     }
 
     #[inline(always)]
@@ -223,12 +244,10 @@ impl<F: Frames> Sender<'_, F> {
             match readers[index].0 {
                 Reader::Records(_, source) => self.add_record(source, &heads[index], time)?,
                 _ => {
-                    self.send_open_batch()?;
-                    self.framer.renumber(&mut heads[index]);
-                    self.out.frame(&heads[index], time, 1)?;
+                    let items = batch_of(&heads[index]).map_or(1, |(_, records, _)| records.into());
+                    self.send_made(&mut heads[index], time, items)?;
                 }
             }
-            self.read += 1;
             order.extend(
                 self.read_ahead(&mut readers[index], &mut unnumbered, &mut heads[index])?
                     .map(|time| Reverse((time, index))),
@@ -242,6 +261,7 @@ impl<F: Frames> Sender<'_, F> {
             self.send_open_batch()?;
         }
         self.open = source;
+        self.read += 1;
         let filling = &mut self.sources[source];
         filling.batch.next_record().copy_from_slice(record);
         filling.batch.records += 1;
@@ -259,6 +279,14 @@ impl<F: Frames> Sender<'_, F> {
         loop {
             let waiting = match reader {
                 Reader::Capture(reader) => match reader.next()? {
+                    Next::Item(packet) if is_framed(&packet) => {
+                        match restore(&packet, head) {
+                            Some(0) => self.send_made(head, packet.time, 0)?,
+                            Some(_) => return Ok(Some(packet.time)),
+                            None => {}
+                        }
+                        continue;
+                    }
                     Next::Item(packet) => {
                         unnumbered.packet(&clipped(packet)).clone_into(head);
                         return Ok(Some(packet.time));

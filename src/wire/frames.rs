@@ -30,6 +30,43 @@ pub fn layout_id(stream: &str, columns: &[Column]) -> u32 {
     xxhash_rust::xxh3::xxh3_64(text.as_bytes()) as u32
 }
 
+/// The layout, the number of records and the records of a packet that [`Framer::batch`] made.
+pub fn batch_of(frame: &[u8]) -> Option<(u32, u8, &[u8])> {
+    let (head, records) = frame.split_at_checked(BATCH_START).filter(|(head, _)| head[12..14] == [0x08, 0x00])?;
+    let layout = u32::from_be_bytes(*head[BATCH_START - BATCH_BYTES..].first_chunk()?);
+    Some((layout, head[BATCH_START - 1], records))
+}
+
+/// Whether a captured packet is a frame that a `Framer` made.
+#[inline]
+pub fn is_framed(packet: &Packet) -> bool {
+    packet.macs == MACS
+        && match packet.ether_type {
+            TAG_ETHER_TYPE => packet.body.len() >= TAG_BYTES,
+            0x0800 => ETHERNET_BYTES + packet.body.len() >= BATCH_START,
+            _ => false,
+        }
+}
+
+/// How many bytes [`is_saved_replay`] needs: pcap's file header, a packet's header, and the addresses.
+pub const SAVED_START_BYTES: usize = 24 + 16 + MACS.len();
+
+/// Whether a capture starts as those of `replay --write` do.
+pub fn is_saved_replay(start: &[u8]) -> bool {
+    start.get(..SAVED_START_BYTES).is_some_and(|start| start.ends_with(&MACS))
+}
+
+/// Puts a packet that [`is_framed`] in `frame`, and gives the items in it. None for a command, which is no input.
+pub fn restore(packet: &Packet, frame: &mut Vec<u8>) -> Option<u64> {
+    frame.clear();
+    packet.append_frame(frame);
+    match batch_of(frame) {
+        Some((_, records, _)) => Some(records.into()),
+        None if packet.body[1] == Kind::Stamped as u8 => Some(1),
+        None => (packet.body[1] == Kind::Name as u8).then_some(0),
+    }
+}
+
 /// Numbers frames, so that the switch can tell when one is missing.
 pub struct Framer {
     frame: Vec<u8>,
@@ -93,12 +130,20 @@ impl Framer {
         tag[16..].copy_from_slice(&ether_type.to_be_bytes());
     }
 
-    /// Gives a tagged frame that was made elsewhere this sender's next number, or a command the one that is due.
+    /// Gives a frame that was made elsewhere this sender's next number, or a command the one that is due.
     pub fn renumber(&mut self, frame: &mut [u8]) {
+        if batch_of(frame).is_some() {
+            return self.number_batch(frame);
+        }
         let tag = &mut frame[ETHERNET_BYTES..TAGGED_BYTES];
         let sequence = self.number(tag[1] == Kind::Stamped as u8);
         tag[3] = self.sender;
         tag[4..8].copy_from_slice(&sequence);
+    }
+
+    fn number_batch(&mut self, frame: &mut [u8]) {
+        frame[BATCH_START - 6..BATCH_START - 2].copy_from_slice(&self.number(true));
+        frame[BATCH_START - 2] = self.sender;
     }
 
     pub fn command(&mut self, kind: Kind, argument: u64) -> &[u8] {
@@ -163,8 +208,8 @@ impl Framer {
     pub fn batch<'a>(&mut self, batch: &'a mut Batch) -> &'a [u8] {
         let records = std::mem::take(&mut batch.records);
         let frame = &mut batch.frame[..BATCH_START + records * batch.record_bytes];
-        frame[BATCH_START - 6..BATCH_START - 2].copy_from_slice(&self.number(true));
-        frame[BATCH_START - 2..BATCH_START].copy_from_slice(&[self.sender, records as u8]);
+        self.number_batch(frame);
+        frame[BATCH_START - 1] = records as u8;
         let length = (frame.len() - ETHERNET_BYTES) as u16;
         frame[ETHERNET_BYTES + 24..][..2].copy_from_slice(&(length - 20).to_be_bytes());
         let mut ip = MutableIpv4Packet::new(&mut frame[ETHERNET_BYTES..]).expect("the header is there");
