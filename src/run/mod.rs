@@ -15,6 +15,7 @@ use crate::reference::Reference;
 use crate::switch::Fusion;
 use embedded::Embedded;
 use feed::{Feed, Frames};
+pub use real::with_counters;
 use tables::TableData;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
