@@ -43,6 +43,8 @@ pub struct Installation<'a> {
     /// The tables of the pipeline whose data was not given.
     without_data: Vec<TableId>,
     pub progress: ProgressBar,
+    /// Whether to swap the program in even if the switch runs it, which clears its state.
+    pub afresh: bool,
 }
 
 fn bytes(value: &BigUint, width: u32) -> Vec<u8> {
@@ -81,6 +83,7 @@ impl<'a> Installation<'a> {
             entries: tables.entries(query),
             without_data: without_data.collect(),
             progress: ProgressBar::hidden(),
+            afresh: false,
         }
     }
 
@@ -162,12 +165,6 @@ impl<'a> Installation<'a> {
         }
     }
 
-    /// The settings of a switch that runs this program, if it has been loaded to the end.
-    pub async fn current_settings(&self, switch: &mut Switch) -> Result<Option<Settings>> {
-        let entries = switch.entries(self.settings_entry(Settings::default()).0).await?;
-        Ok(entries.first().and_then(|entry| entry.args.first()).map(|packed| Settings::from_argument(packed)))
-    }
-
     /// A table of the pipeline in the query's terms.
     fn describe(&self, id: TableId) -> String {
         match self.query.lowered.layout.data_tables.iter().position(|&table| table == id) {
@@ -218,7 +215,9 @@ impl<'a> Installation<'a> {
         let running = switch.running().await?.filter(|running| !running.tables.is_empty());
         let ours = self.settings_entry(Settings::default()).0;
         let change = match &running {
-            Some(running) if running.tables.iter().any(|table| table == ours) && !running.unfinished => {
+            Some(running)
+                if running.tables.iter().any(|table| table == ours) && !running.unfinished && !self.afresh =>
+            {
                 self.change_entries(switch, report_port).await?
             }
             Some(running) if !replace && !running.tables.iter().any(|table| table.starts_with(MARK)) => {
@@ -269,7 +268,7 @@ impl<'a> Installation<'a> {
 
     /// Fills the bank that is not in use, and moves every later packet to it with one write.
     async fn change_entries(&self, switch: &mut Switch, report_port: u16) -> Result<Change> {
-        let current = self.current_settings(switch).await?;
+        let current = settings_in(switch, self.settings_entry(Settings::default()).0).await?;
         let wanted = Settings {
             epoch: current.map_or(self.first_settings(0).epoch, |current| current.epoch),
             ..self.first_settings(report_port)
@@ -360,6 +359,12 @@ impl<'a> Installation<'a> {
         }
         Ok(())
     }
+}
+
+/// What a program's settings table holds, if it has been loaded to the end.
+pub async fn settings_in(switch: &mut Switch, table: &str) -> Result<Option<Settings>> {
+    let entries = switch.entries(table).await?;
+    Ok(entries.first().and_then(|entry| entry.args.first()).map(|packed| Settings::from_argument(packed)))
 }
 
 fn ensure_same(table: &str, mut found: Vec<control::Entry>, written: &[control::Entry]) -> Result<()> {

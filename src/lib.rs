@@ -10,6 +10,7 @@ pub mod diagnostic;
 pub mod emit;
 pub mod host;
 pub mod install;
+pub mod live;
 pub mod lower;
 pub mod output;
 pub mod pipeline;

@@ -6,9 +6,10 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use p4cep_controlplane::{Protocol, Switch};
 
-use super::switches::{Switches, table_files};
+use super::switches::{Switches, require_splittable, table_files};
 use crate::bundle::Bundle;
 use crate::install::{self, Change, Installation};
+use crate::live::reports::greet;
 use crate::plan::InputKind;
 use crate::run::tables::TableData;
 
@@ -31,17 +32,23 @@ pub struct Load {
     /// Replace a program that is not p4cep's
     #[arg(long)]
     replace: bool,
+    /// Clear all state, even if the switch already runs this program
+    #[arg(long)]
+    fresh: bool,
 }
 
 impl Load {
     pub fn run(self) -> Result<()> {
         ensure!(!self.switches.addresses.is_empty(), "say which switch to load, as in --switch localhost:9090");
         let mut bundle = Bundle::open(&self.bundle)?;
+        require_splittable(&bundle.query, &self.switches.addresses)?;
         let known = indexmap::IndexSet::<_>::from_iter(bundle.query.plan.tables.iter().map(|table| table.file.clone()));
         let known = Vec::from_iter(known.into_iter().map(|name| (name, InputKind::Table)));
         let given = TableData::read(&bundle.query, &table_files(&self.tables, &known)?)?;
         bundle.use_tables(&given);
         let mut installation = Installation::new(&bundle.query, bundle.program()?, &bundle.tables);
+        installation.afresh = self.fresh;
+        let mut unsaved = Some(&given);
         let runtime = install::runtime()?;
         let inline = bundle.query.settings.inline;
         let spare_port =
@@ -56,7 +63,11 @@ impl Load {
             installation.progress = super::progress("{bar:30} {human_pos}/{human_len} entries");
             let change = runtime.block_on(async {
                 let mut switch = Switch::connect(address, &self.switches.options()).await?;
-                installation.load(&mut switch, report_port, self.replace).await
+                let change = installation.load(&mut switch, report_port, self.replace).await?;
+                if matches!(change, Change::Installed | Change::Swapped { .. }) {
+                    self.tell_time(&mut switch, &bundle, report_port).await;
+                }
+                anyhow::Ok(change)
             });
             installation.progress.finish_and_clear();
             let what = match change.with_context(|| format!("{address} was not loaded"))? {
@@ -68,6 +79,8 @@ impl Load {
                 Change::Entries => "changed the entries; keys keep their state",
                 Change::Nothing => "up to date",
             };
+            // At once, because a watcher may be waiting for the data.
+            unsaved.take().map_or(Ok(()), |given| bundle.save_tables(given))?;
             super::say(format!(
                 "{address}: {what} ({:.2} s). Results leave by port {report_port}.",
                 started.elapsed().as_secs_f64()
@@ -76,6 +89,21 @@ impl Load {
         for (table, _) in bundle.query.plan.tables.iter().zip(&bundle.tables.0).filter(|(_, rows)| rows.is_none()) {
             super::say(format!("the table `{}` is empty until it is loaded with {}=FILE", table.name, table.file));
         }
-        bundle.save_tables(&given)
+        Ok(())
+    }
+
+    /// P4Runtime cannot write registers, so the time goes in a frame. The program is in place whatever comes of it.
+    async fn tell_time(&self, switch: &mut Switch, bundle: &Bundle, report_port: u16) {
+        let Some(client) = switch.p4runtime() else { return };
+        let cpu_port = self.switches.cpu_port;
+        let cause = match greet(client, &bundle.query.lowered, report_port == cpu_port).await {
+            Ok(answered) if answered || report_port != cpu_port => return,
+            Ok(_) => format!(
+                "the switch does not answer by its CPU port, so results cannot leave by it; \
+                 start it with `--cpu-port {cpu_port}`, or give --report-port"
+            ),
+            Err(error) => format!("{error:#}"),
+        };
+        super::warn(format!("{cause}. The switch learns the time of day when `watch` starts"));
     }
 }

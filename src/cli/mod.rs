@@ -4,9 +4,12 @@ mod check;
 mod compile;
 mod generate;
 mod load;
+mod replay;
 mod rows;
 mod run;
+mod status;
 mod switches;
+mod watch;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -27,7 +30,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Compile a query and run it on files
+    /// Compile a query and run it on files or live traffic
     Run(run::Run),
     /// Write a query's bundle: the P4 program, its table entries, a manifest and a resource report
     Gen(generate::Generate),
@@ -35,6 +38,12 @@ enum Command {
     Check(check::Check),
     /// Install a bundle on a running switch, or change its entries in place
     Load(load::Load),
+    /// Send captures, logs, record files or generated clicks to a switch
+    Replay(replay::Replay),
+    /// Print the rows of running switches as they happen
+    Watch(watch::Watch),
+    /// Show a running switch's counts, its slots in use, and one client's state
+    Status(status::Status),
 }
 
 pub fn main() -> ExitCode {
@@ -43,6 +52,9 @@ pub fn main() -> ExitCode {
         Command::Gen(command) => command.run(),
         Command::Check(command) => command.run(),
         Command::Load(command) => command.run(),
+        Command::Replay(command) => command.run(),
+        Command::Watch(command) => command.run(),
+        Command::Status(command) => command.run(),
     };
     match done {
         Ok(()) => ExitCode::SUCCESS,
@@ -63,6 +75,10 @@ pub fn main() -> ExitCode {
 fn say(line: impl std::fmt::Display) {
     use std::io::Write;
     let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+fn warn(line: String) {
+    say(format!("warning: {line}"));
 }
 
 /// A bar on standard error, if that is a terminal.

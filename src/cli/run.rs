@@ -27,6 +27,9 @@ pub struct Run {
     /// What runs the query
     #[arg(long, value_enum, default_value_t)]
     on: Engine,
+    /// Run the built-in switch on this interface's live traffic, until Ctrl-C
+    #[arg(long = "iface", value_name = "IF", conflicts_with = "on")]
+    interface: Option<String>,
     /// The most records in one packet
     #[arg(long, default_value_t = u8::MAX, value_parser = clap::value_parser!(u8).range(1..))]
     batch: u8,
@@ -34,11 +37,26 @@ pub struct Run {
     rows: Rows,
 }
 
+/// Streams arrive on the interface, so only tables have files.
+fn require_live_inputs(given: &[inputs::Input], read: &[(String, InputKind)]) -> Result<()> {
+    if let Some(input) = given.iter().find(|input| input.kind != InputKind::Table) {
+        bail!("with --iface, `{}` comes from the interface and not from {}", input.name, input.path.display());
+    }
+    if let Some((name, _)) = read.iter().find(|(_, kind)| *kind == InputKind::Sampled) {
+        bail!("with --iface, no file shows the fields of `{name}`; declare them with `STREAM {name} (...);`");
+    }
+    Ok(())
+}
+
 impl Run {
     pub fn run(self) -> Result<()> {
         let text = self.compile.read()?;
         let mut inputs = inputs::bind(&self.inputs, &text.inputs, |kind| kind != InputKind::Table)?;
-        let missing = text.inputs.iter().find(|(name, _)| inputs.iter().all(|input| input.name != *name)).cloned();
+        if self.interface.is_some() {
+            require_live_inputs(&inputs, &text.inputs)?;
+        }
+        let from_files = text.inputs.iter().filter(|(_, kind)| self.interface.is_none() || *kind == InputKind::Table);
+        let missing = from_files.cloned().find(|(name, _)| inputs.iter().all(|input| input.name != *name));
         let query = text.compile(&mut inputs, false)?;
         if let Some((name, _)) = missing {
             bail!(
@@ -60,7 +78,14 @@ impl Run {
                 super::say("ready");
             }
         };
-        let outcome = crate::run::run(&query, self.on, feed, &tables, &mut self.rows.printer(&query)?, ready)?;
+        let mut printer = self.rows.printer(&query)?;
+        let outcome = match &self.interface {
+            Some(interface) => {
+                let ready = || super::say(format!("listening on {interface}"));
+                crate::live::listen::run(&query, interface, &tables, &mut printer, ready, super::warn)
+            }
+            None => crate::run::run(&query, self.on, feed, &tables, &mut printer, ready),
+        }?;
         let (read, rows) = (counted(outcome.read, "input", "inputs"), counted(outcome.summary.rows, "row", "rows"));
         let switch = outcome
             .switch_time

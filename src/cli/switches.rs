@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use p4cep_controlplane::{Address, Options, Tls};
 
+use crate::Query;
+use crate::live::split::Split;
 use crate::plan::InputKind;
 use crate::run::inputs::{self, Input};
 
@@ -38,6 +40,14 @@ impl Switches {
         let tls = self.tls_ca.clone().map(|ca| Tls { ca, cert: self.tls_cert.clone(), key: self.tls_key.clone() });
         Options { device_id: self.device_id, tls, take_over: self.take_over, ..Options::default() }
     }
+}
+
+/// How the query's keys are spread, if several switches are named. None may be named twice.
+pub fn require_splittable(query: &Query, switches: &[impl PartialEq + std::fmt::Display]) -> Result<Option<Split>> {
+    for (at, switch) in switches.iter().enumerate() {
+        ensure!(!switches[..at].contains(switch), "{switch} is named twice");
+    }
+    (switches.len() > 1).then(|| Split::of(&query.plan)).transpose()
 }
 
 /// Reads `NAME=FILE` arguments that may name only tables.

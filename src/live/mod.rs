@@ -1,0 +1,50 @@
+//! Live traffic and running switches: sending input, and hearing what comes of it.
+
+pub mod interrupt;
+pub mod journeys;
+pub mod line;
+pub mod listen;
+pub mod replay;
+pub mod reports;
+pub mod split;
+pub mod status;
+pub mod watch;
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, bail};
+use p4cep_controlplane::Switch;
+
+use crate::emit::MARK;
+use crate::install::settings_in;
+use crate::lower::Settings;
+
+/// How long a switch may leave a frame unanswered.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+fn utc_nanos() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
+}
+
+/// An argument that tells the answer to our frame from answers to other processes.
+fn nonce() -> u64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), utc_nanos())
+}
+
+/// The switch's settings. It is an error if it does not run the program with this identity.
+async fn require_program(switch: &mut Switch, identity: u32) -> Result<Settings> {
+    let table = format!("{MARK}{identity:08x}");
+    let tables = switch.running().await?.map(|running| running.tables).unwrap_or_default();
+    if !tables.contains(&table) {
+        let found = match tables.iter().find_map(|table| table.strip_prefix(MARK)) {
+            Some(other) => format!("the program {other}, and the bundle holds {identity:08x}"),
+            None if tables.is_empty() => "no program".into(),
+            None => "a program that is not p4cep's".into(),
+        };
+        bail!("it runs {found}; install the bundle with `p4cep load`");
+    }
+    match settings_in(switch, &table).await? {
+        Some(settings) => Ok(settings),
+        None => bail!("its tables have not been filled; run `p4cep load`"),
+    }
+}

@@ -1,0 +1,204 @@
+//! Sends frames to interfaces or a capture file, at a pace.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use indicatif::ProgressBar;
+use p4cep_workloads::capture::Writer;
+use p4cep_workloads::link::{self, Fault, LinkError};
+use p4cep_workloads::pace::Pacer;
+use p4cep_workloads::records::record_bytes;
+
+use super::split::{Split, switch_for_packet};
+use crate::Query;
+use crate::plan::NANOS_PER_SECOND;
+use crate::run::feed::Frames;
+use crate::wire::frames::{Batch, Framer, batch_of};
+use crate::wire::{ETHERNET_BYTES, Kind, TAG_BYTES};
+
+/// The number that a replay's frames carry as their sender.
+pub const SENDER: u8 = 1;
+/// A switch that is overrun may drop the end marker, which is what shows that the last frames were dropped too.
+const END_AGAIN_AFTER: [Duration; 2] = [Duration::from_millis(20), Duration::from_millis(60)];
+const FRAMES_PER_PROGRESS: u64 = 4096;
+
+/// A replay's way into one switch.
+pub struct Interface {
+    sender: link::Sender,
+    /// The end marker, once it has been sent.
+    end: Option<Vec<u8>>,
+}
+
+fn kind_of(frame: &[u8]) -> Option<u8> {
+    batch_of(frame).is_none().then(|| frame[ETHERNET_BYTES + 1])
+}
+
+impl Interface {
+    pub fn open(name: &str) -> Result<Self> {
+        Ok(Self { sender: link::Sender::open(name)?, end: None })
+    }
+}
+
+fn explain(error: LinkError) -> anyhow::Error {
+    match error.fault {
+        Fault::OverMtu { .. } => anyhow!("{error} (a replayed packet grows by a tag of {TAG_BYTES} bytes)"),
+        _ => error.into(),
+    }
+}
+
+impl Frames for Interface {
+    #[inline]
+    fn frame(&mut self, frame: &[u8], _time: u64, items: u64) -> Result<()> {
+        if items == 0 && kind_of(frame) == Some(Kind::End as u8) {
+            self.end = Some(frame.into());
+        }
+        self.sender.send(frame).map_err(explain)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        Ok(self.sender.flush()?)
+    }
+}
+
+pub fn repeat_end(interfaces: &mut [Interface]) -> Result<()> {
+    for pause in END_AGAIN_AFTER {
+        std::thread::sleep(pause);
+        for Interface { sender, end } in interfaces.iter_mut() {
+            end.iter().try_for_each(|end| sender.send(end).and_then(|()| sender.flush()))?;
+        }
+    }
+    Ok(())
+}
+
+pub struct Capture {
+    path: PathBuf,
+    writer: Writer<File>,
+    latest: u64,
+}
+
+impl Capture {
+    pub fn create(path: &Path) -> Result<Self> {
+        let writer = File::create(path).and_then(Writer::new).with_context(|| cannot_write(path))?;
+        Ok(Self { path: path.into(), writer, latest: 0 })
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.writer.finish().map(drop).with_context(|| cannot_write(&self.path))
+    }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+impl Frames for Capture {
+    fn frame(&mut self, frame: &[u8], time: u64, _items: u64) -> Result<()> {
+        // The true time is inside the frame, so one that a capture cannot hold loses nothing.
+        self.latest = time.clamp(self.latest, u64::from(u32::MAX) * NANOS_PER_SECOND);
+        self.writer.write(self.latest, frame).with_context(|| cannot_write(&self.path))
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Sends each key to its own switch, and numbers each switch's frames apart.
+pub struct Spread<'a, F> {
+    split: Split,
+    outlets: &'a mut [F],
+    framers: Vec<Framer>,
+    /// By source: its layout, the length of a record, and a packet for each switch.
+    sources: Vec<(u32, usize, Vec<Batch>)>,
+    copy: Vec<u8>,
+}
+
+impl<'a, F: Frames> Spread<'a, F> {
+    pub fn new(query: &Query, split: Split, outlets: &'a mut [F]) -> Self {
+        let sources = query.plan.sources.iter().zip(&query.lowered.layout.record_layouts).map(|(source, &layout)| {
+            let batches = outlets.iter().map(|_| Batch::new(layout, &source.layout, usize::MAX));
+            (layout, record_bytes(&source.layout), batches.collect())
+        });
+        let (sources, framers) = (sources.collect(), outlets.iter().map(|_| Framer::new(SENDER)).collect());
+        Self { split, outlets, framers, sources, copy: Vec::new() }
+    }
+
+    fn renumbered(&mut self, switch: usize, frame: &[u8], time: u64, items: u64) -> Result<()> {
+        frame.clone_into(&mut self.copy);
+        self.framers[switch].renumber(&mut self.copy);
+        self.outlets[switch].frame(&self.copy, time, items)
+    }
+
+    fn records(&mut self, source: usize, records: &[u8], time: u64) -> Result<()> {
+        let (_, length, batches) = &mut self.sources[source];
+        let mut send = |switch: usize, batch: &mut Batch| match batch.records as u64 {
+            0 => Ok(()),
+            items => self.outlets[switch].frame(self.framers[switch].batch(batch), time, items),
+        };
+        for record in records.chunks_exact(*length) {
+            let switch = self.split.switch_for_record(source, record, batches.len());
+            batches[switch].next_record().copy_from_slice(record);
+            batches[switch].records += 1;
+            if batches[switch].is_full() {
+                send(switch, &mut batches[switch])?;
+            }
+        }
+        batches.iter_mut().enumerate().try_for_each(|(switch, batch)| send(switch, batch))
+    }
+}
+
+impl<F: Frames> Frames for Spread<'_, F> {
+    fn frame(&mut self, frame: &[u8], time: u64, items: u64) -> Result<()> {
+        let switches = self.outlets.len();
+        match batch_of(frame) {
+            Some((layout, _, records)) => match self.sources.iter().position(|source| source.0 == layout) {
+                Some(source) => self.records(source, records, time),
+                // The switch refuses it, and says so.
+                None => self.renumbered(0, frame, time, items),
+            },
+            None if kind_of(frame) == Some(Kind::Stamped as u8) => {
+                self.renumbered(switch_for_packet(frame, switches), frame, time, items)
+            }
+            None => (0..switches).try_for_each(|switch| self.renumbered(switch, frame, time, items)),
+        }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.outlets.iter_mut().try_for_each(F::flush)
+    }
+}
+
+/// Holds each frame back until it is due, and counts what has gone.
+pub struct Paced<'a> {
+    pub out: &'a mut dyn Frames,
+    pub pacer: Pacer,
+    pub progress: ProgressBar,
+    pub frames: u64,
+    pub items: u64,
+    pub bytes: u64,
+}
+
+impl Frames for Paced<'_> {
+    #[inline]
+    fn frame(&mut self, frame: &[u8], time: u64, items: u64) -> Result<()> {
+        let delay = if items > 0 { self.pacer.delay(time, items) } else { Duration::ZERO };
+        if !delay.is_zero() {
+            self.flush()?;
+            std::thread::sleep(delay);
+        }
+        self.frames += 1;
+        self.items += items;
+        self.bytes += frame.len() as u64;
+        if self.frames.is_multiple_of(FRAMES_PER_PROGRESS) {
+            self.progress.set_position(self.items);
+        }
+        self.out.frame(frame, time, items)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.progress.set_position(self.items);
+        self.out.flush()
+    }
+}
