@@ -1,0 +1,91 @@
+//! `watch`
+
+use p4cep::wire::Kind;
+use p4cep::wire::frames::Framer;
+use p4cep_controlplane::Protocol;
+use p4cep_workloads::capture::Packet;
+use p4cep_workloads::link::Sender;
+
+use crate::lab::{Lab, visits};
+
+over_both_protocols!(
+    keys_that_overflow_go_on_in_the_watch_and_a_late_watch_says_so,
+    two_switches_give_the_rows_of_one,
+    lost_input_is_told_at_once_and_a_killed_switch_ends_the_watch,
+);
+
+fn keys_that_overflow_go_on_in_the_watch_and_a_late_watch_says_so(lab: &Lab, protocol: Protocol) {
+    let switch = lab.switch(protocol);
+    lab.run("gen booking.cep --slots 4 -o b");
+    lab.run("replay b --generate --requests 400 --clients 30 --write clicks.pcap");
+    lab.run(&format!("load b {}", switch.control));
+    let watch = lab.watch(&format!("b {} --until-end", switch.reports));
+    lab.run(&format!("replay b clicks.pcap {} --rate 400", switch.input));
+    assert_eq!(watch.finish().success().rows(), lab.run("run booking.cep clicks.pcap").rows());
+    lab.watch(&format!("b {}", switch.reports)).interrupt().failure("overflowed before this watch began");
+}
+
+fn two_switches_give_the_rows_of_one(lab: &Lab, protocol: Protocol) {
+    let [a, b] = [lab.switch(protocol), lab.switch(protocol)];
+    let trades = (0..300).map(|at| format!("{},S{},{at}\n", 1_700_000_000 + at, at * 7 % 23));
+    lab.write("trades.csv", &String::from_iter(trades));
+    lab.write(
+        "sums.cep",
+        "STREAM trades (time UINT32, symbol TEXT(8), volume UINT32);
+         select symbol, sum(volume) as total from trades group by symbol window tumbling 1 minute;",
+    );
+    lab.run("gen booking.cep -o booking");
+    lab.run("gen sums.cep --slots 256 -o sums");
+    lab.run("replay booking --generate --requests 500 --complete 0.5 --clients 40 --write clicks.pcap");
+    for (query, input) in [("booking", "clicks.pcap"), ("sums", "trades.csv")] {
+        lab.run(&format!("load {query} {} {}", a.control, b.control));
+        let watch = lab.watch(&format!("{query} {} {} --until-end", a.reports, b.reports));
+        lab.run(&format!("replay {query} {input} {} {} --rate 600", a.input, b.input));
+        assert_eq!(watch.finish().success().rows(), lab.run(&format!("run {query}.cep {input}")).rows());
+    }
+    for switch in [a, b] {
+        let status = lab.run(&format!("status sums {}", switch.control)).out;
+        assert!(status.contains(" of 256") && !status.contains(" 0 of 256"), "{status}");
+    }
+}
+
+fn lost_input_is_told_at_once_and_a_killed_switch_ends_the_watch(lab: &Lab, protocol: Protocol) {
+    let switch = lab.switch(protocol);
+    lab.run("gen booking.cep -o b");
+    lab.run(&format!("load b {}", switch.control));
+    let watch = lab.watch(&format!("b {}", switch.reports));
+    let (mut framer, mut sender) = (Framer::new(7), Sender::open(&switch.links[0]).unwrap());
+    for is_lost in [false, true, true] {
+        let frame = framer.packet(&Packet::from_ethernet(1, &[0; 60]));
+        if !is_lost {
+            sender.send(frame).unwrap();
+        }
+    }
+    sender.send(framer.command(Kind::End, 0)).and_then(|()| sender.flush()).unwrap();
+    let cause = "2 frames of input never reached the switch";
+    watch.having_said(cause).interrupt().failure(&format!("error: {cause}"));
+
+    let watch = lab.watch(&format!("b {}", switch.reports));
+    switch.process.kill();
+    watch.finish().failure(&format!("error: {}: ", switch.reports.split_once(' ').unwrap().1));
+}
+
+#[test]
+fn rows_that_leave_by_another_port_for_a_while_are_missed() {
+    Lab::with(&["simple_switch"], |lab| {
+        let switch = lab.switch(Protocol::Thrift);
+        lab.write("one.log", &visits("10.0.0.1", &["form1", "index"]));
+        lab.run("gen booking.cep -o b");
+        lab.run(&format!("load b {}", switch.control));
+        let watch = lab.watch(&format!("b {}", switch.reports));
+        // It stands still meanwhile, so that it does not take the silence for the switch's end.
+        watch.signal("STOP");
+        lab.run(&format!("load b {} --report-port 2", switch.control));
+        let other = lab.watch(&format!("b --iface {} --until-end", switch.links[2]));
+        lab.run(&format!("replay b one.log {}", switch.input));
+        assert_eq!(other.finish().success().rows().len(), 1);
+        lab.run(&format!("load b {}", switch.control));
+        watch.signal("CONT");
+        watch.interrupt().failure("words of results never arrived");
+    });
+}
