@@ -12,9 +12,7 @@ use crate::{emit, pipeline, syntax};
 /// All that a program depends on besides the query text.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
-    #[serde(flatten)]
     pub bindings: plan::Bindings,
-    #[serde(flatten)]
     pub options: lower::Options,
     /// The two ports that traffic passes between. Without them the switch listens on a mirror port.
     pub inline: Option<(u16, u16)>,

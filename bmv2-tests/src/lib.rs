@@ -1,1 +1,104 @@
-//! Tests on the real p4c, BMv2 and Mininet.
+//! Cases that every engine must agree on: a corpus of files, and seeded random queries with their input.
+
+pub mod corpus;
+pub mod random_packets;
+pub mod random_records;
+pub mod traffic;
+
+use std::cell::RefCell;
+use std::io::{Cursor, Write};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use anyhow::Result;
+use p4cep::output::{Destination, Format, Printer};
+use p4cep::plan::InputKind;
+use p4cep::run::feed::Feed;
+use p4cep::run::tables::TableData;
+use p4cep::run::{Engine, inputs};
+use p4cep::{Query, Settings};
+
+/// A query and its input files, each under the name of its stream or table.
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub query: String,
+    pub inputs: Vec<(String, Vec<u8>)>,
+}
+
+/// The rows as sorted JSON Lines, and the messages for what was lost.
+#[derive(Debug, PartialEq)]
+pub struct Answer {
+    pub rows: Vec<String>,
+    pub losses: Vec<String>,
+}
+
+#[derive(Clone, Default)]
+struct Captured(Rc<RefCell<Cursor<Vec<u8>>>>);
+
+impl Write for Captured {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.borrow_mut().write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Case {
+    /// Gives the answer, and the number of rows that overflowed to the host.
+    pub fn run(&self, engine: Engine, slots: u64) -> Result<(Answer, u64)> {
+        p4cep::with_deep_stack(|| {
+            let directory = tempfile::tempdir()?;
+            let mut arguments = Vec::new();
+            for (number, (name, bytes)) in self.inputs.iter().enumerate() {
+                let path = directory.path().join(number.to_string());
+                std::fs::write(&path, bytes)?;
+                arguments.push(PathBuf::from(format!("{name}={}", path.display())));
+            }
+            let known = p4cep::plan::inputs(&p4cep::syntax::parse(&self.query)?);
+            let mut inputs = inputs::bind(&arguments, &known, |_| false)?;
+            let mut settings = Settings::default();
+            (settings.options.slots, settings.bindings.samples) = (slots, inputs::samples(&mut inputs, false)?);
+            let query = Query::compile("query.cep", &self.query, settings)?;
+            let tables = TableData::read(&query, &inputs)?;
+            inputs.retain(|input| input.kind != InputKind::Table);
+            let captured = Captured::default();
+            let mut printer = Printer::new(&query.plan, Format::Jsonl, Destination::Stream(Box::new(captured.clone())))?;
+            let outcome = p4cep::run::run(&query, engine, Feed::of(inputs), &tables, &mut printer, || {})?;
+            outcome.damage.map_or(Ok(()), Err)?;
+            let mut rows = Vec::from_iter(std::str::from_utf8(captured.0.borrow().get_ref())?.lines().map(String::from));
+            rows.sort_unstable();
+            Ok((Answer { rows, losses: outcome.summary.losses(&query) }, outcome.summary.overflow.iter().sum()))
+        })
+    }
+
+    /// Panics with the query and the first difference unless the engine gives this answer. Gives the overflow.
+    #[track_caller]
+    pub fn expect(&self, label: &str, engine: Engine, slots: u64, expected: &Answer) -> u64 {
+        let context = format!("{label} on {engine:?} with {slots} slots:\n{}\n", self.query);
+        let (answer, overflow) = self.run(engine, slots).unwrap_or_else(|error| panic!("{context}{error:#}"));
+        let first_difference = (0..=answer.rows.len().max(expected.rows.len())).find(|&row| answer.rows.get(row) != expected.rows.get(row));
+        if let Some(row) = first_difference {
+            let (got, wanted) = (answer.rows.get(row), expected.rows.get(row));
+            panic!("{context}{} rows for {}; got {got:?}, expected {wanted:?}", answer.rows.len(), expected.rows.len());
+        }
+        assert_eq!(answer.losses, expected.losses, "{context}");
+        overflow
+    }
+}
+
+/// Holds engines against the reference on the cases of these seeds, and checks that the cases were not trivial.
+pub fn compare_with_reference(seeds: std::ops::Range<u64>, generate: fn(u64) -> Case, runs: &[(Engine, u64)]) {
+    // More seeds, for a longer search than CI makes.
+    let more: u64 = std::env::var("P4CEP_MORE_SEEDS").map_or(0, |more| more.parse().expect("a number of seeds"));
+    let (mut with_rows, mut with_overflow) = (0, 0);
+    for seed in seeds.start..seeds.end + more {
+        let case = generate(seed);
+        let (expected, _) = case.run(Engine::Reference, 1).unwrap_or_else(|error| panic!("seed {seed}:\n{}\n{error:#}", case.query));
+        let overflow: u64 = runs.iter().map(|&(engine, slots)| case.expect(&format!("seed {seed}"), engine, slots, &expected)).sum();
+        with_rows += usize::from(!expected.rows.is_empty());
+        with_overflow += usize::from(overflow > 0);
+    }
+    assert!(2 * with_rows > seeds.clone().count() && 4 * with_overflow > seeds.count(), "{with_rows} had rows, {with_overflow} overflow");
+}

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::expressions::Names;
-use crate::pipeline::{ActionId, Expr, FieldId, HeaderId, Pipeline, Place, RoutineId, Statement, TableId, visit};
+use super::usage::{fields_in, needs_keeping};
+use crate::pipeline::{ActionId, Expr, HeaderId, Pipeline, RoutineId, Statement, TableId, visit};
 use crate::wire::reports::Words;
 
 const LINE_WIDTH: usize = 112;
@@ -64,27 +65,6 @@ fn type_name(routine: &str) -> String {
     routine.split('_').flat_map(|word| [word[..1].to_uppercase(), word[1..].into()]).chain(["Step".into()]).collect()
 }
 
-/// The fields that statements use, through the tables that they apply too.
-pub fn fields_in(pipeline: &Pipeline, statements: &[Statement], found: &mut BTreeSet<FieldId>) {
-    visit(statements, &mut |statement| {
-        statement.expressions().into_iter().for_each(|expr| fields_of(expr, found));
-        match statement {
-            Statement::Assign(field, _) | Statement::Access { read: Some(field), .. } => found.extend([field]),
-            Statement::Apply(table, _) => {
-                let table = &pipeline.tables[*table];
-                found.extend(table.keys.iter().map(|(field, _)| field));
-                table.bank.iter().for_each(|bank| fields_of(bank, found));
-                table.actions.iter().for_each(|&action| fields_in(pipeline, &pipeline.actions[action].body, found));
-            }
-            _ => {}
-        }
-    });
-}
-
-pub fn fields_of(expr: &Expr, found: &mut BTreeSet<FieldId>) {
-    expr.visit(&mut |part| found.extend(part.as_field()));
-}
-
 impl<'a> Controls<'a> {
     pub fn new(names: Names<'a>, words: Words) -> Self {
         let Pipeline { tables, actions, .. } = names.pipeline;
@@ -134,9 +114,14 @@ impl<'a> Controls<'a> {
         let mut declarations = Vec::from_iter(variables.map(|field| format!("bit<{}> {};", field.width, field.name)));
         let mut reports = false;
         visit(body, &mut |statement| match *statement {
-            Statement::Call(routine) | Statement::Each(_, routine) => {
+            Statement::Call(routine) => {
                 let name = &pipeline.routines[routine].name;
                 declarations.push(format!("{}() {name};", type_name(name)));
+            }
+            // p4c copies all the metadata for an instance that is applied to different headers.
+            Statement::Each(stack, routine) => {
+                let name = &pipeline.routines[routine].name;
+                declarations.extend((0..pipeline.headers[stack].elements).map(|element| format!("{}() {name}__{element};", type_name(name))));
             }
             Statement::Report(..) => reports = true,
             _ => {}
@@ -186,6 +171,9 @@ impl<'a> Controls<'a> {
         match statement {
             // A comment that ended in a backslash would swallow the next line.
             Statement::Comment(text) => self.line(format!("// {}", text.trim_end_matches(['\\', '/', ' ']))),
+            Statement::Assign(field, value) if names.is_kept[*field] && needs_keeping(*field, value) && names.action.is_none() => {
+                self.line(format!("LET({}, {});", names.field(*field, 0), names.value(value)));
+            }
             Statement::Assign(field, value) => {
                 self.line(format!("{} = {};", names.field(*field, 0), names.value(value)))
             }
@@ -238,7 +226,7 @@ impl<'a> Controls<'a> {
         for element in 0..pipeline.headers[stack].elements {
             let record = self.names.header(stack, element);
             self.line(format!(
-                "if ({record}.isValid()) {{ {}.apply(hdr, meta, std, {record}); }}",
+                "if ({record}.isValid()) {{ {}__{element}.apply({record}, meta, std); }}",
                 pipeline.routines[routine].name
             ));
         }
@@ -265,7 +253,7 @@ impl<'a> Controls<'a> {
         self.tables.push(Table {
             name: name.clone(),
             comment: if copy == 0 { table.comment.trim_end_matches(['\\', '/', ' ']).into() } else { String::new() },
-            keys: bank.chain(table.keys.iter().map(|&(field, kind)| (names.field(field, element), kind))).collect(),
+            keys: bank.chain(names.pipeline.keys_at(id, element).map(|(field, kind)| (names.field(field, 0), kind))).collect(),
             on_miss: format!("{}({})", actions[table.on_miss], zeros.join(", ")),
             actions: actions.clone(),
             size: table.size,
@@ -290,25 +278,10 @@ impl<'a> Controls<'a> {
         self.names.action = Some(action);
         self.statements(&action.body);
         let body = std::mem::replace(&mut self.lines, outer.0);
-        self.depth = outer.1;
+        (self.depth, self.names.action) = (outer.1, None);
         let parameters = action.parameters.iter().map(|(name, width)| format!("bit<{width}> {name}")).collect();
         self.actions.push((id, Action { name: name.clone(), parameters, body }));
         name
     }
 }
 
-/// By field: whether anything uses it, and whether it can be a variable of the one control that does.
-pub fn usage(pipeline: &Pipeline, in_parser: &BTreeSet<FieldId>) -> (Vec<bool>, Vec<bool>) {
-    let mut users = Vec::from_iter((0..pipeline.fields.len()).map(|field| 2 * usize::from(in_parser.contains(&field))));
-    for body in pipeline.routines.iter().map(|routine| &routine.body).chain([&pipeline.body]) {
-        let mut used = BTreeSet::new();
-        fields_in(pipeline, body, &mut used);
-        used.into_iter().for_each(|field| users[field] += 1);
-    }
-    pipeline
-        .fields
-        .iter()
-        .zip(users)
-        .map(|(field, users)| (users > 0, users == 1 && field.place == Place::Local))
-        .unzip()
-}

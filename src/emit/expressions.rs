@@ -11,6 +11,8 @@ pub struct Names<'a> {
     pub pipeline: &'a Pipeline,
     /// By field: whether it is a variable of one control, and not metadata.
     pub is_variable: &'a [bool],
+    /// By field: whether its value is worked out once and used several times.
+    pub is_kept: &'a [bool],
     pub action: Option<&'a Action>,
     /// The stack whose current element is the parameter `record`.
     pub record: Option<HeaderId>,
@@ -24,12 +26,7 @@ pub fn literal(value: &BigUint) -> String {
 
 impl Names<'_> {
     pub fn header(&self, header: HeaderId, element: usize) -> String {
-        let crate::pipeline::Header { name, elements, .. } = &self.pipeline.headers[header];
-        match elements {
-            _ if self.record == Some(header) => "record".into(),
-            1 => format!("hdr.{name}"),
-            _ => format!("hdr.{name}[{element}]"),
-        }
+        if self.record == Some(header) { "record".into() } else { format!("hdr.{}", self.pipeline.headers[header].instance(element)) }
     }
 
     pub fn field(&self, id: FieldId, element: usize) -> String {
@@ -55,6 +52,7 @@ impl Names<'_> {
         };
         match &*expr.node {
             Node::Constant(value) => literal(value),
+            Node::Named(name, _) => name.clone(),
             Node::Field(field) => self.field(*field, 0),
             Node::Parameter(index) => self.action.expect("parameters stand in actions").parameters[*index].0.clone(),
             Node::Slice(whole, low) => {
@@ -107,7 +105,7 @@ impl Names<'_> {
     fn atom(&self, expr: &Expr) -> String {
         match &*expr.node {
             Node::Constant(value) => format!("{}w{}", expr.width, literal(value)),
-            Node::Field(_) | Node::Parameter(_) if !self.value(expr).starts_with('(') => self.value(expr),
+            Node::Named(..) | Node::Field(_) | Node::Parameter(_) if !self.value(expr).starts_with('(') => self.value(expr),
             _ => format!("({})", self.value(expr)),
         }
     }

@@ -2,18 +2,22 @@
 
 mod controls;
 mod expressions;
+mod tune;
+mod usage;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
+use p4cep_controlplane::{Compiled, toolchain};
 use p4cep_workloads::records::Kind;
 use serde_json::json;
 use tera::Tera;
 
 use crate::lower::{Lowered, Meaning};
-use crate::pipeline::{Place, State, StateId, Step};
+use crate::pipeline::{Expr, Node, Pipeline, Place, State, StateId, Step};
 use crate::wire::{self, reports, reports::Words};
 pub use controls::Placed;
-use controls::{Controls, fields_of, usage};
+use controls::Controls;
+use usage::{Usage, fields_of};
 use expressions::{Names, literal};
 
 macro_rules! templates {
@@ -35,6 +39,16 @@ pub struct Program {
     pub identity: u32,
     /// By table of the pipeline.
     pub tables: Vec<Vec<Placed>>,
+    /// The metadata that is always assigned before it is read.
+    scratch: HashSet<String>,
+}
+
+impl Program {
+    /// Compiles the text with p4c, or takes it from the cache, and trims the result.
+    pub fn compile(&self) -> anyhow::Result<Compiled> {
+        let compiled = toolchain::compile(&self.text)?;
+        Ok(Compiled { json: tune::tune(&compiled.json, &self.scratch).unwrap_or(compiled.json), ..compiled })
+    }
 }
 
 pub fn words(lowered: &Lowered) -> Words {
@@ -59,8 +73,8 @@ pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program,
             }
         }
     }
-    let (used, is_variable) = usage(pipeline, &in_parser);
-    let names = Names { pipeline, is_variable: &is_variable, action: None, record: None };
+    let Usage { used, is_variable, is_kept } = Usage::of(pipeline, &in_parser);
+    let names = Names { pipeline, is_variable: &is_variable, is_kept: &is_kept, action: None, record: None };
     let words = words(lowered);
     let mut controls = Controls::new(names, words);
 
@@ -74,11 +88,12 @@ pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program,
         field.parts.iter().map(move |(name, low, width)| json!({ "name": name, "slice": format!("{}[{}:{low}]", names.field(id, 0), low + width - 1) }))
     });
     let (first_state, resumed_state) = pipeline.start.expect("a switch has a parser");
-    let header = |header: &crate::pipeline::Header| json!({ "name": header.name, "elements": header.elements, "fields": Vec::from_iter(header.fields.iter().map(|&id| field(id))) });
+    let header = |header: &crate::pipeline::Header| json!({ "name": header.name, "instances": Vec::from_iter((0..header.elements).map(|element| header.instance(element))), "fields": Vec::from_iter(header.fields.iter().map(|&id| field(id))) });
     let context = json!({
         "program": UNKNOWN,
         "headers": Vec::from_iter(pipeline.headers.iter().map(header)),
         "metadata": Vec::from_iter((0..pipeline.fields.len()).filter(is_metadata).map(field)),
+        "constants": constants(pipeline),
         "parts": Vec::from_iter(parts),
         "registers": pipeline.registers,
         "counters": pipeline.counters,
@@ -118,13 +133,40 @@ pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program,
     let known = |text: &str| text.replace(UNKNOWN, &format!("{identity:08x}"));
     let mut tables = controls.placed;
     tables.iter_mut().flatten().for_each(|placed| placed.table = known(&placed.table));
-    Ok(Program { text: known(&text), identity, tables })
+    let scratch = pipeline.fields.iter().filter(|field| field.place == Place::Local).map(|field| field.name.clone()).collect();
+    Ok(Program { text: known(&text), identity, tables, scratch })
+}
+
+/// The constants that have names, with their widths and values.
+fn constants(pipeline: &Pipeline) -> Vec<(String, (u32, String))> {
+    let mut found = BTreeSet::new();
+    let mut note = |value: &Expr| {
+        value.visit(&mut |part| {
+            if let Node::Named(name, number) = &*part.node {
+                found.insert((part.width, *number, name.clone()));
+            }
+        });
+    };
+    pipeline.visit(|statement| statement.expressions().into_iter().for_each(&mut note));
+    for step in pipeline.states.iter().flat_map(|state| &state.steps) {
+        if let Step::Assign(_, value) = step {
+            note(value);
+        }
+    }
+    found.into_iter().map(|(width, number, name)| (name, (width, literal(&number.into())))).collect()
 }
 
 fn parser_state(names: Names, state: &State) -> serde_json::Value {
     let next = |state: Option<StateId>| state.map_or("accept", |state| &names.pipeline.states[state].name);
     let step = |step: &Step| match step {
         Step::Extract(header, element) => format!("packet.extract({});", names.header(*header, *element)),
+        Step::ExtractByte(field) => {
+            let validate = match names.pipeline.fields[*field].place {
+                Place::Header { header, offset: 0 } => format!("{}.setValid(); ", names.header(header, 0)),
+                _ => String::new(),
+            };
+            format!("{validate}{} = packet.lookahead<bit<8>>(); packet.advance(8);", names.field(*field, 0))
+        }
         Step::Advance(bytes) => format!("packet.advance({});", names.value(&(bytes << 3))),
         Step::Assign(field, value) => format!("{} = {};", names.field(*field, 0), names.value(value)),
     };

@@ -11,7 +11,7 @@ use crate::plan::packets;
 use crate::wire::{self, Kind};
 
 /// What the parser found. Commands keep the numbers of their `Kind`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Input {
     Fragment,
     Malformed,
@@ -116,7 +116,25 @@ pub struct Frames {
     replayed: RegisterId,
 }
 
+/// `WithoutPayload` as `WITHOUT_PAYLOAD`, after a prefix.
+fn constant_name(prefix: &str, variant: impl std::fmt::Debug) -> String {
+    let spell = |c: char| (c.is_uppercase() || c == '(').then_some('_').into_iter().chain(c.is_alphanumeric().then(|| c.to_ascii_uppercase()));
+    prefix.chars().chain(format!("{variant:?}").chars().flat_map(spell)).collect()
+}
+
 impl Frames {
+    pub fn code_of(&self, input: Input) -> Expr {
+        self.input.named(constant_name("INPUT", input), input.code())
+    }
+
+    fn is(&self, input: Input) -> Expr {
+        self.input.equals(&self.code_of(input))
+    }
+
+    fn asks(&self, kind: Kind) -> Expr {
+        self.input.equals(&self.input.named(constant_name("COMMAND", kind), kind as u64))
+    }
+
     fn flag(&self, flag: u8) -> Expr {
         self.flags.bit(flag.ilog2())
     }
@@ -149,7 +167,7 @@ impl Lowering<'_> {
 
     pub fn tally(&mut self, what: Tally) {
         let counter = self.layout.tally;
-        self.count(counter, what as usize);
+        self.push(Statement::Count(counter, Expr::zero(32).named(constant_name("TALLY", what), what as u64)));
     }
 
     pub fn declare_frames(&mut self) {
@@ -185,8 +203,8 @@ impl Lowering<'_> {
             size: 1,
         };
         self.layout.settings = self.declare_table(table, Vec::new());
-        let names = Tally::ALL.map(|(_, name)| name).join(", ");
-        self.layout.tally = self.counter("tally", &format!("Frames and segments: {names}."), Tally::ALL.len());
+        
+        self.layout.tally = self.counter("tally", "Frames and segments that are only counted.", Tally::ALL.len());
         self.layout.record_layouts = self
             .plan
             .sources
@@ -231,7 +249,7 @@ impl Lowering<'_> {
             this.when(!&frames.resumed, |this| {
                 this.section("arrive", "What happens once for each packet.", |this| this.arrive(parsed))
             });
-            let is_segment = frames.input.is(Input::Segment.code());
+            let is_segment = frames.is(Input::Segment);
             let mut scanning = Expr::truth(false);
             this.when(&is_segment, |this| scanning = &is_segment & this.scan(parsed.window));
             this.either(
@@ -262,12 +280,12 @@ impl Lowering<'_> {
                 this.set(&frames.input, 0);
             })
         };
-        let is = |input: Input| frames.input.is(input.code());
+        let is = |input: Input| frames.is(input);
         let mut cases = Vec::from_iter(
             self.plan.packets.map(|_| (is(Input::Segment), self.block(|this| this.stamp_segment(valid(parsed.tag))))),
         );
         cases.push((
-            !frames.input.below(&frames.input.like(Input::Refused.code())),
+            !frames.input.below(&frames.code_of(Input::Refused)),
             vec![Statement::Comment("Records follow.".into())],
         ));
         cases.push((parser_error | is(Input::Malformed), ignore(self, Tally::Malformed)));
@@ -279,7 +297,7 @@ impl Lowering<'_> {
                 this.report(Meaning::Name, name.to_vec());
                 this.set(&frames.input, 0);
             });
-            cases.push((frames.input.is(Kind::Name as u8), relay));
+            cases.push((frames.asks(Kind::Name), relay));
         }
         self.first_of(cases);
     }
@@ -309,7 +327,7 @@ impl Lowering<'_> {
         let frames = self.frames().clone();
         self.when(!stamped, |this| {
             let now = this.switch_time();
-            this.assign(&frames.time, now);
+            this.assign(&frames.time, now.to(63).to(64));
         });
         self.when(frames.cut(), |this| this.tally(Tally::Cut));
         self.test_fields();
@@ -321,9 +339,9 @@ impl Lowering<'_> {
         if let Some(stream) = self.plan.packets {
             let segment = |this: &mut Self| {
                 let time = frames.time.to(63);
-                this.at_time(&time.to(64), |this| {
+                this.at_time(&frames.time, |this| {
                     this.set(&finished, 1);
-                    this.when((time.to(64) + packets::FAR_BEHIND).below(&this.clock()), |this| {
+                    this.when((&frames.time + packets::FAR_BEHIND).below(&this.clock()), |this| {
                         this.tally(Tally::FarBehind)
                     });
                     let row = [time.clone()].into_iter().chain(frames.segment_fields().into_iter().skip(1));
@@ -332,11 +350,11 @@ impl Lowering<'_> {
             };
             let block =
                 self.block(|this| this.section("handle_segment", "A segment whose payload has been scanned.", segment));
-            cases.push((frames.input.is(Input::Segment.code()), block));
+            cases.push((frames.is(Input::Segment), block));
         }
         for (source, (stack, fields)) in parsed.records.iter().enumerate() {
             cases.push((
-                frames.input.is(Input::Records(source).code()),
+                frames.is(Input::Records(source)),
                 self.block(|this| this.handle_records(source, *stack, fields)),
             ));
         }
@@ -392,7 +410,7 @@ impl Lowering<'_> {
 
     fn obey(&mut self) {
         let (frames, finished, only) = (self.frames().clone(), self.passes.finished.clone(), Expr::zero(32));
-        let is = |kind: Kind| frames.input.is(kind as u8);
+        let is = |kind: Kind| frames.asks(kind);
         let answer = |this: &mut Self| {
             this.report(Meaning::Answer, vec![frames.input.to(8), frames.time.clone(), this.clock()]);
             this.set(&finished, 1);
@@ -425,7 +443,7 @@ impl Lowering<'_> {
             this.set(&frames.left, 0);
             this.set(&finished, 1);
         });
-        cases.extend(self.plan.sources.first().map(|_| (frames.input.is(Input::Refused.code()), refuse)));
+        cases.extend(self.plan.sources.first().map(|_| (frames.is(Input::Refused), refuse)));
         cases.push((Expr::truth(true), self.block(answer)));
         self.first_of(cases);
     }

@@ -76,7 +76,7 @@ impl States<'_, '_> {
     }
 
     fn mark(&self, input: Input) -> Step {
-        set(&self.frames.input, self.frames.input.like(input.code()))
+        set(&self.frames.input, self.frames.code_of(input))
     }
 
     fn skipped(&self, bytes: impl Into<Expr>) -> Step {
@@ -127,7 +127,7 @@ impl States<'_, '_> {
             ("ether_type", 16),
         ];
         let (tag, [version, kind, flags, sender, sequence, time, ether_type]) = self.header("tag", layout);
-        let steps = vec![Step::Extract(tag, 0), set(&frames.time, time)];
+        let steps = vec![Step::Extract(tag, 0), set(&frames.time, time.to(63).to(64))];
         let of_kind = |kind: Kind| u64::from(wire::VERSION) << 8 | kind as u64;
         let named = self.lowering.plan.packets.map(|_| (of_kind(Kind::Name), "host_name"));
         let commands =
@@ -299,28 +299,27 @@ impl States<'_, '_> {
             return self.go("tcp_options", Vec::new(), "accept");
         };
         self.go("tcp_options", vec![Step::Advance(words.to(32) * 4 - 20)], "payload");
-        self.stack("payload", bytes);
+        let single = self.lowering.pipeline.headers[bytes].fields.iter().map(|&byte| Step::ExtractByte(byte)).collect();
+        self.up_to_left("payload", vec![Step::Extract(bytes, 0)], single);
     }
 
-    /// Extracts as many elements as `left` says there are, or as the stack holds.
-    fn stack(&mut self, name: &str, stack: HeaderId) {
-        let (left, elements) = (self.frames.left.clone(), self.lowering.pipeline.headers[stack].elements);
-        let all = (0..elements).map(|element| Step::Extract(stack, element)).collect();
+    /// Takes as many of the `single` steps as `left` says, or `all` in their place if that many are left.
+    fn up_to_left(&mut self, name: &str, all: Vec<Step>, mut single: Vec<Step>) {
+        let left = self.frames.left.clone();
         let [whole, first] = ["whole", "0"].map(|part| format!("{name}_{part}"));
-        if elements == 1 {
+        if single.len() == 1 {
             return self.go(name, all, "accept");
         }
-        self.test(name, Vec::new(), left.below(&left.like(elements)), &first, &whole);
+        self.test(name, Vec::new(), left.below(&left.like(single.len())), &first, &whole);
         self.go(&whole, all, "accept");
-        for element in 0..elements - 1 {
-            let next = if element + 2 < elements { format!("{name}_{}", element + 1) } else { "accept".into() };
-            self.select(
-                &format!("{name}_{element}"),
-                vec![Step::Extract(stack, element)],
-                Some(left.clone()),
-                &[(element as u64 + 1, "accept")],
-                &next,
-            );
+        single.pop();
+        let last = single.len() - 1;
+        for (index, step) in single.into_iter().enumerate() {
+            let (this, next) = (format!("{name}_{index}"), format!("{name}_{}", index + 1));
+            match index == last {
+                true => self.go(&this, vec![step], "accept"),
+                false => self.select(&this, vec![step], Some(left.clone()), &[(index as u64 + 1, "accept")], &next),
+            }
         }
     }
 
@@ -383,7 +382,10 @@ impl Lowering<'_> {
         finish(states.lowering, &parsed);
 
         let names = Vec::from_iter((0..parsed.records.len()).map(|source| format!("record_{source}")));
-        names.iter().zip(&parsed.records).for_each(|(name, &(stack, _))| states.stack(name, stack));
+        for (name, &(stack, _)) in names.iter().zip(&parsed.records) {
+            let records = Vec::from_iter((0..states.lowering.pipeline.headers[stack].elements).map(|element| Step::Extract(stack, element)));
+            states.up_to_left(name, records.clone(), records);
+        }
         let records = names.iter().enumerate().map(|(source, name)| (Input::Records(source).code(), name.as_str()));
         let cases = Vec::from_iter(scans.then_some((Input::Segment.code(), "payload")).into_iter().chain(records));
         let unread = frames.left.is_set() & !states.lowering.busy();

@@ -76,8 +76,8 @@ impl Lowering<'_> {
         let guards = Guards::of(predicates)?;
         self.layout.guarded = rules.iter().any(|rule| rule.guarded);
 
-        let window = self.target.scan_bytes;
-        let (bytes, byte) = self.header("payload", &[("byte", 8)], window);
+        let names = Vec::from_iter((0..self.target.scan_bytes).map(|position| format!("byte_{position}")));
+        let (bytes, byte) = self.header("payload", &Vec::from_iter(names.iter().map(|name| (name.as_str(), 8))), 1);
         let state = self.field("scan_state", 16, Place::Carried);
         let failed = self.field("failed_tests", guards.width(), Place::Carried);
         let cut = self.local("cut_short", 1);
@@ -223,7 +223,7 @@ impl Lowering<'_> {
     pub fn scan(&mut self, first_state: usize) -> Expr {
         let Some(scan) = self.scanner.clone() else { return Expr::truth(false) };
         let (offset, left, window) = (self.frames().offset.clone(), self.frames().left.clone(), self.target.scan_bytes);
-        let undecided = scan.state.below(&scan.state.like(STOPPED));
+        let undecided = scan.state.below(&scan.state.named("STOPPED", STOPPED.into()));
         let goes_on = |stage: usize| &undecided & left.above(&left.like(stage));
         self.section(
             "scan_payload",
@@ -264,7 +264,7 @@ impl Lowering<'_> {
 
     pub fn classify(&mut self, id: OperatorId, row: &Row) {
         let scan = self.scanner.clone().expect("it was declared for this operator");
-        self.when(scan.state.below(&scan.state.like(STOPPED)), |this| {
+        self.when(scan.state.below(&scan.state.named("STOPPED", STOPPED.into())), |this| {
             let cut = this.frames().cut();
             this.assign(&scan.cut, cut);
             this.push(Statement::Apply(scan.ending, 0));

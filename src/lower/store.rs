@@ -9,7 +9,10 @@ use crate::plan::{Column, OperatorId, StoreId, Type};
 
 /// The golden ratio in 64 bits, which spreads runs of keys evenly.
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
-const NO_SLOT: u64 = u32::MAX as u64;
+
+fn no_slot() -> Expr {
+    Expr::zero(32).named("NO_SLOT", u32::MAX.into())
+}
 
 #[derive(Clone, Default)]
 pub struct Slots {
@@ -173,7 +176,7 @@ impl Lowering<'_> {
     ) {
         let (key, possible) = as_key(probe, &self.plan.stores[store].keys);
         self.with_slot(operator, store, &key, false, row, |this, slot| {
-            let found = if this.stores[store].hashed.is_some() { possible & !slot.is(NO_SLOT) } else { possible };
+            let found = if this.stores[store].hashed.is_some() { possible & !slot.equals(&no_slot()) } else { possible };
             let absent = |this: &mut Self| read(this, None);
             let present = |this: &mut Self| {
                 let live = this.stores[store]
@@ -275,7 +278,7 @@ impl Lowering<'_> {
         let now = if expiry.is_some() { self.clock() } else { Expr::zero(64) };
         let closed_until = self.shared("closed_until", 64);
         self.read_into(&closed_until, buckets.closed, bucket);
-        self.set(slot, NO_SLOT);
+        self.assign(slot, no_slot());
         if !admit {
             return self.assign(for_host, closed_until.above(&now));
         }
@@ -294,7 +297,7 @@ impl Lowering<'_> {
             this.write(buckets.closed, bucket, until);
             this.set(for_host, 1);
         };
-        self.either(slot.is(NO_SLOT), overflow, |this| {
+        self.either(slot.equals(&no_slot()), overflow, |this| {
             this.write(buckets.owners, slot, key);
             this.store(&buckets.readable_owners, slot, &[key.to(key.width - u32::from(expiry.is_none()))]);
         });

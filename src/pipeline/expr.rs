@@ -36,6 +36,8 @@ pub enum Binary {
 #[derive(Debug, PartialEq)]
 pub enum Node {
     Constant(BigUint),
+    /// A constant that the P4 text calls by name.
+    Named(String, u64),
     Field(FieldId),
     /// Of the action that is running.
     Parameter(usize),
@@ -83,6 +85,11 @@ impl Expr {
         Self::constant(value, self.width)
     }
 
+    /// A constant as wide as this, with a name.
+    pub fn named(&self, name: impl Into<String>, value: u64) -> Self {
+        Self::new(Node::Named(name.into(), value), self.width)
+    }
+
     pub fn value(&self) -> Option<&BigUint> {
         if let Node::Constant(value) = &*self.node { Some(value) } else { None }
     }
@@ -102,7 +109,7 @@ impl Expr {
     /// Whether it costs so little that it needs no field of its own.
     pub fn is_simple(&self) -> bool {
         match &*self.node {
-            Node::Constant(_) | Node::Field(_) | Node::Parameter(_) => true,
+            Node::Constant(_) | Node::Named(..) | Node::Field(_) | Node::Parameter(_) => true,
             Node::Slice(value, _) | Node::Extend { value, signed: false } => value.is_simple(),
             Node::Not(value) => value.width == 1 && value.is_simple(),
             _ => false,
@@ -111,7 +118,7 @@ impl Expr {
 
     pub fn operands(&self) -> Vec<&Expr> {
         match &*self.node {
-            Node::Constant(_) | Node::Field(_) | Node::Parameter(_) | Node::Valid(_) => Vec::new(),
+            Node::Constant(_) | Node::Named(..) | Node::Field(_) | Node::Parameter(_) | Node::Valid(_) => Vec::new(),
             Node::Slice(a, _)
             | Node::Extend { value: a, .. }
             | Node::Not(a)

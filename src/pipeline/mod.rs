@@ -92,6 +92,8 @@ pub struct State {
 #[derive(Clone, Debug)]
 pub enum Step {
     Extract(HeaderId, usize),
+    /// Extracts only one byte of a header of bytes, for a packet that ends before the header would.
+    ExtractByte(FieldId),
     /// Skips bytes.
     Advance(Expr),
     Assign(FieldId, Expr),
@@ -171,7 +173,7 @@ pub enum Statement {
     Comment(String),
     Assign(FieldId, Expr),
     If(Expr, Vec<Statement>, Vec<Statement>),
-    /// Applies a table, with keys from this element of a header stack.
+    /// Applies a table. Its keys that lie in a header are taken this many fields further on.
     Apply(TableId, usize),
     /// One read-modify-write of a register. `write` may use the value read.
     Access {
@@ -209,7 +211,7 @@ pub struct Walk {
     pub stop: u64,
     pub offset: FieldId,
     pub left: FieldId,
-    /// The stack of single bytes, and the parser state from which on nothing else is extracted.
+    /// The header of single bytes, and the parser state from which on nothing else is extracted.
     pub bytes: HeaderId,
     pub first_state: StateId,
 }
@@ -268,8 +270,20 @@ impl Pipeline {
         copies
     }
 
+    /// The key fields of a table that is applied `further` fields on.
+    pub fn keys_at(&self, table: TableId, further: usize) -> impl Iterator<Item = (FieldId, MatchKind)> {
+        let shift = move |field: FieldId| if matches!(self.fields[field].place, Place::Header { .. }) { further } else { 0 };
+        self.tables[table].keys.iter().map(move |&(field, kind)| (field + shift(field), kind))
+    }
+
     pub fn key_widths(&self, table: TableId) -> Vec<u32> {
         self.tables[table].keys.iter().map(|&(field, _)| self.fields[field].width).collect()
+    }
+}
+
+impl Header {
+    pub fn instance(&self, element: usize) -> String {
+        if self.elements == 1 { self.name.clone() } else { format!("{}__{element}", self.name) }
     }
 }
 

@@ -26,6 +26,7 @@ pub fn verify(pipeline: &Pipeline, target: &Target) -> Checked {
     for step in pipeline.states.iter().flat_map(|state| &state.steps) {
         match step {
             Step::Assign(field, value) => verifier.statement(&Statement::Assign(*field, value.clone()))?,
+            Step::ExtractByte(field) => require(pipeline.fields[*field].width == 8, || "a byte is not 8 bits".into())?,
             Step::Advance(bytes) => verifier.expression(bytes)?,
             Step::Extract(header, element) => {
                 require(*element < pipeline.headers[*header].elements, || "a stack overflows".into())?

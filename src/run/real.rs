@@ -79,7 +79,7 @@ pub fn run(
     toolchain::find(toolchain::P4C)?;
     toolchain::find("simple_switch")?;
     let installation = Installation::new(query, query.program()?, tables);
-    let compiled = toolchain::compile(&installation.program.text)?;
+    let compiled = installation.program.compile()?;
     let runtime = install::runtime()?;
     macro_rules! on {
         ($kind:ident, $in_flight:expr) => {{

@@ -41,7 +41,8 @@ impl Codegen<'_> {
             Node::Constant(value) => {
                 super::tables::words(value, width).map(|word| (word != 0).then(|| self.word(word))).collect()
             }
-            Node::Field(field) => self.read_field(*field, 0),
+            Node::Named(_, value) => vec![Some(self.word(*value))],
+            Node::Field(field) => self.read_field(*field),
             Node::Parameter(index) => self.arguments[*index].clone(),
             Node::Valid(header) => {
                 let elements = self.builder.use_var(self.headers[*header].1);
@@ -107,7 +108,7 @@ impl Codegen<'_> {
         }
     }
 
-    pub fn read_field(&mut self, field: FieldId, element: usize) -> Number {
+    pub fn read_field(&mut self, field: FieldId) -> Number {
         let width = self.pipeline.fields[field].width;
         match self.pipeline.fields[field].place {
             Place::Local | Place::Metadata | Place::Carried => {
@@ -118,14 +119,11 @@ impl Codegen<'_> {
             Place::ParserError => vec![Some(self.builder.use_var(self.parser_error))],
             Place::Inbox(word) => self.load(self.input, word, width),
             Place::Header { header, offset } => {
-                let (base, skipped) = (
-                    self.builder.use_var(self.headers[header].0),
-                    element as u32 * self.pipeline.headers[header].bytes,
-                );
+                let base = self.builder.use_var(self.headers[header].0);
                 let (start, end) = (offset / 8, (offset + width).div_ceil(8));
                 let word = |index: u32| {
                     let end = end - 8 * index;
-                    Some(self.big_endian(base, skipped + start.max(end.saturating_sub(8)), skipped + end))
+                    Some(self.big_endian(base, start.max(end.saturating_sub(8)), end))
                 };
                 let words = Vec::from_iter((0..(end - start).div_ceil(8)).map(word));
                 self.slice(&words, 8 * (end - start), 8 * end - offset - width, width)

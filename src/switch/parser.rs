@@ -5,7 +5,7 @@ use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{InstBuilder, Value};
 
 use super::codegen::Codegen;
-use crate::pipeline::{StateId, Step};
+use crate::pipeline::{Place, StateId, Step};
 
 impl Codegen<'_> {
     pub fn parse(&mut self, resumed: Value) {
@@ -33,6 +33,7 @@ impl Codegen<'_> {
                         continue;
                     }
                     Step::Advance(bytes) => self.scalar(bytes),
+                    Step::ExtractByte(_) => self.word(1),
                     Step::Extract(header, _) => self.word(self.pipeline.headers[*header].bytes.into()),
                 };
                 let before = self.builder.use_var(offset);
@@ -40,7 +41,16 @@ impl Codegen<'_> {
                 let fits = self.builder.ins().icmp(IntCC::UnsignedLessThanOrEqual, after, self.length);
                 self.require(fits, too_short, None);
                 self.builder.def_var(offset, after);
-                if let Step::Extract(header, element) = *step {
+                let extracted = match *step {
+                    Step::Extract(header, element) => Some((header, element)),
+                    // Lowering reads no byte past those that are extracted.
+                    Step::ExtractByte(field) => match self.pipeline.fields[field].place {
+                        Place::Header { header, offset: 0 } => Some((header, 0)),
+                        _ => None,
+                    },
+                    _ => None,
+                };
+                if let Some((header, element)) = extracted {
                     let (address, elements) = self.headers[header];
                     if element == 0 {
                         let start = self.builder.ins().iadd(self.input, before);

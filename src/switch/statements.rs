@@ -137,7 +137,7 @@ impl Codegen<'_> {
     fn apply(&mut self, id: TableId, element: usize) {
         let (declared, table) =
             (&self.pipeline.tables[id], self.tables[id].as_ref().expect("tables that are applied are built"));
-        let keys = Vec::from_iter(declared.keys.iter().map(|&(field, _)| self.read_field(field, element)));
+        let keys = Vec::from_iter(self.pipeline.keys_at(id, element).map(|(field, _)| self.read_field(field)));
         let found = match &table.index {
             Index::Dense { bits, results } => {
                 let mut index = self.word(0);

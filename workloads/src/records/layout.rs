@@ -8,7 +8,13 @@ pub enum Kind {
     Timestamp,
     /// The value times 10^scale, in the fewest whole bytes that hold `min..=max`; two's complement if `min < 0`.
     /// The bounds are scaled too.
-    Number { scale: u8, min: i128, max: i128 },
+    Number {
+        scale: u8,
+        #[serde(with = "as_text")]
+        min: i128,
+        #[serde(with = "as_text")]
+        max: i128,
+    },
     /// UTF-8 padded with zero bytes, so the text itself holds none.
     Text { bytes: u16 },
     /// One byte, 0 or 1.
@@ -42,4 +48,17 @@ pub struct Column {
 /// The length of one record.
 pub fn record_bytes(columns: &[Column]) -> usize {
     columns.iter().map(|column| column.kind.bytes()).sum()
+}
+
+/// Few readers of JSON keep a number of 38 digits.
+mod as_text {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(bound: &i128, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(bound)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i128, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
+    }
 }

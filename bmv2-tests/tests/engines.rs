@@ -1,0 +1,58 @@
+//! All engines give the same rows.
+
+use p4cep::lower::DEFAULT_SLOTS;
+use p4cep::run::Engine;
+use p4cep_bmv2_tests::traffic::{SECOND, Segment, capture};
+use p4cep_bmv2_tests::{Case, compare_with_reference, corpus, random_packets, random_records};
+use p4cep_controlplane::toolchain::{P4C, available};
+
+#[test]
+fn the_corpus_holds_without_a_real_switch() {
+    corpus::check(Engine::Reference, DEFAULT_SLOTS);
+    for slots in [DEFAULT_SLOTS, 1] {
+        corpus::check(Engine::Embedded, slots);
+        corpus::check(Engine::Unfused, slots);
+    }
+}
+
+#[test]
+fn the_corpus_holds_on_bmv2() {
+    if available(&[P4C, "simple_switch"]) {
+        corpus::check(Engine::Bmv2, 1);
+    }
+}
+
+#[test]
+fn random_patterns_agree_on_the_built_in_switch() {
+    compare_with_reference(0..120, random_packets::case, &[(Engine::Embedded, 4), (Engine::Unfused, 1), (Engine::Embedded, 64)]);
+}
+
+#[test]
+fn random_stream_queries_agree_on_the_built_in_switch() {
+    compare_with_reference(0..150, random_records::case, &[(Engine::Embedded, 4), (Engine::Embedded, 1), (Engine::Embedded, 1024)]);
+}
+
+#[test]
+fn random_patterns_agree_on_bmv2() {
+    if available(&[P4C, "simple_switch"]) {
+        compare_with_reference(1000..1008, random_packets::case, &[(Engine::Bmv2, 4)]);
+    }
+}
+
+#[test]
+fn random_stream_queries_agree_on_bmv2() {
+    if available(&[P4C, "simple_switch"]) {
+        compare_with_reference(1000..1010, random_records::case, &[(Engine::Bmv2, 4)]);
+    }
+}
+
+#[test]
+fn idle_clients_give_their_slots_back() {
+    let visit = |client: u8| Segment { time: u64::from(client) * 10 * SECOND, client, payload: "a".into(), ..Segment::default() };
+    let overflow = |timeout: u32| {
+        let query = format!("IDLE TIMEOUT {timeout} seconds; DEFINE A AS (Payload = /a/) PATTERN p (A)");
+        let case = Case { query, inputs: vec![("packets".into(), capture(&Vec::from_iter((0..100).map(visit))))] };
+        case.run(Engine::Embedded, 1).unwrap().1
+    };
+    assert_eq!((overflow(10), overflow(11)), (0, 99));
+}
