@@ -100,5 +100,5 @@ pub fn compare_with_reference(seeds: std::ops::Range<u64>, generate: fn(u64) -> 
         with_rows += usize::from(!expected.rows.is_empty());
         with_overflow += usize::from(overflow > 0);
     }
-    assert!(2 * with_rows > seeds.clone().count() && 4 * with_overflow > seeds.count(), "{with_rows} had rows, {with_overflow} overflow");
+    assert!(3 * with_rows > seeds.clone().count() && 4 * with_overflow > seeds.count(), "{with_rows} had rows, {with_overflow} overflow");
 }

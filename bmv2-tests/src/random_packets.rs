@@ -59,7 +59,7 @@ fn query(rng: &mut Rng) -> String {
     let predicates = rng.u32(1..5);
     let mut text = sometimes(rng, 0.7, |rng| format!("IDLE TIMEOUT {} seconds;\n", pick(rng, &[5, 20, 60]))) + "DEFINE\n";
     for predicate in 0..predicates {
-        let (start, end, flags) = (pick(rng, &["", "", "^"]), pick(rng, &["", "", "", "$"]), pick(rng, &["", "", "i", "s", "m"]));
+        let (start, end, flags) = (pick(rng, &["", "", "", "^"]), pick(rng, &["", "", "", "", "$"]), pick(rng, &["", "", "i", "s", "m"]));
         let guard = sometimes(rng, 0.3, |rng| format!(" AND {}", field_test(rng, 2)));
         text += &format!("  P{predicate} AS (Payload = /{start}{}{}{end}/{flags}{guard})\n", pick(rng, &["a", "b", "c"]), regex(rng, 1));
     }

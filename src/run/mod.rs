@@ -39,8 +39,8 @@ pub struct Outcome {
     pub read: u64,
     /// What stopped the input early. The rows up to there have been written.
     pub damage: Option<anyhow::Error>,
-    /// The CPU time that a real switch took, from the first frame on.
-    pub switch_time: Option<std::time::Duration>,
+    /// With a real switch: the CPU time that it took from the first frame on, and that this process did.
+    pub cpu_times: Option<[std::time::Duration; 2]>,
 }
 
 /// `ready` is called when the engine is about to take its first input.
@@ -58,7 +58,7 @@ pub fn run(
             let mut embedded = Embedded::new(&query.plan, &query.lowered, tables.entries(query), fusion, sink)?;
             ready();
             let (read, damage) = feed.send(&query.plan, &mut embedded)?;
-            Ok(Outcome { summary: embedded.summary(), read, damage, switch_time: None })
+            Ok(Outcome { summary: embedded.summary(), read, damage, cpu_times: None })
         }
         Engine::Reference => {
             let rows = tables.0.iter().zip(&query.plan.tables).map(|(rows, table)| {
@@ -70,7 +70,7 @@ pub fn run(
             let mut reference = Reference::new(&query.plan, rows.collect(), sink)?;
             ready();
             let (read, damage) = feed.send(&query.plan, &mut reference)?;
-            Ok(Outcome { summary: reference.summary, read, damage, switch_time: None })
+            Ok(Outcome { summary: reference.summary, read, damage, cpu_times: None })
         }
         Engine::Bmv2 | Engine::Mininet => real::run(query, engine, feed, tables, sink, ready),
     }

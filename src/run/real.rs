@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use p4cep_controlplane::{FrameReceiver, FrameSender, LocalSwitch, Mininet, Switch, toolchain};
+use p4cep_controlplane::{FrameReceiver, FrameSender, LocalSwitch, Mininet, Switch, cpu_time, toolchain};
 
 use super::feed::{Feed, Frames};
 use super::tables::TableData;
@@ -85,12 +85,14 @@ pub fn run(
         ($kind:ident, $in_flight:expr) => {{
             let mut network = runtime.block_on($kind::start(&compiled))?;
             runtime.block_on(installation.fill_started(&mut network.switch, REPORT_PORT))?;
-            let (pid, before) = (network.pid(), network.cpu_time()?);
+            let pid = network.pid();
+            let cpu_times = || anyhow::Ok([cpu_time(pid)?, cpu_time(std::process::id())?]);
+            let before = cpu_times()?;
             ready();
             let outcome = exchange(&installation, feed, network.sender, &mut network.receiver, $in_flight, pid, sink)?;
-            let switch_time = Some(p4cep_controlplane::cpu_time(pid)? - before);
-            Ok(Outcome {
-                switch_time,
+            let after = cpu_times()?;
+            let cpu_times = Some([after[0] - before[0], after[1] - before[1]]);
+            Ok(Outcome { cpu_times,
                 summary: runtime.block_on(with_counters(query, &mut network.switch, outcome.summary))?,
                 ..outcome
             })
@@ -151,7 +153,7 @@ fn exchange(
         return Err(summary.expect_err("it failed"));
     }
     let (read, damage) = feeder.join().map_err(|_| anyhow!("a bug in p4cep: the feeder panicked"))??;
-    Ok(Outcome { summary: summary?, read, damage, switch_time: None })
+    Ok(Outcome { summary: summary?, read, damage, cpu_times: None })
 }
 
 fn collect(
@@ -166,7 +168,7 @@ fn collect(
     let mut host = Host::new(&query.plan, &query.lowered, installation.entries.clone(), sink);
     let mut assembler =
         Assembler::new(query.lowered.switch.reports.clone(), crate::emit::words(&query.lowered), Some(0));
-    let (mut reports, mut owed, mut silence, mut cpu_time) = (Vec::new(), 0, Duration::ZERO, Duration::ZERO);
+    let (mut reports, mut owed, mut silence, mut used) = (Vec::new(), 0, Duration::ZERO, Duration::ZERO);
     let mut flushed = Instant::now();
     loop {
         if flushed.elapsed() > POLL {
@@ -179,9 +181,9 @@ fn collect(
                 owed += questions.try_iter().count() as i64;
                 let fed = questions.try_recv().map(|()| owed += 1) == Err(mpsc::TryRecvError::Disconnected);
                 let busy =
-                    std::mem::replace(&mut cpu_time, p4cep_controlplane::cpu_time(pid).context("the switch has gone")?)
+                    std::mem::replace(&mut used, cpu_time(pid).context("the switch has gone")?)
                         + POLL / 4
-                        < cpu_time;
+                        < used;
                 silence = if busy || (owed <= 0 && !fed) { Duration::ZERO } else { silence + POLL };
                 if silence > PATIENCE {
                     bail!("the switch has not answered for {} s, so input or rows were lost", PATIENCE.as_secs());

@@ -1,0 +1,43 @@
+CARGO ?= cargo
+PYTHON ?= python3
+P4CEP = target/release/p4cep
+LINEAR_ROAD = target/release/linear-road
+
+# For `make linear-road`: the engine (embedded, bmv2 or mininet), the expressways, the seconds of the trace,
+# and the speed of the replay (1 for real time, a multiple, or max).
+ON ?= embedded
+L ?= 1
+SECONDS ?= 10800
+SPEED ?= max
+TRACE = target/linear-road/$(L)x$(SECONDS)
+
+.PHONY: build test lint bench linear-road
+
+build:
+	$(CARGO) build --release --workspace --bins --examples
+
+# Optimised, because the property tests compile hundreds of queries to machine code.
+test:
+	$(CARGO) test --release --workspace
+
+lint:
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --release --workspace --all-targets -- -D warnings
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+
+bench: build bench-live
+	$(PYTHON) bench/bench.py
+
+$(TRACE)/trace.dat: | build
+	$(LINEAR_ROAD) generate -o $(TRACE) -L $(L) --seconds $(SECONDS) --askers-only $(if $(filter embedded,$(ON)),,--days 7)
+
+linear-road: build $(TRACE)/trace.dat
+	$(LINEAR_ROAD) run $(TRACE)/trace.dat --speed $(SPEED) -o $(TRACE)/answers.dat \
+	  --toll-history $(TRACE)/toll-history.dat --segment-history $(TRACE)/segment-history.dat -- \
+	  $(P4CEP) run workloads/linear-road/linear_road.cep - --on $(ON) --format jsonl \
+	  toll_history=$(TRACE)/toll-history.dat segment_history=$(TRACE)/segment-history.dat \
+	  --set expressways=$(L) --set vehicles=$$((375000 * $(L)))
+
+include live.mk

@@ -1,0 +1,102 @@
+//! A bad query is refused with its place, its cause and a remedy, and no text makes the compiler panic.
+
+use p4cep::{Query, Settings, with_deep_stack};
+
+const STREAM: &str = "STREAM s (time TIMESTAMP, k TEXT(4), v INT32);\n";
+const DEFINE: &str = "DEFINE A AS (Payload = /a/), B AS (Payload = /b/)\n";
+
+fn refusal(text: &str) -> String {
+    with_deep_stack(|| Query::compile("q.cep", text, Settings::default()).err().map(|error| error.to_string()))
+        .unwrap_or_else(|| panic!("this compiled: {text}"))
+}
+
+#[test]
+fn an_error_shows_the_line_a_caret_and_a_remedy() {
+    let expected = "there is no predicate `Ab`\n --> q.cep:2:14\n2 | PATTERN p (A Ab)\n  |              ^^\n  = help: did you mean `A`?";
+    assert_eq!(refusal(&format!("{DEFINE}PATTERN p (A Ab)")), expected);
+}
+
+#[test]
+fn each_mistake_is_named() {
+    let cases = [
+        (DEFINE, "PATTERN p (A* B?)", "matches a run of no events"),
+        (DEFINE, "PATTERN p ([B-A])", "write `[A-B]`"),
+        (DEFINE, "PATTERN p (A{3,2})", "from 3 to"),
+        (DEFINE, "PATTERN p ((A{100}){100})", "more than 1024 steps"),
+        (DEFINE, "PATTERN p (A) WITHIN 10", "a unit of time"),
+        (DEFINE, "PATTERN p (A) PATTERN p (B)", "already a stream"),
+        (DEFINE, "", "no output"),
+        ("", "DEFINE A AS (Payload = /(a/) PATTERN p (A)", "unclosed group"),
+        ("", r"DEFINE A AS (Payload = /(a)\1/) PATTERN p (A)", "backreferences"),
+        ("", "DEFINE A AS (Payload = /GET /x/y/) PATTERN p (A)", r"`\/`"),
+        ("", "DEFINE A AS (Payload = /a/ AND src_port = dst_port) PATTERN p (A)", "the pattern's WHERE"),
+        ("", "DEFINE OK AS (Payload = /b/), WIDE AS (Payload = /a.{40}c/) PATTERN p (OK)", "the regex of `WIDE` needs"),
+        ("", "DEFINE LONG AS (Payload = /(a{1000}){1000}/) PATTERN p (LONG)", "the regex of `LONG` needs"),
+        (STREAM, "select vv from s;", "did you mean `v`?"),
+        (STREAM, "select v from s where k = \"a\";", "single quotes"),
+        (STREAM, "select k + 1 from s;", "needs a number"),
+        (STREAM, "select v from s order by v;", "cannot sort"),
+        (STREAM, "select a.v from s a join s b on a.v < b.v;", "cannot keep every row"),
+        (STREAM, "select count(distinct k) from s;", "approx_count_distinct"),
+        (STREAM, "select v from s window tumbling 1 minute;", "differs among the rows"),
+        (STREAM, "select s[6].v from s window size 5;", "from 1 to 5"),
+        (STREAM, "select sum(prev(v)) from s;", "coalesce"),
+        (STREAM, "select k from s where sum(v) > 1;", "having"),
+        (STREAM, "select v from a to a;", "depends on itself"),
+        (STREAM, "select v from s to a; select count(*) from a window tumbling 1 s;", "needs a time field"),
+        (STREAM, "select v from s wher v > 1;", "`wher`"),
+        ("", "STREAM s (x FLOAT); select x from s;", "DECIMAL(12, 4)"),
+        ("", "select x from nowhere;", "--sample"),
+    ];
+    for (declarations, statement, wanted) in cases {
+        let message = refusal(&format!("{declarations}{statement}"));
+        assert!(message.contains(wanted) && message.contains("q.cep:") && message.contains("help: "), "{statement}\n{message}");
+    }
+}
+
+#[test]
+fn queries_past_the_limits_are_refused() {
+    let doubling = (1..40).map(|n| format!("union u{0} and u{0} to u{n};", n - 1)).collect::<String>();
+    let aliases = (1..60).map(|n| format!(", a{0} + a{0} as a{n}", n - 1)).collect::<String>();
+    let chain = (1..500).map(|n| format!("select v from u{} to u{n};", n - 1)).collect::<String>();
+    for (text, wanted) in [
+        (format!("select {}v{} from s;", "(".repeat(5000), ")".repeat(5000)), "nested more than"),
+        (format!("select v{} from s;", " + v".repeat(5000)), "nested more than"),
+        (format!("select v from s to u0; {doubling}"), "written out"),
+        (format!("select v as a0{aliases} from s;"), "parts"),
+        (format!("select v from s to u0; {chain}"), "chained"),
+        ("-".repeat(2 << 20), "1 MiB"),
+    ] {
+        let message = refusal(&format!("{STREAM}{text}"));
+        assert!(message.contains(wanted), "{message}");
+    }
+}
+
+#[test]
+fn mutated_queries_compile_or_are_refused() {
+    let originals = [
+        include_str!("../workloads/clicks/booking.cep"),
+        include_str!("../workloads/linear-road/linear_road.cep"),
+        include_str!("../bmv2-tests/corpus/windows/query.cep"),
+        include_str!("../bmv2-tests/corpus/joins/query.cep"),
+        include_str!("../bmv2-tests/corpus/record-pattern/query.cep"),
+        include_str!("../bmv2-tests/corpus/log-patterns/query.cep"),
+    ];
+    let split = |text: &'static str| Vec::from_iter(text.split_inclusive([' ', '(', ')', ',', '\n']));
+    let extra = ["0 ", "-1 ", "1e37 ", "0.000000001 ", "'' ", "é", "true ", "* ", "prev(", "not ", "10.0.0.1 ", "65535 "];
+    let all = [originals.map(split).concat(), extra.repeat(20)].concat();
+    let (mut rng, mut compiled) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..std::env::var("P4CEP_MORE_SEEDS").map_or(0, |more| more.parse().unwrap()) + 4000 {
+        let mut words = split(originals[rng.usize(..originals.len())]);
+        let (at, similar) = (rng.usize(..words.len()), rng.bool());
+        let fits = |word: &&str| !similar || word.chars().last() == words[at].chars().last();
+        words[at] = std::iter::repeat_with(|| all[rng.usize(..all.len())]).find(fits).unwrap();
+        let text = words.concat();
+        match std::panic::catch_unwind(|| Query::compile("q.cep", &text, Settings::default()).map(drop)) {
+            Ok(Ok(())) => compiled += 1,
+            Ok(Err(error)) => assert!(error.to_string().contains("help: "), "{text}\n{error}"),
+            Err(_) => panic!("{text}"),
+        }
+    }
+    assert!(compiled > 400);
+}
