@@ -69,5 +69,5 @@ pub fn run(
     let dropped = Some(receiver.dropped()).filter(|&frames| frames > 0).map(drops);
     let damage = Vec::from_iter(dropped.into_iter().chain(failure.map(|error| error.to_string())));
     let damage = (!damage.is_empty()).then(|| anyhow!(damage.join("; ")));
-    Ok(Outcome { summary: switch.summary(), read, damage, switch_time: None })
+    Ok(Outcome { summary: switch.summary(), read, damage, cpu_times: None })
 }
