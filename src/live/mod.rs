@@ -26,9 +26,9 @@ fn utc_nanos() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
 }
 
-/// An argument that tells the answer to our frame from answers to other processes.
+/// An argument that tells the answer to our frame from answers to other processes. The switch keeps 63 bits.
 fn nonce() -> u64 {
-    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), utc_nanos())
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), utc_nanos()) >> 1
 }
 
 /// The switch's settings. It is an error if it does not run the program with this identity.

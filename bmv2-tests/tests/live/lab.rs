@@ -12,7 +12,7 @@ use p4cep_controlplane::{Protocol, toolchain};
 pub const P4CEP: &str = env!("CARGO_BIN_EXE_p4cep-under-test");
 pub const BOOKING: &str = include_str!("../../../workloads/clicks/booking.cep");
 /// Only keeps a broken test from hanging.
-pub const DEADLINE: Duration = Duration::from_secs(180);
+pub const DEADLINE: Duration = Duration::from_secs(120);
 
 pub struct Lab {
     directory: tempfile::TempDir,
