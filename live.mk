@@ -11,7 +11,7 @@ demo-live: live-build
 	workloads/demo/live.sh $(LIVE_P4CEP)
 
 bench-live: live-build
-	cargo bench -p p4cep-controlplane --bench load
+	cargo bench --workspace --bench load
 	workloads/demo/bench.sh $(LIVE_P4CEP)
 
 # The tests make network namespaces, which takes --privileged.
