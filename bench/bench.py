@@ -43,13 +43,12 @@ def clicks() -> None:
     for clients in (10_000, 100_000):
         log = generated(f"funnel-{clients}.log", CLICKS, f"{' '.join(steps)} --requests {ROWS} --clients {clients}")
         tests = ", ".join(f"path = '{step}'" for step in steps)
-        # Splitting at spaces is ClickHouse's fastest way to read a log. The line number orders a second's requests.
-        query = f"""select sum(n) from (select sequenceCount('(?1)(?2)(?3)')(line, {tests}) as n from (
-            select host, path, toUInt32(rowNumberInAllBlocks()) as line from file('{log}', CSV,
-            'host String, a String, b String, day String, zone String, request String, status String, size String')
-            array join [splitByChar(' ', request)[2]] as path) where path in {tuple(steps)} group by host)
-            settings max_threads = 1, max_parsing_threads = 1, input_format_parallel_parsing = 0,
-            format_csv_delimiter = ' '"""
+        # The fastest of four ways tried for ClickHouse to read a log. The line number orders a second's requests.
+        query = f"""select sum(n) from (select sequenceCount('(?1)(?2)(?3)')(number, {tests}) as n from (
+            select splitByChar(' ', line, 7) as words, words[1] as host, words[7] as path,
+            toUInt32(rowNumberInAllBlocks()) as number from file('{log}', LineAsString))
+            where path in {tuple(steps)} group by host)
+            settings max_threads = 1, max_parsing_threads = 1, input_format_parallel_parsing = 0"""
         script = f"chdb.query('select 1'); t = time.time(); n = chdb.query({query!r}); print(time.time() - t, n)"
         ours = best([P4CEP, "run", "workloads/clicks/funnel.cep", log])
         compare(f"Funnel, {ROWS:,} log lines, {clients:,} clients", ROWS, ours, "ClickHouse", python_peer("chdb", script))

@@ -5,6 +5,7 @@ It must run in a network namespace of its own, because simple_switch listens on 
 """
 
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -12,7 +13,7 @@ import time
 from pathlib import Path
 
 # The switch waits this long before it reads, which leaves time to fill its tables.
-DELAY_SECONDS = 3
+DELAY_SECONDS = 4
 PCAP_HEADER_BYTES = 24
 
 
@@ -28,10 +29,14 @@ def measure(program: Path, capture: Path, commands: Path | None) -> float:
         with capture.open("rb") as packets:
             Path(f"{scratch}/b_in.pcap").write_bytes(packets.read(PCAP_HEADER_BYTES))
         arguments = ["--use-files", str(DELAY_SECONDS), "-i", "0@a", "-i", "1@b", "--notifications-addr", "ipc://notes"]
-        started = time.monotonic()
         with subprocess.Popen(["simple_switch", *arguments, program], cwd=scratch, stdout=subprocess.DEVNULL) as switch:
             try:
-                time.sleep(DELAY_SECONDS / 2)
+                while socket.socket().connect_ex(("127.0.0.1", 9090)):
+                    if switch.poll() is not None:
+                        sys.exit("simple_switch did not start")
+                    time.sleep(0.1)
+                started = time.monotonic()
+                time.sleep(0.2)
                 if commands:
                     subprocess.run(["simple_switch_CLI"], input=commands.read_bytes(), check=True, capture_output=True)
                 before = last = cpu_seconds(switch.pid)

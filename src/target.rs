@@ -29,7 +29,7 @@ pub const BMV2: Target = Target {
     scan_bytes: 32,
     ways: 4,
     records_per_pass: 16,
-    unrolled_statements: 1600,
+    unrolled_statements: 3200,
     cells_per_store: 1 << 21,
     cells_per_declared_store: 1 << 31,
 };

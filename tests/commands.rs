@@ -133,8 +133,9 @@ fn a_bundle_keeps_its_samples_parameters_and_table_data() {
     let bundle = p4cep::bundle::Bundle::open(&folder.path().join("bundle")).unwrap();
     assert!(done.said.contains(&format!("{:08x}", bundle.query.program().unwrap().identity)));
     let rows = bundle.tables.0[0].as_ref().unwrap();
-    let rows = Vec::from_iter(rows.words.chunks(rows.row_words()).map(|row| p4cep::output::describe_row(&bundle.query.plan.tables[0].columns, row)));
-    assert_eq!(rows, ["k = a,é, w = -1234567890123456789012.05", "k = b, w = 7"]);
+    let rows = Vec::from_iter(rows.each().map(|row| p4cep::output::describe_row(&bundle.query.plan.tables[0].columns, &row)));
+    let rows = std::collections::BTreeSet::from_iter(rows);
+    assert_eq!(Vec::from_iter(rows), ["k = a,é, w = -1234567890123456789012.05", "k = b, w = 7"]);
 }
 
 #[test]

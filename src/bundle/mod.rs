@@ -138,7 +138,7 @@ fn write_tables(directory: &Path, query: &Query, tables: &TableData) -> Result<(
                 ..Plan::default()
             };
             let mut printer = Printer::new(&plan, Format::Jsonl, Destination::Stream(Box::new(file)))?;
-            rows.words.chunks(rows.row_words()).for_each(|row| printer.row(0, row));
+            rows.each().for_each(|row| printer.row(0, &row));
             Ok(printer.flush()?)
         })?;
     }
@@ -156,18 +156,19 @@ fn read_table(path: &Path, table: &Table) -> Result<Rows> {
             Next::Waiting => continue,
             Next::Item(()) => {}
         }
-        let mut rest = record.as_slice();
+        let (mut rest, mut row) = (record.as_slice(), Vec::new());
         for (column, width) in layout.iter().zip(&rows.widths) {
             let bytes = rest.split_off(..column.kind.bytes()).unwrap_or_default();
             let words =
                 bytes.rchunks(8).map(|chunk| chunk.iter().fold(0u64, |high, &byte| high << 8 | u64::from(byte)));
-            rows.words.extend(
+            row.extend(
                 (0..*width)
                     .step_by(64)
                     .zip(words)
                     .map(|(low, word)| word & u64::MAX >> (low + 64).saturating_sub(*width)),
             );
         }
+        rows.push(&row);
     }
 }
 

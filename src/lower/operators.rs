@@ -70,7 +70,7 @@ impl Lowering<'_> {
             (OperatorKind::Filter(test), _) => self.guarded(
                 id,
                 test.can_fault(),
-                |this| this.evaluate(test, row).holds(),
+                |this| this.turns_out(test, true, row),
                 |this, test| this.when(test, |this| this.pass_on(id, row, Vec::new())),
             ),
             (OperatorKind::Project(values), _) => self.project(id, values, row),
@@ -146,7 +146,7 @@ impl Lowering<'_> {
         self.guarded(
             id,
             close.can_fault(),
-            |this| this.evaluate(close, &whole).holds(),
+            |this| this.turns_out(close, true, &whole),
             |this, closes| {
                 this.when(closes, |this| {
                     this.clear(cells, &slot);

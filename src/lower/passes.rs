@@ -36,6 +36,8 @@ pub struct Passes {
     pub abandoned: Option<Expr>,
     /// Which register is moving to the host, from 1, and how far it has come.
     pub moving: Option<(Expr, Expr)>,
+    /// An enclosing block has seen that no state has moved, and nothing since can have started that.
+    pub known_not_moved: bool,
     shared: HashMap<(String, u32), Expr>,
 }
 
@@ -51,6 +53,7 @@ impl Passes {
             fault: builder.field("fault", 8, Place::Metadata),
             abandoned: None,
             moving: None,
+            known_not_moved: false,
             shared: HashMap::new(),
         }
     }

@@ -41,9 +41,9 @@ impl Lowering<'_> {
         self.layout.overflow = self.builder.counter("overflow", comment, self.plan.stores.len().max(1));
         for (store, &(addressing, slots)) in self.plan.stores.iter().zip(&self.analysis.addressing) {
             let name = &store.name;
-            let expiry = store
-                .timeout
-                .map(|_| self.register(&format!("{name}_expiry"), "The time from which the slot is free.", 64, slots));
+            // A window's cells tell their own age, so it needs an expiry only to give slots back.
+            let expires = addressing == Addressing::Hashed || self.plan.windows().all(|(_, window)| window.store != self.stores.len());
+            let expiry = store.timeout.filter(|_| expires).map(|_| self.register(&format!("{name}_expiry"), "The time from which the slot is free.", 64, slots));
             let mut state =
                 Slots { expiry, registers: Vec::from_iter(expiry.map(|expiry| (expiry, 1))), ..Slots::default() };
             let mut layout = StoreLayout { slots, expiry, ways: 1, ..StoreLayout::default() };
@@ -200,12 +200,15 @@ impl Lowering<'_> {
         proceed: impl FnOnce(&mut Self, Expr),
     ) {
         let name = format!("{}_slot", self.plan.stores[store].name);
-        let moved = if self.analysis.movable.contains(&store) { self.handed_over() } else { Expr::truth(false) };
+        let may_have_moved = self.analysis.movable.contains(&store) && !self.passes.known_not_moved;
+        let moved = if may_have_moved { self.handed_over() } else { Expr::truth(false) };
         let Some(buckets) = self.stores[store].hashed.clone() else {
             let index = direct_index(key, &self.plan.stores[store].keys);
             let stays = |this: &mut Self| {
                 let slot = this.keep(&name, index);
+                this.passes.known_not_moved |= may_have_moved;
                 proceed(this, slot);
+                this.passes.known_not_moved &= !may_have_moved;
             };
             return self.either(!moved, stays, |this| this.spill(operator, store, row));
         };
@@ -305,7 +308,8 @@ impl Lowering<'_> {
 
     fn spill(&mut self, operator: OperatorId, store: StoreId, row: &Row) {
         self.comment("The host runs the same step for this key.");
-        if self.analysis.triggers.contains(&store) {
+        if self.analysis.triggers.contains(&store) && self.stores[store].hashed.is_some() {
+            self.passes.known_not_moved = false;
             self.start_hand_over();
         }
         let columns =

@@ -25,10 +25,6 @@ impl Bits {
     pub fn unused(column: &Column) -> Self {
         Self::of(Expr::zero(column.ty.bits()))
     }
-
-    pub fn holds(&self) -> Expr {
-        !&self.null & &self.value
-    }
 }
 
 /// The names and widths of columns as they are stored and reported: each after a null flag if it may be null.
@@ -201,13 +197,14 @@ impl Lowering<'_> {
             }
             ExprKind::IsNull(a) => Bits::of(self.evaluate(a, row).null),
             ExprKind::If(test, yes, no) => {
-                let test = self.evaluate(test, row).holds();
+                let test = self.turns_out(test, true, row);
                 self.choose(
                     test,
                     |this| converted(this.evaluate(yes, row), yes),
                     |this| converted(this.evaluate(no, row), no),
                 )
             }
+            ExprKind::Coalesce(a, b) if a.ty == Type::Bool && b.constant() == Some(&Value::of(false)) => Bits::of(self.turns_out(a, true, row)),
             ExprKind::Coalesce(a, b) => {
                 let first = converted(self.evaluate(a, row), a);
                 self.choose(first.null, |this| converted(this.evaluate(b, row), b), |_| Bits::of(first.value))
@@ -222,11 +219,32 @@ impl Lowering<'_> {
         }
     }
 
+    /// Whether a test comes out as `wanted`. Null is neither true nor false, so this needs no flag for it.
+    pub fn turns_out(&mut self, test: &plan::Expr, wanted: bool, row: &Row) -> Expr {
+        match &*test.kind {
+            ExprKind::Not(inner) => self.turns_out(inner, !wanted, row),
+            ExprKind::All(parts) | ExprKind::Any(parts) if !test.can_fault() => {
+                let outcomes = Vec::from_iter(parts.iter().map(|part| self.turns_out(part, wanted, row)));
+                if matches!(*test.kind, ExprKind::All(_)) == wanted { Expr::all(outcomes) } else { Expr::any(outcomes) }
+            }
+            _ => {
+                let bits = self.evaluate(test, row);
+                !bits.null & if wanted { bits.value } else { !bits.value }
+            }
+        }
+    }
+
     /// Works out only the branch that is taken, where that matters.
     fn choose(&mut self, test: Expr, yes: impl FnOnce(&mut Self) -> Bits, no: impl FnOnce(&mut Self) -> Bits) -> Bits {
         let (mut first, a) = self.apart(yes);
         let (mut second, b) = self.apart(no);
         if first.is_empty() && second.is_empty() {
+            // The value of a null does not matter.
+            match [&a, &b].map(|bits| (!&bits.null).is_always_zero()) {
+                [true, _] => return Bits { null: test | b.null, ..b },
+                [_, true] => return Bits { null: !test | a.null, ..a },
+                _ => {}
+            }
             let test = if a.null == b.null { test } else { self.keep("test", test) };
             return Bits { value: test.select(a.value, b.value), null: test.select(a.null, b.null) };
         }

@@ -58,10 +58,13 @@ fn named(parts: &[(&str, u32)]) -> Vec<(String, u32)> {
 impl Lowering<'_> {
     pub fn declare_window(&mut self, operator: &Operator, window: &Window) -> Windows {
         let accumulators = self.accumulators(operator, &window.aggregates, panes_per_window(window) > 1);
+        let times = self.columns(operator.input)[window.time].ty.number();
         let (widest, keys) = (self.target.max_width, parts(&self.plan.stores[window.store].keys));
         let mut cells = |name, comment, parts: Vec<(String, u32)>, per_slot| {
             self.slot_cells(window.store, widest, name, comment, &parts, per_slot)
         };
+        let latest = u64::try_from(times.max).unwrap_or(u64::MAX).saturating_add(2 * bias(window) + window.every);
+        let pane_bits = (latest / unit(window)).ilog2() + 1;
         let totals = |tag: &str, width| [named(&[(tag, width)]), accumulators.parts()].concat();
         let progress = named(&[("length", 32), ("next", 32), ("kept", 32), ("pane", 32)]);
         Windows {
@@ -71,13 +74,13 @@ impl Lowering<'_> {
             listing: cells(
                 "listing",
                 "Each active slot's newest pane, and its key.",
-                [named(&[("newest", 64)]), keys].concat(),
+                [named(&[("newest", pane_bits)]), keys].concat(),
                 1,
             ),
             panes: cells(
                 "panes",
                 "A ring of panes for each slot: their numbers and aggregates.",
-                totals("number", 64),
+                totals("number", pane_bits),
                 ring_cells(window),
             ),
             merged: cells(
@@ -113,11 +116,18 @@ impl Lowering<'_> {
             let next_due = this.passes.next_due.clone().expect("there are windows");
             this.when(due.below(&next_due.value), |this| this.update(&next_due, due.clone()));
         });
-        let biased = self.keep("biased_time", time + bias(window));
-        let biased_due = &due + bias(window);
-        let late = (&biased + (window.lateness + window.every)).below(&biased_due);
-        self.when(late, |this| this.lose_row(id, Expr::constant(Fault::Late as u8, 8)));
+        let late = (&time + (window.lateness + window.every)).below(&due);
+        let lose = |this: &mut Self| this.lose_row(id, Expr::constant(Fault::Late as u8, 8));
+        if window.size == window.every {
+            return self.either(!late, |this| this.add_to_open_panes(window, state, row, &time, None), lose);
+        }
+        self.when(late, lose);
+        self.add_to_open_panes(window, state, row, &time, Some(&due));
+    }
 
+    /// With `due`, some of the row's windows may have closed.
+    fn add_to_open_panes(&mut self, window: &Window, state: &Windows, row: &Row, time: &Expr, due: Option<&Expr>) {
+        let (only, biased) = (Expr::zero(32), time + bias(window));
         let newest = self.keep("pane", divide_by_constant(&biased, unit(window)));
         let order = self.load(&state.row_number, "row_number", &only).values.pop();
         self.store(&state.row_number, &only, &Vec::from_iter(order.iter().map(|order| order + 1)));
@@ -132,7 +142,8 @@ impl Lowering<'_> {
             } else {
                 (&start + window.size).above(&biased)
             };
-            self.when(holds_row & !(start + life).below(&biased_due), |this| {
+            let is_open = due.map_or(Expr::truth(true), |due| !(start + life(window)).below(&(due + bias(window))));
+            self.when(holds_row & is_open, |this| {
                 this.add_to_pane(window, state, &cell, &pane, &single)
             });
         }
@@ -142,6 +153,7 @@ impl Lowering<'_> {
         let (slot, only) = (self.slot(window.store), Expr::zero(32));
         let index = self.keep("pane_index", pane_index(window, &slot, pane));
         self.reload(&state.panes, cell, &index);
+        let pane = &pane.to(cell.values[0].width);
         let write = |this: &mut Self, totals: &[Expr]| {
             this.store(&state.panes, &index, &[std::slice::from_ref(pane), totals].concat())
         };
@@ -227,7 +239,7 @@ impl Lowering<'_> {
             };
             this.either(more, step, |this| {
                 let listing = this.load(&state.listing, "listing", &slot).values;
-                let stays = this.keep("stays", !listing[0].below(&(&first + window.every / unit(window))));
+                let stays = this.keep("stays", !listing[0].to(64).below(&(&first + window.every / unit(window))));
                 this.either(
                     &stays,
                     |this| this.store(&state.list, kept, std::slice::from_ref(&slot)),
@@ -258,7 +270,7 @@ impl Lowering<'_> {
         let several = panes_per_window(window) > 1;
         let pane = if several { first + offset.to(64) } else { first.clone() };
         let cell = self.load(&state.panes, "pane_cell", &pane_index(window, slot, &pane)).values;
-        let has_rows = cell[0].equals(&pane);
+        let has_rows = cell[0].to(64).equals(&pane);
         if !several {
             return (has_rows, cell[1..].to_vec());
         }

@@ -13,6 +13,9 @@ const TAKEN: &str = "abstract action actions apply bit bool break const continue
     packet hdr meta std report outbox written next_word word words unsent first_word word_count again draining phase resumed_pass \
     resubmitted untouched record query linux unix defined";
 
+/// BMv2 works out every operand of `&&`, so a test of this many is split, with its first two apart.
+const SHORT_CIRCUIT_FROM: usize = 5;
+
 #[derive(Clone)]
 pub struct Builder {
     pub pipeline: Pipeline,
@@ -169,7 +172,15 @@ impl Builder {
 
     /// The value in a form that is cheap to use again.
     pub fn keep(&mut self, name: &str, value: Expr) -> Expr {
-        if value.is_simple() { value } else { self.variable(name, value) }
+        if value.is_simple() {
+            return value;
+        }
+        if value.width > 1 || value.conjuncts().len() < SHORT_CIRCUIT_FROM {
+            return self.variable(name, value);
+        }
+        let holds = self.variable(name, Expr::truth(false));
+        self.branch(value, vec![Statement::Assign(id(&holds), Expr::truth(true))], Vec::new());
+        holds
     }
 
     pub fn branch(&mut self, test: Expr, yes: Vec<Statement>, no: Vec<Statement>) {
@@ -178,6 +189,11 @@ impl Builder {
             Some(_) => self.extend(if test.is_always_zero() { no } else { yes }),
             None if is_empty(&yes) && is_empty(&no) => {}
             None if is_empty(&yes) => self.push(Statement::If(!test, no, Vec::new())),
+            None if no.is_empty() && test.conjuncts().len() >= SHORT_CIRCUIT_FROM => {
+                let mut first = test.conjuncts();
+                let rest = vec![Statement::If(Expr::all(first.split_off(2)), yes, Vec::new())];
+                self.push(Statement::If(Expr::all(first), rest, Vec::new()));
+            }
             None => self.push(Statement::If(test, yes, no)),
         }
     }

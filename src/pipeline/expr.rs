@@ -269,6 +269,15 @@ impl Expr {
         Self::reduce(Binary::And, tests.into_iter().collect()).unwrap_or(Self::truth(true))
     }
 
+    /// The operands of nested ANDs of tests, each once.
+    pub fn conjuncts(&self) -> Vec<Expr> {
+        let Node::Binary(Binary::And, a, b) = &*self.node else { return vec![self.clone()] };
+        let mut all = a.conjuncts();
+        let later = Vec::from_iter(b.conjuncts().into_iter().filter(|test| all.len() > 64 || !all.contains(test)));
+        all.extend(later);
+        all
+    }
+
     fn binary(operation: Binary, a: Expr, b: Expr) -> Self {
         let width = a.width;
         if let (Some(x), Some(y)) = (a.value(), b.value()) {
@@ -286,6 +295,7 @@ impl Expr {
             Binary::Multiply | Binary::And if b.is_always_zero() => b,
             _ if b.is_always_zero() => a,
             Binary::Multiply if b == b.like(1u8) => a,
+            Binary::And | Binary::Or if a == b => a,
             Binary::And if b.is_all_ones() => a,
             Binary::Or if b.is_all_ones() => b,
             _ => Self::new(Node::Binary(operation, a, b), width),
@@ -329,6 +339,7 @@ impl Not for &Expr {
         match &*self.node {
             Node::Constant(value) => self.like(value ^ ones(self.width)),
             Node::Not(value) => value.clone(),
+            Node::Binary(Binary::Or, a, b) if self.width == 1 => !a & !b,
             Node::Compare { comparison, signed, left, right } => left.compare(comparison.negated(), *signed, right),
             _ => Expr::new(Node::Not(self.clone()), self.width),
         }

@@ -12,7 +12,7 @@ use super::inputs::Input;
 use crate::Query;
 use crate::lower::Options;
 use crate::output::{RowSink, describe_row};
-use crate::pipeline::{Entries, Rows, limbs};
+use crate::pipeline::{Entries, Rows};
 use crate::plan::{InputKind, Table};
 use crate::query::lower_and_verify;
 use crate::switch::Fusion;
@@ -23,7 +23,7 @@ pub struct TableData(pub Vec<Option<Arc<Rows>>>);
 
 impl RowSink for Rows {
     fn row(&mut self, _output: usize, words: &[u64]) {
-        self.words.extend_from_slice(words);
+        self.push(words);
     }
 }
 
@@ -91,13 +91,15 @@ fn load(query: &Query, table: &Table, files: Vec<Input>) -> Result<Rows> {
     if table.loader.stores.is_empty() {
         drop_repeated_rows(table, &mut rows, &name)?;
     }
+    rows.sort();
+    rows.words.shrink_to_fit();
     Ok(rows)
 }
 
 /// A row may stand twice, but a key may not have two different rows.
 fn drop_repeated_rows(table: &Table, rows: &mut Rows, file: &str) -> Result<()> {
     let (length, key_length) =
-        (rows.row_words(), rows.widths[..rows.keys].iter().map(|&width| limbs(width)).sum::<usize>());
+        (rows.row_words(), rows.key_words());
     let (mut seen, mut kept, seed) =
         (HashTable::with_capacity(rows.words.len() / length), 0, foldhash::fast::RandomState::default());
     for start in (0..rows.words.len()).step_by(length) {
@@ -108,7 +110,7 @@ fn drop_repeated_rows(table: &Table, rows: &mut Rows, file: &str) -> Result<()> 
             first if first == kept => kept += length,
             first if row(first) == row(kept) => {}
             first => {
-                let [first, second] = [first, kept].map(|at| describe_row(&table.columns, row(at)));
+                let [first, second] = [first, kept].map(|at| describe_row(&table.columns, &rows.unpacked(at)));
                 bail!(
                     "{file}: row {}: the primary key of `{}` stands twice, in ({first}) and ({second}); keep one",
                     start / length + 1,

@@ -152,8 +152,8 @@ impl Codegen<'_> {
                 let address = self.builder.ins().iadd(base, offset);
                 self.builder.ins().uload32(trusted(), address, 0)
             }
-            Index::Hashed { .. } => {
-                let key = keys.concat();
+            Index::Hashed { .. } | Index::Sorted => {
+                let key = self.number(&Expr::concat(self.pipeline.keys_at(id, element).map(|(field, _)| self.pipeline.field(field))));
                 let arguments = [self.address(table), self.spill(&key, key.len())];
                 self.call(tables::look_up as *const u8, &arguments)
             }

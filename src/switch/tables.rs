@@ -1,5 +1,6 @@
 //! Table entries arranged for look-up: an array where few key bits matter, and otherwise a hash table for each mask.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use foldhash::fast::RandomState;
@@ -7,9 +8,11 @@ use hashbrown::HashTable;
 use num_bigint::BigUint;
 
 use super::maps::{hash_words, same_words};
-use crate::pipeline::{Entries, Entry, Pipeline, Rows, TableId, limbs};
+use crate::pipeline::{Entries, Entry, Key, Pipeline, Rows, TableId, limbs};
 
 const MAX_DENSE_BITS: u32 = 24;
+/// Past this, an index would take seconds to build and as much memory as the rows.
+const MAX_INDEXED_ROWS: usize = 1 << 22;
 pub const ACTION_BITS: u32 = 4;
 
 /// A look-up gives 0 for a miss. Otherwise its low bits are the action from 1, and the rest where its arguments lie.
@@ -28,8 +31,9 @@ pub enum Index {
     },
     Hashed {
         groups: Vec<Group>,
-        seed: RandomState,
-    },
+        seed: RandomState },
+    /// The rows are in order, and are searched by halves.
+    Sorted,
 }
 
 /// The entries that have one mask.
@@ -49,8 +53,16 @@ fn result(arguments_at: usize, action: usize) -> u64 {
 impl Table {
     pub fn new(pipeline: &Pipeline, table: TableId, entries: &Entries) -> Self {
         let widths = pipeline.key_widths(table);
-        let key_words = widths.iter().map(|&width| limbs(width)).sum();
+        let key_bits = widths.iter().sum();
+        let key_words = limbs(key_bits);
+        let joined = |entry: &Entry, part: fn(&Key) -> &BigUint| {
+            let key = entry.keys.iter().zip(&widths).fold(BigUint::ZERO, |high, (key, width)| high << width | part(key));
+            Vec::from_iter(words(&key, key_bits))
+        };
         match entries {
+            Entries::Data(rows) if entries.count() > MAX_INDEXED_ROWS && rows.words.chunks(rows.row_words()).is_sorted() => {
+                Self { rows: rows.clone(), key_words, index: Index::Sorted }
+            }
             Entries::Data(rows) => {
                 let results = (0..entries.count()).map(|row| result(row * rows.row_words() + key_words, 0));
                 Self::hashed(rows.clone(), key_words, vec![(None, results)])
@@ -58,8 +70,7 @@ impl Table {
             Entries::Listed(entries) => {
                 let (mut rows, mut results) = (Rows::default(), Vec::new());
                 for entry in entries {
-                    rows.words
-                        .extend(entry.keys.iter().zip(&widths).flat_map(|(key, &width)| words(&key.value, width)));
+                    rows.words.extend(joined(entry, |key| &key.value));
                     results.push(result(rows.words.len(), entry.action));
                     let parameters = &pipeline.actions[pipeline.tables[table].actions[entry.action]].parameters;
                     rows.words.extend(
@@ -71,8 +82,7 @@ impl Table {
                 }
                 let mut groups = indexmap::IndexMap::<Vec<u64>, Vec<u64>>::new();
                 for (entry, result) in entries.iter().zip(results) {
-                    let mask = entry.keys.iter().zip(&widths).flat_map(|(key, &width)| words(&key.mask, width));
-                    groups.entry(mask.collect()).or_default().push(result);
+                    groups.entry(joined(entry, |key| &key.mask)).or_default().push(result);
                 }
                 Self::hashed(
                     rows.into(),
@@ -102,6 +112,20 @@ impl Table {
         Self { rows, key_words, index: Index::Hashed { groups: indexed, seed } }
     }
 
+    fn search(&self, key: &[u64]) -> u64 {
+        let length = self.rows.row_words();
+        let mut range = 0..self.rows.words.len() / length;
+        while !range.is_empty() {
+            let middle = range.start.midpoint(range.end);
+            match self.rows.words[middle * length..][..key.len()].cmp(key) {
+                Ordering::Less => range.start = middle + 1,
+                Ordering::Greater => range.end = middle,
+                Ordering::Equal => return result(middle * length + key.len(), 0),
+            }
+        }
+        0
+    }
+
     pub fn arguments(&self) -> *const u64 {
         self.rows.words.as_ptr()
     }
@@ -121,7 +145,7 @@ fn dense(entries: &[Entry], results: &[u64], keys: usize) -> Option<Index> {
     let mut table = vec![0; 1 << total];
     for (entry, &result) in entries.iter().zip(results).rev() {
         let packed =
-            |part: fn(&crate::pipeline::Key) -> &BigUint| {
+            |part: fn(&Key) -> &BigUint| {
                 entry.keys.iter().zip(&bits).fold(0, |high, (key, &(low, count))| {
                     high << count | usize::try_from(part(key) >> low).unwrap_or(0)
                 })
@@ -137,8 +161,8 @@ fn dense(entries: &[Entry], results: &[u64], keys: usize) -> Option<Index> {
 pub unsafe extern "C" fn look_up(table: *const Table, key: *mut u64) -> u64 {
     // SAFETY: the code's tables live as long as it does, and it made room for twice the key.
     let (table, key) = unsafe { (&*table, std::slice::from_raw_parts_mut(key, 2 * (*table).key_words)) };
-    let Index::Hashed { groups, seed } = &table.index else { return 0 };
     let (key, masked) = key.split_at_mut(table.key_words);
+    let Index::Hashed { groups, seed } = &table.index else { return table.search(key) };
     let found = groups.iter().filter_map(|group| {
         let key = group.mask.as_ref().map_or(&*key, |mask| {
             masked.iter_mut().zip(key.iter().zip(mask)).for_each(|(masked, (word, mask))| *masked = word & mask);
@@ -150,4 +174,23 @@ pub unsafe extern "C" fn look_up(table: *const Table, key: *mut u64) -> u64 {
     });
     // Earlier entries lie earlier.
     found.min().unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sorted_table_finds_each_of_its_keys_and_no_other() {
+        let mut rows = Rows { widths: vec![40, 60, 8], keys: 2, words: Vec::new() };
+        (0..500).for_each(|number| rows.push(&[number * 7919 % 500, number << 40, number % 256]));
+        rows.sort();
+        let table = Table { rows: rows.into(), key_words: 2, index: Index::Sorted };
+        for (start, row) in (0..).step_by(3).zip(table.rows.words.chunks(3)) {
+            assert_eq!(table.search(&row[..2]), result(start + 2, 0));
+            assert_eq!(table.search(&[row[0] ^ 1, row[1]]), 0);
+            let unpacked = table.rows.unpacked(start);
+            assert_eq!(unpacked[0], (unpacked[1] >> 40) * 7919 % 500);
+        }
+    }
 }
