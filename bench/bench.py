@@ -91,7 +91,7 @@ def compiling() -> None:
 
 def bare_switch(program: Path, capture: Path, packets: int, *commands: str) -> float:
     """Microseconds of CPU for each packet."""
-    command: Command = ["unshare", "-rn", sys.executable, ROOT / "bench" / "bmv2.py", program, capture, *commands]
+    command: Command = ["unshare", "-rn", sys.executable, ROOT / "bench" / "bmv2.py", str(packets), program, capture, *commands]
     return min(float(run(command).first_line) for _ in range(REPEATS)) / packets * 1e6
 
 

@@ -185,7 +185,10 @@ impl<'a> Installation<'a> {
         };
         let row = match (&self.entries[id], self.query.lowered.layout.data_tables.iter().position(|&table| table == id))
         {
-            (Entries::Data(rows), Some(table)) => rows.each().nth(*index).map(|row| crate::output::describe_row(&self.query.plan.tables[table].columns, &row)),
+            (Entries::Data(rows), Some(table)) => rows
+                .each()
+                .nth(*index)
+                .map(|row| crate::output::describe_row(&self.query.plan.tables[table].columns, &row)),
             _ => None,
         };
         anyhow!(

@@ -44,7 +44,12 @@ fn the_readme_shows_what_its_first_command_prints() {
     let readme = include_str!("../README.md");
     let arguments = readme.lines().find_map(|line| line.strip_prefix("cargo run --release -- ")).unwrap();
     let done = finish(command(Path::new(env!("CARGO_MANIFEST_DIR")), arguments).args(["--format", "table"]));
-    assert!(done.succeeded && done.rows.lines().count() > 1 && readme.contains(&done.rows), "{}{}", done.rows, done.said);
+    assert!(
+        done.succeeded && done.rows.lines().count() > 1 && readme.contains(&done.rows),
+        "{}{}",
+        done.rows,
+        done.said
+    );
 }
 
 #[test]
@@ -64,7 +69,8 @@ fn a_lost_row_is_reported_at_its_clause_and_fails_the_run() {
         ("select count(*) from s window tumbling 10 seconds;", "LATENESS"),
         ("select (1 - v) * 9e37 * greatest(2 - v, 0) from s;", "more than 38 digits"),
     ] {
-        let done = p4cep(&folder(&[("q.cep", &format!("{STREAM}{query}")), ("s.csv", "50,a,2\n7,b,0\n")]), "run q.cep s.csv");
+        let done =
+            p4cep(&folder(&[("q.cep", &format!("{STREAM}{query}")), ("s.csv", "50,a,2\n7,b,0\n")]), "run q.cep s.csv");
         assert!(!done.succeeded && done.said.contains(cause) && done.said.contains("q.cep:2:"), "{}", done.said);
         assert_eq!(done.rows.lines().count(), 1, "{query}");
     }
@@ -72,18 +78,33 @@ fn a_lost_row_is_reported_at_its_clause_and_fails_the_run() {
 
 #[test]
 fn a_missing_value_or_a_repeated_key_is_refused() {
-    let query = format!("{STREAM}TABLE t (k TEXT(4), w INT8, PRIMARY KEY (k)); select v, w from s join t on t.k = s.k;");
-    let folder = folder(&[("q.cep", &query), ("s.jsonl", "{\"time\": 1, \"k\": \"a\", \"v\": null}\n"), ("t.csv", "a,1\na,1\n"), ("u.csv", "a,1\na,2\n")]);
-    for (arguments, parts) in [("s.jsonl t=t.csv", ["s.jsonl: line 1", "`v`"]), ("s.jsonl t=u.csv", ["u.csv", "stands twice"]), ("s.jsonl", ["`t`", "t=FILE"])] {
+    let query =
+        format!("{STREAM}TABLE t (k TEXT(4), w INT8, PRIMARY KEY (k)); select v, w from s join t on t.k = s.k;");
+    let folder = folder(&[
+        ("q.cep", &query),
+        ("s.jsonl", "{\"time\": 1, \"k\": \"a\", \"v\": null}\n"),
+        ("t.csv", "a,1\na,1\n"),
+        ("u.csv", "a,1\na,2\n"),
+    ]);
+    for (arguments, parts) in [
+        ("s.jsonl t=t.csv", ["s.jsonl: line 1", "`v`"]),
+        ("s.jsonl t=u.csv", ["u.csv", "stands twice"]),
+        ("s.jsonl", ["`t`", "t=FILE"]),
+    ] {
         let done = p4cep(&folder, &format!("run q.cep {arguments}"));
-        assert!(!done.succeeded && done.rows.is_empty() && parts.iter().all(|part| done.said.contains(part)), "{}", done.said);
+        assert!(
+            !done.succeeded && done.rows.is_empty() && parts.iter().all(|part| done.said.contains(part)),
+            "{}",
+            done.said
+        );
     }
 }
 
 #[test]
 fn rows_come_out_while_the_input_is_still_open() {
     let folder = folder(&[("q.cep", &format!("{STREAM}select v from s;"))]);
-    let mut running = command(folder.path(), "run q.cep - -q").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut running =
+        command(folder.path(), "run q.cep - -q").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let (mut input, mut rows) = (running.stdin.take().unwrap(), BufReader::new(running.stdout.take().unwrap()).lines());
     for value in 1..4 {
         writeln!(input, "{value},a,{value}").unwrap();
@@ -95,7 +116,8 @@ fn rows_come_out_while_the_input_is_still_open() {
 
 #[test]
 fn text_stays_text_in_csv_in_file_names_and_in_p4() {
-    let query = format!("{STREAM}decouple s to part by k; select v as \"*/ x\\\" from s to \"in\n#error\" where k <> '\\';");
+    let query =
+        format!("{STREAM}decouple s to part by k; select v as \"*/ x\\\" from s to \"in\n#error\" where k <> '\\';");
     let folder = folder(&[("q.cep", &query), ("s.csv", "time,k,v\n1,=1+1,5\n2,../up,6\n")]);
     let rows = p4cep(&folder, "run q.cep s.csv --format csv").rows;
     assert!(rows.starts_with("_stream,time,k,v,*/ x\\\n") && rows.contains("part:=1+1,1,\"'=1+1\",5,\n"), "{rows}");
@@ -104,18 +126,26 @@ fn text_stays_text_in_csv_in_file_names_and_in_p4() {
     assert_eq!(written, "{\"_stream\":\"part:../up\",\"time\":2,\"k\":\"../up\",\"v\":6}\n");
     assert!(p4cep(&folder, "gen q.cep -o bundle").succeeded);
     let p4 = fs::read_to_string(folder.path().join("bundle/q.p4")).unwrap();
-    assert!(p4.lines().filter(|line| line.contains("#error") || line.contains("*/")).all(|line| line.trim_start().starts_with("//") && !line.ends_with('\\')));
+    assert!(
+        p4.lines()
+            .filter(|line| line.contains("#error") || line.contains("*/"))
+            .all(|line| line.trim_start().starts_with("//") && !line.ends_with('\\'))
+    );
 }
 
 #[test]
 fn a_bundle_is_deterministic_and_its_program_ignores_predicates_and_comments() {
-    let changed = format!("-- Another comment.\n\n{}", BOOKING.replace("form2\\.html/)", "step\\d+\\.php/i AND dst_port = 80)"));
-    let folder = folder(&[("q.cep", BOOKING), ("changed.cep", &changed), ("longer.cep", &BOOKING.replace("C T)", "C C T)"))]);
+    let changed =
+        format!("-- Another comment.\n\n{}", BOOKING.replace("form2\\.html/)", "step\\d+\\.php/i AND dst_port = 80)"));
+    let folder =
+        folder(&[("q.cep", BOOKING), ("changed.cep", &changed), ("longer.cep", &BOOKING.replace("C T)", "C C T)"))]);
     let generated = |query: &str, bundle: &str| {
         assert!(p4cep(&folder, &format!("gen {query}.cep -o {bundle}")).succeeded);
-        ["manifest.json", "entries.json", &format!("{query}.p4")].map(|name| fs::read_to_string(folder.path().join(bundle).join(name)).unwrap())
+        ["manifest.json", "entries.json", &format!("{query}.p4")]
+            .map(|name| fs::read_to_string(folder.path().join(bundle).join(name)).unwrap())
     };
-    let program = |files: &[String; 3]| serde_json::from_str::<serde_json::Value>(&files[0]).unwrap()["program"].clone();
+    let program =
+        |files: &[String; 3]| serde_json::from_str::<serde_json::Value>(&files[0]).unwrap()["program"].clone();
     let (first, changed) = (generated("q", "a"), generated("changed", "b"));
     assert_eq!(first, generated("q", "c"));
     assert!(program(&first) == program(&changed) && first[1] != changed[1]);
@@ -126,14 +156,19 @@ fn a_bundle_is_deterministic_and_its_program_ignores_predicates_and_comments() {
 #[test]
 fn a_bundle_keeps_its_samples_parameters_and_table_data() {
     let query = "PARAM least = 1; TABLE t (k TEXT(12), w DECIMAL(30, 2), PRIMARY KEY (k)); select w from s join t on t.k = s.k where v > least;";
-    let folder = folder(&[("q.cep", query), ("s.csv", "k,v\na,1.5\n"), ("t.csv", "k,w\n\"a,é\",-1234567890123456789012.05\nb,7\n")]);
+    let folder = folder(&[
+        ("q.cep", query),
+        ("s.csv", "k,v\na,1.5\n"),
+        ("t.csv", "k,w\n\"a,é\",-1234567890123456789012.05\nb,7\n"),
+    ]);
     let done = p4cep(&folder, "gen q.cep t=t.csv --sample s.csv --set least=2 -o bundle");
     assert!(done.succeeded, "{}", done.said);
     fs::remove_file(folder.path().join("q.cep")).unwrap();
     let bundle = p4cep::bundle::Bundle::open(&folder.path().join("bundle")).unwrap();
     assert!(done.said.contains(&format!("{:08x}", bundle.query.program().unwrap().identity)));
     let rows = bundle.tables.0[0].as_ref().unwrap();
-    let rows = Vec::from_iter(rows.each().map(|row| p4cep::output::describe_row(&bundle.query.plan.tables[0].columns, &row)));
+    let rows =
+        Vec::from_iter(rows.each().map(|row| p4cep::output::describe_row(&bundle.query.plan.tables[0].columns, &row)));
     let rows = std::collections::BTreeSet::from_iter(rows);
     assert_eq!(Vec::from_iter(rows), ["k = a,é, w = -1234567890123456789012.05", "k = b, w = 7"]);
 }

@@ -50,7 +50,10 @@ fn each_mistake_is_named() {
     ];
     for (declarations, statement, wanted) in cases {
         let message = refusal(&format!("{declarations}{statement}"));
-        assert!(message.contains(wanted) && message.contains("q.cep:") && message.contains("help: "), "{statement}\n{message}");
+        assert!(
+            message.contains(wanted) && message.contains("q.cep:") && message.contains("help: "),
+            "{statement}\n{message}"
+        );
     }
 }
 
@@ -83,7 +86,8 @@ fn mutated_queries_compile_or_are_refused() {
         include_str!("../bmv2-tests/corpus/log-patterns/query.cep"),
     ];
     let split = |text: &'static str| Vec::from_iter(text.split_inclusive([' ', '(', ')', ',', '\n']));
-    let extra = ["0 ", "-1 ", "1e37 ", "0.000000001 ", "'' ", "é", "true ", "* ", "prev(", "not ", "10.0.0.1 ", "65535 "];
+    let extra =
+        ["0 ", "-1 ", "1e37 ", "0.000000001 ", "'' ", "é", "true ", "* ", "prev(", "not ", "10.0.0.1 ", "65535 "];
     let all = [originals.map(split).concat(), extra.repeat(20)].concat();
     let (mut rng, mut compiled) = (fastrand::Rng::with_seed(1), 0);
     for _ in 0..std::env::var("P4CEP_MORE_SEEDS").map_or(0, |more| more.parse().unwrap()) + 4000 {

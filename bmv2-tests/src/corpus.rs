@@ -17,7 +17,9 @@ fn sorted(rows: impl IntoIterator<Item = String>) -> Answer {
 
 fn from_files() -> Vec<(String, Case, Answer)> {
     let paths = |directory: &Path| {
-        let mut paths = Vec::from_iter(fs::read_dir(directory).expect("the corpus is there").map(|entry| entry.expect("it can be read").path()));
+        let mut paths = Vec::from_iter(
+            fs::read_dir(directory).expect("the corpus is there").map(|entry| entry.expect("it can be read").path()),
+        );
         paths.sort_unstable();
         paths
     };
@@ -26,7 +28,11 @@ fn from_files() -> Vec<(String, Case, Answer)> {
         let text = |name: &str| fs::read_to_string(directory.join(name)).expect("each case has it");
         let inputs = paths(&directory).into_iter().filter(|path| !["query", "expected"].contains(&stem(path).as_str()));
         let inputs = inputs.map(|path| (stem(&path), fs::read(path).expect("it can be read"))).collect();
-        (stem(&directory), Case { query: text("query.cep"), inputs }, sorted(text("expected.jsonl").lines().map(String::from)))
+        (
+            stem(&directory),
+            Case { query: text("query.cep"), inputs },
+            sorted(text("expected.jsonl").lines().map(String::from)),
+        )
     };
     paths(&Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus")).into_iter().map(case).collect()
 }
@@ -44,7 +50,17 @@ fn from_packets() -> Vec<(String, Case, Answer)> {
     let straddling = (25..70).flat_map(|filler| [(after(filler, "alpha--"), ""), (after(filler, "beta"), "then")]);
     let scenarios: Vec<(&str, Vec<(Segment, &str)>)> = vec![
         ("one A is not two", vec![(alpha(1), ""), (alpha(2), ""), (text(3, "alpha alpha"), "")]),
-        ("a pattern fires again", vec![(alpha(1), ""), (alpha(1), "twice"), (alpha(1), "twice"), (beta(1), "then"), (alpha(1), ""), (beta(1), "then")]),
+        (
+            "a pattern fires again",
+            vec![
+                (alpha(1), ""),
+                (alpha(1), "twice"),
+                (alpha(1), "twice"),
+                (beta(1), "then"),
+                (alpha(1), ""),
+                (beta(1), "then"),
+            ],
+        ),
         (
             "padding is not payload",
             vec![
@@ -57,14 +73,39 @@ fn from_packets() -> Vec<(String, Case, Answer)> {
         ("a match straddles two passes", straddling.collect()),
         (
             "a match ends on the last byte of a full frame",
-            vec![(after(1441, "alpha"), ""), (after(1442, "beta"), "then"), (after(8941, "alpha"), ""), (after(8942, "beta"), "then")],
+            vec![
+                (after(1441, "alpha"), ""),
+                (after(1442, "beta"), "then"),
+                (after(8941, "alpha"), ""),
+                (after(8942, "beta"), "then"),
+            ],
         ),
-        ("a short request follows a long one", vec![(after(8000, "alpha"), ""), (beta(1), "then"), (after(8000, "beta"), ""), (alpha(1), "")]),
-        ("the end of a cut payload is not its end", vec![(alpha(1), ""), (Segment { cut: 2, ..text(1, "beta..") }, ""), (Segment { cut: 2, ..text(1, "alpha..") }, "twice")]),
-        ("an idle client is forgotten", vec![(alpha(1), ""), (pause(98, alpha(1)), "twice"), (pause(99, alpha(1)), "")]),
+        (
+            "a short request follows a long one",
+            vec![(after(8000, "alpha"), ""), (beta(1), "then"), (after(8000, "beta"), ""), (alpha(1), "")],
+        ),
+        (
+            "the end of a cut payload is not its end",
+            vec![
+                (alpha(1), ""),
+                (Segment { cut: 2, ..text(1, "beta..") }, ""),
+                (Segment { cut: 2, ..text(1, "alpha..") }, "twice"),
+            ],
+        ),
+        (
+            "an idle client is forgotten",
+            vec![(alpha(1), ""), (pause(98, alpha(1)), "twice"), (pause(99, alpha(1)), "")],
+        ),
         (
             "a client that overflowed does not start afresh in a freed slot",
-            vec![(alpha(1), ""), (pause(60, alpha(2)), ""), (pause(60, alpha(2)), "twice"), (alpha(3), ""), (beta(2), "then"), (beta(3), "then")],
+            vec![
+                (alpha(1), ""),
+                (pause(60, alpha(2)), ""),
+                (pause(60, alpha(2)), "twice"),
+                (alpha(3), ""),
+                (beta(2), "then"),
+                (beta(3), "then"),
+            ],
         ),
     ];
     let case = |(name, steps): (&str, Vec<(Segment, &str)>)| {
@@ -72,7 +113,10 @@ fn from_packets() -> Vec<(String, Case, Answer)> {
         for (sequence, (segment, pattern)) in (0..).zip(steps) {
             time += SECOND + segment.time;
             let stamp = jiff::Timestamp::from_nanosecond((crate::traffic::START + time).into()).expect("it is recent");
-            let fields = format!(r#""time":"{stamp}","client":"10.0.0.{}","server":"10.1.0.0","src_port":49152,"dst_port":0"#, segment.client);
+            let fields = format!(
+                r#""time":"{stamp}","client":"10.0.0.{}","server":"10.1.0.0","src_port":49152,"dst_port":0"#,
+                segment.client
+            );
             rows.extend((!pattern.is_empty()).then(|| format!(r#"{{"_stream":"{pattern}",{fields}}}"#)));
             segments.push(Segment { time, sequence, ..segment });
         }

@@ -64,10 +64,12 @@ impl Case {
             let tables = TableData::read(&query, &inputs)?;
             inputs.retain(|input| input.kind != InputKind::Table);
             let captured = Captured::default();
-            let mut printer = Printer::new(&query.plan, Format::Jsonl, Destination::Stream(Box::new(captured.clone())))?;
+            let mut printer =
+                Printer::new(&query.plan, Format::Jsonl, Destination::Stream(Box::new(captured.clone())))?;
             let outcome = p4cep::run::run(&query, engine, Feed::of(inputs), &tables, &mut printer, || {})?;
             outcome.damage.map_or(Ok(()), Err)?;
-            let mut rows = Vec::from_iter(std::str::from_utf8(captured.0.borrow().get_ref())?.lines().map(String::from));
+            let mut rows =
+                Vec::from_iter(std::str::from_utf8(captured.0.borrow().get_ref())?.lines().map(String::from));
             rows.sort_unstable();
             Ok((Answer { rows, losses: outcome.summary.losses(&query) }, outcome.summary.overflow.iter().sum()))
         })
@@ -78,7 +80,8 @@ impl Case {
     pub fn expect(&self, label: &str, engine: Engine, slots: u64, expected: &Answer) -> u64 {
         let context = format!("{label} on {engine:?} with {slots} slots:\n{}\n", self.query);
         let (answer, overflow) = self.run(engine, slots).unwrap_or_else(|error| panic!("{context}{error:#}"));
-        let first_difference = (0..=answer.rows.len().max(expected.rows.len())).find(|&row| answer.rows.get(row) != expected.rows.get(row));
+        let first_difference = (0..=answer.rows.len().max(expected.rows.len()))
+            .find(|&row| answer.rows.get(row) != expected.rows.get(row));
         if let Some(row) = first_difference {
             let (got, wanted) = (answer.rows.get(row), expected.rows.get(row));
             panic!("{context}{} rows for {}; got {got:?}, expected {wanted:?}", answer.rows.len(), expected.rows.len());
@@ -95,10 +98,15 @@ pub fn compare_with_reference(seeds: std::ops::Range<u64>, generate: fn(u64) -> 
     let (mut with_rows, mut with_overflow) = (0, 0);
     for seed in seeds.start..seeds.end + more {
         let case = generate(seed);
-        let (expected, _) = case.run(Engine::Reference, 1).unwrap_or_else(|error| panic!("seed {seed}:\n{}\n{error:#}", case.query));
-        let overflow: u64 = runs.iter().map(|&(engine, slots)| case.expect(&format!("seed {seed}"), engine, slots, &expected)).sum();
+        let (expected, _) =
+            case.run(Engine::Reference, 1).unwrap_or_else(|error| panic!("seed {seed}:\n{}\n{error:#}", case.query));
+        let overflow: u64 =
+            runs.iter().map(|&(engine, slots)| case.expect(&format!("seed {seed}"), engine, slots, &expected)).sum();
         with_rows += usize::from(!expected.rows.is_empty());
         with_overflow += usize::from(overflow > 0);
     }
-    assert!(3 * with_rows > seeds.clone().count() && 4 * with_overflow > seeds.count(), "{with_rows} had rows, {with_overflow} overflow");
+    assert!(
+        3 * with_rows > seeds.clone().count() && 4 * with_overflow > seeds.count(),
+        "{with_rows} had rows, {with_overflow} overflow"
+    );
 }

@@ -18,9 +18,12 @@ fn regex(rng: &mut Rng, depth: u32) -> String {
     let piece = |rng: &mut Rng| {
         let atom = match rng.u32(..8) {
             0 if depth > 0 => format!("({}|{})", regex(rng, depth - 1), regex(rng, depth - 1)),
-            _ => pick(rng, &["a", "b", "c", "a", "b", "c", "B", " ", ".", "[ab]", "[^a]", r"\w", r"\n", r"\xff"]).into(),
+            _ => {
+                pick(rng, &["a", "b", "c", "a", "b", "c", "B", " ", ".", "[ab]", "[^a]", r"\w", r"\n", r"\xff"]).into()
+            }
         };
-        atom + pick(rng, &["", "", "", "", "", "*", "+", "?", "{2}", "{1,2}"]) + pick(rng, &["", "", "", "", "", "", "", "", "", r"\b"])
+        atom + pick(rng, &["", "", "", "", "", "*", "+", "?", "{2}", "{1,2}"])
+            + pick(rng, &["", "", "", "", "", "", "", "", "", r"\b"])
     };
     (0..rng.u32(1..4)).map(|_| piece(rng)).collect()
 }
@@ -28,9 +31,18 @@ fn regex(rng: &mut Rng, depth: u32) -> String {
 fn field_test(rng: &mut Rng, depth: u32) -> String {
     match rng.u32(..10) {
         0 if depth > 0 => format!("NOT ({})", field_test(rng, depth - 1)),
-        1..=2 if depth > 0 => format!("({} {} {})", field_test(rng, depth - 1), pick(rng, &["AND", "OR"]), field_test(rng, depth - 1)),
+        1..=2 if depth > 0 => {
+            format!("({} {} {})", field_test(rng, depth - 1), pick(rng, &["AND", "OR"]), field_test(rng, depth - 1))
+        }
         _ => {
-            let tests = ["dst_port = 80", "dst_port > 80", "80 <> dst_port", "client IN 10.0.0.0/30", "client IN (2001:db8::/126, 10.0.0.5)", "server = 10.1.0.1"];
+            let tests = [
+                "dst_port = 80",
+                "dst_port > 80",
+                "80 <> dst_port",
+                "client IN 10.0.0.0/30",
+                "client IN (2001:db8::/126, 10.0.0.5)",
+                "server = 10.1.0.1",
+            ];
             pick(rng, &[&tests[..], &["dst_port BETWEEN 81 AND 8080", "time < '2026-01-01 00:03:00'"]].concat()).into()
         }
     }
@@ -44,7 +56,12 @@ pub fn pattern(rng: &mut Rng, predicates: u32) -> String {
             0 => ".".into(),
             1 => format!("[^P{a}]"),
             2 => format!("[P{}-P{}]", a.min(b), a.max(b)),
-            3..=4 if depth > 0 => format!("({} {} {})", part(rng, predicates, depth - 1), pick(rng, &["", "|"]), part(rng, predicates, depth - 1)),
+            3..=4 if depth > 0 => format!(
+                "({} {} {})",
+                part(rng, predicates, depth - 1),
+                pick(rng, &["", "|"]),
+                part(rng, predicates, depth - 1)
+            ),
             _ => format!("P{a}"),
         };
         atom + pick(rng, &["", "", "", "?", "*", "+", "{2}", "{2,}", "{0,2}", "{1,3}"])
@@ -57,16 +74,24 @@ pub fn pattern(rng: &mut Rng, predicates: u32) -> String {
 
 fn query(rng: &mut Rng) -> String {
     let predicates = rng.u32(1..5);
-    let mut text = sometimes(rng, 0.7, |rng| format!("IDLE TIMEOUT {} seconds;\n", pick(rng, &[5, 20, 60]))) + "DEFINE\n";
+    let mut text =
+        sometimes(rng, 0.7, |rng| format!("IDLE TIMEOUT {} seconds;\n", pick(rng, &[5, 20, 60]))) + "DEFINE\n";
     for predicate in 0..predicates {
-        let (start, end, flags) = (pick(rng, &["", "", "", "^"]), pick(rng, &["", "", "", "", "$"]), pick(rng, &["", "", "i", "s", "m"]));
+        let (start, end, flags) =
+            (pick(rng, &["", "", "", "^"]), pick(rng, &["", "", "", "", "$"]), pick(rng, &["", "", "i", "s", "m"]));
         let guard = sometimes(rng, 0.3, |rng| format!(" AND {}", field_test(rng, 2)));
-        text += &format!("  P{predicate} AS (Payload = /{start}{}{}{end}/{flags}{guard})\n", pick(rng, &["a", "b", "c"]), regex(rng, 1));
+        text += &format!(
+            "  P{predicate} AS (Payload = /{start}{}{}{end}/{flags}{guard})\n",
+            pick(rng, &["a", "b", "c"]),
+            regex(rng, 1)
+        );
     }
     for number in 0..rng.u32(1..4) {
         text += &format!("PATTERN m{number} ({})", pattern(rng, predicates));
         text += &sometimes(rng, 0.25, |rng| format!(" WHERE {}", field_test(rng, 1)));
-        text += &sometimes(rng, 0.2, |rng| format!(" PARTITION BY {}", pick(rng, &["server", "client, dst_port", "client"])));
+        text += &sometimes(rng, 0.2, |rng| {
+            format!(" PARTITION BY {}", pick(rng, &["server", "client, dst_port", "client"]))
+        });
         text += &sometimes(rng, 0.3, |rng| format!(" WITHIN {} seconds", rng.u32(1..40)));
         text += &(sometimes(rng, 0.3, |_| " AFTER MATCH SKIP PAST LAST ROW".into()) + "\n");
     }
@@ -85,7 +110,8 @@ fn traffic(rng: &mut Rng) -> Vec<Segment> {
         let time = clock - pick(rng, &[0, 0, 0, 0, 0, 0, 0, 3 * SECOND]);
         let rarely = |rng: &mut Rng, most: usize| if rng.u32(..8) == 0 { rng.usize(..=most) } else { 0 };
         let filler = pick(rng, &[0, 0, 0, 0, 25, 29, 61, 200]);
-        let letters = |rng: &mut Rng, count: usize| Vec::from_iter((0..count).map(|_| pick(rng, b"aaabbbcccAB \n\xff")));
+        let letters =
+            |rng: &mut Rng, count: usize| Vec::from_iter((0..count).map(|_| pick(rng, b"aaabbbcccAB \n\xff")));
         let (length, padding) = (rng.usize(..9), rarely(rng, 6));
         let fresh = Segment {
             time,
@@ -103,7 +129,11 @@ fn traffic(rng: &mut Rng) -> Vec<Segment> {
             cut: rarely(rng, 5) + rarely(rng, 1) * rng.usize(..60),
         };
         let earlier = segments.len().checked_sub(rng.usize(1..30)).filter(|_| rng.u32(..6) == 0);
-        segments.push(earlier.map_or(fresh, |earlier| Segment { time, vlan_tags: rarely(rng, 2), ..segments[earlier].clone() }));
+        segments.push(earlier.map_or(fresh, |earlier| Segment {
+            time,
+            vlan_tags: rarely(rng, 2),
+            ..segments[earlier].clone()
+        }));
     }
     segments
 }

@@ -34,14 +34,36 @@ impl Segment {
         tcp.extend([1; 8].repeat(self.tcp_options).iter().chain(&self.payload));
         let mut frame = [vec![2; 12], [0x81, 0, 0, 7].repeat(self.vlan_tags)].concat();
         if self.ipv6 {
-            let kinds = [60].repeat(self.ip_options).into_iter().chain(self.fragment.then_some(44)).chain([6]).collect::<Vec<u8>>();
+            let kinds = [60]
+                .repeat(self.ip_options)
+                .into_iter()
+                .chain(self.fragment.then_some(44))
+                .chain([6])
+                .collect::<Vec<u8>>();
             let extensions = kinds[1..].iter().flat_map(|&next| [next, 0, 0, 1, 0, 0, 0, 0]).collect::<Vec<u8>>();
             let address = |last: u8| [&[0x20, 0x01, 0x0d, 0xb8][..], &[0; 11], &[last]].concat();
             let length = ((extensions.len() + tcp.len()) as u16).to_be_bytes();
-            frame.extend([&[0x86, 0xdd, 0x60, 0, 0, 0][..], &length, &[kinds[0], 64], &address(self.client), &address(self.server), &extensions].concat());
+            frame.extend(
+                [
+                    &[0x86, 0xdd, 0x60, 0, 0, 0][..],
+                    &length,
+                    &[kinds[0], 64],
+                    &address(self.client),
+                    &address(self.server),
+                    &extensions,
+                ]
+                .concat(),
+            );
         } else {
             let length = ((20 + 8 * self.ip_options + tcp.len()) as u16).to_be_bytes();
-            frame.extend([&[8, 0, 0x45 + 2 * self.ip_options as u8, 0][..], &length, &[0, 0, if self.fragment { 0x20 } else { 0x40 }, 0, 64, 6, 0, 0]].concat());
+            frame.extend(
+                [
+                    &[8, 0, 0x45 + 2 * self.ip_options as u8, 0][..],
+                    &length,
+                    &[0, 0, if self.fragment { 0x20 } else { 0x40 }, 0, 64, 6, 0, 0],
+                ]
+                .concat(),
+            );
             frame.extend([10, 0, 0, self.client, 10, 1, 0, self.server].iter().chain(&[1; 8].repeat(self.ip_options)));
         }
         frame.extend(tcp.iter().chain(&self.padding));
@@ -52,6 +74,8 @@ impl Segment {
 
 pub fn capture(segments: &[Segment]) -> Vec<u8> {
     let mut writer = Writer::new(Vec::new()).expect("memory takes every write");
-    segments.iter().for_each(|segment| writer.write(START + segment.time, &segment.frame()).expect("memory takes every write"));
+    segments
+        .iter()
+        .for_each(|segment| writer.write(START + segment.time, &segment.frame()).expect("memory takes every write"));
     writer.finish().expect("memory takes every write")
 }

@@ -24,12 +24,20 @@ fn the_corpus_holds_on_bmv2() {
 
 #[test]
 fn random_patterns_agree_on_the_built_in_switch() {
-    compare_with_reference(0..120, random_packets::case, &[(Engine::Embedded, 4), (Engine::Unfused, 1), (Engine::Embedded, 64)]);
+    compare_with_reference(
+        0..120,
+        random_packets::case,
+        &[(Engine::Embedded, 4), (Engine::Unfused, 1), (Engine::Embedded, 64)],
+    );
 }
 
 #[test]
 fn random_stream_queries_agree_on_the_built_in_switch() {
-    compare_with_reference(0..150, random_records::case, &[(Engine::Embedded, 4), (Engine::Embedded, 1), (Engine::Embedded, 1024)]);
+    compare_with_reference(
+        0..150,
+        random_records::case,
+        &[(Engine::Embedded, 4), (Engine::Embedded, 1), (Engine::Embedded, 1024)],
+    );
 }
 
 #[test]
@@ -48,7 +56,12 @@ fn random_stream_queries_agree_on_bmv2() {
 
 #[test]
 fn idle_clients_give_their_slots_back() {
-    let visit = |client: u8| Segment { time: u64::from(client) * 10 * SECOND, client, payload: "a".into(), ..Segment::default() };
+    let visit = |client: u8| Segment {
+        time: u64::from(client) * 10 * SECOND,
+        client,
+        payload: "a".into(),
+        ..Segment::default()
+    };
     let overflow = |timeout: u32| {
         let query = format!("IDLE TIMEOUT {timeout} seconds; DEFINE A AS (Payload = /a/) PATTERN p (A)");
         let case = Case { query, inputs: vec![("packets".into(), capture(&Vec::from_iter((0..100).map(visit))))] };

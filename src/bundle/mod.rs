@@ -134,7 +134,7 @@ fn write_tables(directory: &Path, query: &Query, tables: &TableData) -> Result<(
         fs::create_dir_all(directory.join(TABLES))?;
         replace(&table_path(directory, table), |file| {
             let plan = Plan {
-                outputs: vec![Output { name: table.name.clone(), columns: table.columns.clone(), split: None }],
+                outputs: vec![Output { name: table.name.clone(), columns: table.columns.clone(), split: None, ports: Vec::new() }],
                 ..Plan::default()
             };
             let mut printer = Printer::new(&plan, Format::Jsonl, Destination::Stream(Box::new(file)))?;

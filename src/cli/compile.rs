@@ -70,8 +70,8 @@ impl Compile {
 }
 
 impl Text {
-    pub fn inline(mut self, ports: Option<(u16, u16)>) -> Self {
-        self.settings.inline = ports;
+    pub fn with_ports(mut self, inline: Option<(u16, u16)>, decoupled: Vec<(String, u16)>) -> Self {
+        (self.settings.inline, self.settings.bindings.ports) = (inline, decoupled.into_iter().collect());
         self
     }
 

@@ -28,17 +28,28 @@ pub struct Generate {
     /// Pass all traffic between these two ports. By default the switch listens on a mirror port and passes nothing
     #[arg(long, value_name = "PORT,PORT", value_parser = two_ports)]
     inline: Option<(u16, u16)>,
+    /// Also send one value's rows of a decoupled stream out of this port
+    #[arg(long = "port", value_name = "PREFIX:VALUE=PORT", value_parser = part_and_port)]
+    ports: Vec<(String, u16)>,
+}
+
+fn port(text: &str) -> Option<u16> {
+    text.trim().parse().ok().filter(|&port| port < 511)
+}
+
+fn part_and_port(text: &str) -> Result<(String, u16), String> {
+    let parsed = text.rsplit_once('=').and_then(|(part, number)| Some((part.into(), port(number)?)));
+    parsed.ok_or_else(|| "give a stream and a port from 0 to 510, as in company:AAPL=3".into())
 }
 
 fn two_ports(text: &str) -> Result<(u16, u16), String> {
-    let port = |text: &str| text.trim().parse().ok().filter(|&port| port < 511);
     let ports = text.split_once(',').and_then(|(a, b)| port(a).zip(port(b)));
     ports.filter(|(a, b)| a != b).ok_or_else(|| "give two different ports from 0 to 510, as in 1,2".into())
 }
 
 impl Generate {
     pub fn run(self) -> Result<()> {
-        let text = self.compile.read()?.inline(self.inline);
+        let text = self.compile.read()?.with_ports(self.inline, self.ports);
         let mut samples = inputs::bind(&self.samples, &text.inputs, |kind| kind == InputKind::Sampled)?;
         let files = super::switches::table_files(&self.tables, &text.inputs)?;
         let query = text.compile(&mut samples, true)?;

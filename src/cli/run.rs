@@ -62,7 +62,10 @@ impl Run {
         };
         let outcome = crate::run::run(&query, self.on, feed, &tables, &mut self.rows.printer(&query)?, ready)?;
         let (read, rows) = (counted(outcome.read, "input", "inputs"), counted(outcome.summary.rows, "row", "rows"));
-        let switch = outcome.cpu_times.map(|times| times.map(|time| time.as_secs_f64())).map(|[switch, own]| format!(", with {switch:.2} s of the switch's CPU and {own:.2} s of p4cep's"))
+        let switch = outcome
+            .cpu_times
+            .map(|times| times.map(|time| time.as_secs_f64()))
+            .map(|[switch, own]| format!(", with {switch:.2} s of the switch's CPU and {own:.2} s of p4cep's"))
             .unwrap_or_default();
         let headline = format!("{read} gave {rows} in {:.3} s{switch}", started.elapsed().as_secs_f64());
         self.rows.conclude(&query, headline, &outcome.summary, outcome.damage)

@@ -121,7 +121,10 @@ impl<'a> Controls<'a> {
             // p4c copies all the metadata for an instance that is applied to different headers.
             Statement::Each(stack, routine) => {
                 let name = &pipeline.routines[routine].name;
-                declarations.extend((0..pipeline.headers[stack].elements).map(|element| format!("{}() {name}__{element};", type_name(name))));
+                declarations.extend(
+                    (0..pipeline.headers[stack].elements)
+                        .map(|element| format!("{}() {name}__{element};", type_name(name))),
+                );
             }
             Statement::Report(..) => reports = true,
             _ => {}
@@ -171,7 +174,9 @@ impl<'a> Controls<'a> {
         match statement {
             // A comment that ended in a backslash would swallow the next line.
             Statement::Comment(text) => self.line(format!("// {}", text.trim_end_matches(['\\', '/', ' ']))),
-            Statement::Assign(field, value) if names.is_kept[*field] && needs_keeping(*field, value) && names.action.is_none() => {
+            Statement::Assign(field, value)
+                if names.is_kept[*field] && needs_keeping(*field, value) && names.action.is_none() =>
+            {
                 self.line(format!("LET({}, {});", names.field(*field, 0), names.value(value)));
             }
             Statement::Assign(field, value) => {
@@ -192,6 +197,12 @@ impl<'a> Controls<'a> {
                 self.line(format!("{}.count({});", pipeline.counters[*counter].name, names.value(index)))
             }
             Statement::Report(report, values) => self.report(&pipeline.reports[*report].name.to_uppercase(), values),
+            Statement::CopyNext(report, session) => {
+                let words = pipeline.reports[*report].widths.iter().sum::<u32>().div_ceil(self.words.value_bits());
+                self.line(format!("meta.copy_session = {};", names.value(session)));
+                self.line(format!("meta.word_count = {words};"));
+                self.line("written.read(meta.first_word, 0);".into());
+            }
             Statement::Resubmit => self.line("meta.again = 1;".into()),
             Statement::Call(routine) => {
                 self.line(format!("{}.apply(hdr, meta, std);", pipeline.routines[*routine].name))
@@ -253,7 +264,9 @@ impl<'a> Controls<'a> {
         self.tables.push(Table {
             name: name.clone(),
             comment: if copy == 0 { table.comment.trim_end_matches(['\\', '/', ' ']).into() } else { String::new() },
-            keys: bank.chain(names.pipeline.keys_at(id, element).map(|(field, kind)| (names.field(field, 0), kind))).collect(),
+            keys: bank
+                .chain(names.pipeline.keys_at(id, element).map(|(field, kind)| (names.field(field, 0), kind)))
+                .collect(),
             on_miss: format!("{}({})", actions[table.on_miss], zeros.join(", ")),
             actions: actions.clone(),
             size: table.size,
@@ -284,4 +297,3 @@ impl<'a> Controls<'a> {
         name
     }
 }
-

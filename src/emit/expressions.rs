@@ -26,7 +26,11 @@ pub fn literal(value: &BigUint) -> String {
 
 impl Names<'_> {
     pub fn header(&self, header: HeaderId, element: usize) -> String {
-        if self.record == Some(header) { "record".into() } else { format!("hdr.{}", self.pipeline.headers[header].instance(element)) }
+        if self.record == Some(header) {
+            "record".into()
+        } else {
+            format!("hdr.{}", self.pipeline.headers[header].instance(element))
+        }
     }
 
     pub fn field(&self, id: FieldId, element: usize) -> String {
@@ -105,7 +109,9 @@ impl Names<'_> {
     fn atom(&self, expr: &Expr) -> String {
         match &*expr.node {
             Node::Constant(value) => format!("{}w{}", expr.width, literal(value)),
-            Node::Named(..) | Node::Field(_) | Node::Parameter(_) if !self.value(expr).starts_with('(') => self.value(expr),
+            Node::Named(..) | Node::Field(_) | Node::Parameter(_) if !self.value(expr).starts_with('(') => {
+                self.value(expr)
+            }
             _ => format!("({})", self.value(expr)),
         }
     }

@@ -13,12 +13,12 @@ use serde_json::json;
 use tera::Tera;
 
 use crate::lower::{Lowered, Meaning};
-use crate::pipeline::{Expr, Node, Pipeline, Place, State, StateId, Step};
+use crate::pipeline::{Expr, Node, Pipeline, Place, State, StateId, Statement, Step};
 use crate::wire::{self, reports, reports::Words};
-pub use controls::Placed;
 use controls::Controls;
-use usage::{Usage, fields_of};
+pub use controls::Placed;
 use expressions::{Names, literal};
+use usage::{Usage, fields_of};
 
 macro_rules! templates {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../p4templates/", $name)))),*] };
@@ -76,6 +76,8 @@ pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program,
     let Usage { used, is_variable, is_kept } = Usage::of(pipeline, &in_parser);
     let names = Names { pipeline, is_variable: &is_variable, is_kept: &is_kept, action: None, record: None };
     let words = words(lowered);
+    let mut copies = false;
+    pipeline.visit(|statement| copies |= matches!(statement, Statement::CopyNext(..)));
     let mut controls = Controls::new(names, words);
 
     let field = |id: usize| json!({ "name": pipeline.fields[id].name, "width": pipeline.fields[id].width, "carried": pipeline.fields[id].place == Place::Carried });
@@ -112,6 +114,7 @@ pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program,
         "word_bits": 8 * words.bytes,
         "words_per_packet": words.per_packet,
         "outbox_words": OUTBOX_WORDS,
+        "copies": copies,
         "inline": inline,
         "inline_sessions": INLINE_SESSIONS,
     });
@@ -133,7 +136,8 @@ pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program,
     let known = |text: &str| text.replace(UNKNOWN, &format!("{identity:08x}"));
     let mut tables = controls.placed;
     tables.iter_mut().flatten().for_each(|placed| placed.table = known(&placed.table));
-    let scratch = pipeline.fields.iter().filter(|field| field.place == Place::Local).map(|field| field.name.clone()).collect();
+    let scratch =
+        pipeline.fields.iter().filter(|field| field.place == Place::Local).map(|field| field.name.clone()).collect();
     Ok(Program { text: known(&text), identity, tables, scratch })
 }
 

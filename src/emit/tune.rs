@@ -49,15 +49,20 @@ fn visit_scalars(value: &mut Value, visitor: &mut impl FnMut(&mut Vec<Value>)) {
 
 fn scalar_uses(value: &Value) -> HashMap<String, usize> {
     let mut uses = HashMap::new();
-    visit_scalars(&mut value.clone(), &mut |pair| *uses.entry(pair[1].as_str().unwrap_or_default().to_owned()).or_default() += 1);
+    visit_scalars(&mut value.clone(), &mut |pair| {
+        *uses.entry(pair[1].as_str().unwrap_or_default().to_owned()).or_default() += 1
+    });
     uses
 }
 
 fn move_variables(program: &mut Value, is_variable: impl Fn(&str) -> bool) -> Option<()> {
     // BMv2 reads a key from a header that is not valid as zero.
-    let keys = scalar_uses(&Value::from_iter(program["pipelines"].as_array()?.iter().map(|pipeline| pipeline["tables"].clone())));
+    let keys = scalar_uses(&Value::from_iter(
+        program["pipelines"].as_array()?.iter().map(|pipeline| pipeline["tables"].clone()),
+    ));
     let (used, moves) = (scalar_uses(program), |name: &str| is_variable(name) && !keys.contains_key(name));
-    let type_name = program["headers"].as_array()?.iter().find(|header| header["name"] == SCALARS)?["header_type"].clone();
+    let type_name =
+        program["headers"].as_array()?.iter().find(|header| header["name"] == SCALARS)?["header_type"].clone();
     let types = program["header_types"].as_array_mut()?;
     let fields = types.iter_mut().find(|known| known["name"] == type_name)?["fields"].as_array_mut()?;
     fields.retain(|field| field[0].as_str().is_some_and(|name| used.contains_key(name)));
@@ -69,7 +74,9 @@ fn move_variables(program: &mut Value, is_variable: impl Fn(&str) -> bool) -> Op
     let next_id = |all: &[Value]| all.iter().filter_map(|one| one["id"].as_u64()).max().unwrap_or(0) + 1;
     types.push(json!({ "name": SCRATCH, "id": next_id(types), "fields": moved }));
     let headers = program["headers"].as_array_mut()?;
-    headers.push(json!({ "name": SCRATCH, "id": next_id(headers), "header_type": SCRATCH, "metadata": false, "pi_omit": true }));
+    headers.push(
+        json!({ "name": SCRATCH, "id": next_id(headers), "header_type": SCRATCH, "metadata": false, "pi_omit": true }),
+    );
     visit_scalars(program, &mut |pair| {
         if pair[1].as_str().is_some_and(moves) {
             pair[0] = SCRATCH.into();
@@ -88,9 +95,14 @@ fn inline_arguments(primitives: &mut Vec<Value>, widths: &Widths, is_used_once: 
         let [assignment, call] = &mut primitives[index..index + 2] else { continue };
         let target = assignment["parameters"][0].clone();
         let takes_expressions = ["register_read", "register_write", "count"].iter().any(|op| call["op"] == *op);
-        let is_argument = assignment["op"] == "assign" && target["value"][0] == SCALARS && target["value"][1].as_str().is_some_and(&is_used_once);
-        let argument = call["parameters"].as_array_mut().and_then(|all| all.iter_mut().skip(1).find(|argument| **argument == target));
-        if let (true, Some(argument), Some(width)) = (takes_expressions && is_argument, argument, widths.field(&target)) {
+        let is_argument = assignment["op"] == "assign"
+            && target["value"][0] == SCALARS
+            && target["value"][1].as_str().is_some_and(&is_used_once);
+        let argument = call["parameters"]
+            .as_array_mut()
+            .and_then(|all| all.iter_mut().skip(1).find(|argument| **argument == target));
+        if let (true, Some(argument), Some(width)) = (takes_expressions && is_argument, argument, widths.field(&target))
+        {
             *argument = masked(unwrapped(assignment["parameters"][1].take()), &ones(width));
             primitives.remove(index);
         }
@@ -105,7 +117,10 @@ fn unwrapped(mut node: Value) -> Value {
 }
 
 fn constant(node: &Value) -> Option<BigUint> {
-    BigUint::parse_bytes(node["value"].as_str().filter(|_| node["type"] == "hexstr")?.strip_prefix("0x")?.as_bytes(), 16)
+    BigUint::parse_bytes(
+        node["value"].as_str().filter(|_| node["type"] == "hexstr")?.strip_prefix("0x")?.as_bytes(),
+        16,
+    )
 }
 
 fn literal(value: &BigUint) -> Value {
@@ -125,7 +140,8 @@ impl Widths {
     fn of(program: &Value) -> Option<Self> {
         let mut widths = HashMap::new();
         for header in program["headers"].as_array()? {
-            let declared = program["header_types"].as_array()?.iter().find(|known| known["name"] == header["header_type"])?;
+            let declared =
+                program["header_types"].as_array()?.iter().find(|known| known["name"] == header["header_type"])?;
             for field in declared["fields"].as_array()?.iter().filter(|field| field[2] != true) {
                 widths.insert((header["name"].as_str()?.into(), field[0].as_str()?.into()), field[1].as_u64()? as u32);
             }
@@ -152,7 +168,9 @@ impl Widths {
         let kept = self.field(&primitive["parameters"][0]).filter(|_| stores);
         let Some(parameters) = primitive["parameters"].as_array_mut() else { return };
         let last = parameters.len().saturating_sub(1);
-        for (index, parameter) in parameters.iter_mut().enumerate().filter(|(_, parameter)| parameter["type"] == "expression") {
+        for (index, parameter) in
+            parameters.iter_mut().enumerate().filter(|(_, parameter)| parameter["type"] == "expression")
+        {
             let trimmed = self.trim(parameter.take(), kept.filter(|_| index == last)).0;
             // Outside an expression, BMv2 has another name for an action's parameter.
             let stands_alone = trimmed["type"] == "field" || trimmed["type"] == "hexstr";
@@ -176,19 +194,36 @@ impl Widths {
             ("two_comp_mod", _) => (amount, None),
             _ => (None, None),
         };
-        let mut side = |name: &str, wanted| node["value"].get_mut(name).filter(|side| side.is_object()).map_or((Value::Null, None), |side| self.trim(side.take(), wanted));
-        let ((left, a), (right, b), (condition, _)) = (side("left", left_wanted), side("right", right_wanted), side("cond", None));
+        let mut side = |name: &str, wanted| {
+            node["value"]
+                .get_mut(name)
+                .filter(|side| side.is_object())
+                .map_or((Value::Null, None), |side| self.trim(side.take(), wanted))
+        };
+        let ((left, a), (right, b), (condition, _)) =
+            (side("left", left_wanted), side("right", right_wanted), side("cond", None));
         let is_zero = |possible: &Option<BigUint>| *possible == Some(BigUint::ZERO);
-        let complements = |a: &Value, b: &Value| [b, &b["value"]["left"]].iter().any(|b| b["value"]["op"] == "~" && b["value"]["right"] == *a);
+        let complements = |a: &Value, b: &Value| {
+            [b, &b["value"]["left"]].iter().any(|b| b["value"]["op"] == "~" && b["value"]["right"] == *a)
+        };
         let possible = match (op.as_str(), &given) {
             ("&", _) if complements(&left, &right) => return (literal(&BigUint::ZERO), Some(BigUint::ZERO)),
-            ("&", Some(mask)) if a.as_ref().is_some_and(|a| a & mask == *a) || wanted.is_some_and(|bits| ones(bits) & mask == ones(bits)) => return (left, a),
+            ("&", Some(mask))
+                if a.as_ref().is_some_and(|a| a & mask == *a)
+                    || wanted.is_some_and(|bits| ones(bits) & mask == ones(bits)) =>
+            {
+                return (left, a);
+            }
             ("|" | "^" | "+", _) if is_zero(&b) => return (left, a),
             ("|" | "^" | "+", _) if is_zero(&a) => return (right, b),
-            ("two_comp_mod", _) if amount.is_some_and(|bits| wanted.is_some_and(|wanted| wanted <= bits)) => return (left, a),
+            ("two_comp_mod", _) if amount.is_some_and(|bits| wanted.is_some_and(|wanted| wanted <= bits)) => {
+                return (left, a);
+            }
             ("&", _) => a.as_ref().zip(b.as_ref()).map(|(a, b)| a & b).or(a).or(b),
             ("|" | "^" | "?", _) => a.zip(b).map(|(a, b)| a | b),
-            ("+", _) => a.zip(b).map(|(a, b)| if &a & &b == BigUint::ZERO { a | b } else { ones((a + b).bits() as u32) }),
+            ("+", _) => {
+                a.zip(b).map(|(a, b)| if &a & &b == BigUint::ZERO { a | b } else { ones((a + b).bits() as u32) })
+            }
             ("*", _) => a.zip(b).map(|(a, b)| ones((a * b).bits() as u32)),
             ("<<", _) => a.zip(amount).map(|(a, bits)| a << bits),
             (">>", _) => a.zip(amount).map(|(a, bits)| a >> bits),

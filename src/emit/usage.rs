@@ -24,7 +24,8 @@ impl Usage {
         }
         let (mut reads, mut computed) = (vec![0; fields], vec![false; fields]);
         pipeline.visit(|statement| {
-            let weight = if matches!(statement, Statement::Access { read: Some(_), write: Some(_), .. }) { 2 } else { 1 };
+            let weight =
+                if matches!(statement, Statement::Access { read: Some(_), write: Some(_), .. }) { 2 } else { 1 };
             for value in statement.expressions() {
                 value.visit(&mut |part| part.as_field().into_iter().for_each(|field| reads[field] += weight));
             }
@@ -33,8 +34,13 @@ impl Usage {
             }
         });
         let is_kept = Vec::from_iter((0..fields).map(|field| computed[field] && reads[field] > 1));
-        let is_variable = |field: FieldId| users[field] == 1 && pipeline.fields[field].place == Place::Local && !is_kept[field];
-        Self { used: users.iter().map(|&users| users > 0).collect(), is_variable: (0..fields).map(is_variable).collect(), is_kept }
+        let is_variable =
+            |field: FieldId| users[field] == 1 && pipeline.fields[field].place == Place::Local && !is_kept[field];
+        Self {
+            used: users.iter().map(|&users| users > 0).collect(),
+            is_variable: (0..fields).map(is_variable).collect(),
+            is_kept,
+        }
     }
 }
 

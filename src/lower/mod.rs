@@ -5,6 +5,7 @@
 mod accumulators;
 mod analysis;
 mod cells;
+mod commands;
 mod division;
 mod frames;
 mod guards;
@@ -18,6 +19,7 @@ mod passes;
 mod patterns;
 mod prefixes;
 mod repeat;
+mod routes;
 mod scanner;
 mod store;
 mod values;
@@ -34,6 +36,7 @@ use analysis::Analysis;
 pub use cells::Piece;
 pub use frames::{Settings, Tally};
 pub use passes::END_OF_TIME;
+pub use routes::FIRST_PORT_SESSION;
 
 pub const DEFAULT_SLOTS: u64 = 65_536;
 pub const MAX_SLOTS: u64 = 1 << 26;
@@ -163,6 +166,7 @@ struct Lowering<'a> {
     states: HashMap<OperatorId, operators::State>,
     tables: Vec<joins::DataTable>,
     sketch: Option<accumulators::SketchTables>,
+    routes: Option<routes::Routes>,
     /// Set by the expressions that are being worked out, if they fail.
     fault: Option<Expr>,
 }
@@ -200,6 +204,7 @@ impl<'a> Lowering<'a> {
             states: HashMap::new(),
             tables: Vec::new(),
             sketch: None,
+ routes: None,
             fault: None,
         }
     }
@@ -220,7 +225,7 @@ impl<'a> Lowering<'a> {
         self.declare_stores();
         self.declare_operators();
         self.declare_hand_over();
-        Ok(())
+        self.declare_routes()
     }
 
     fn declare_report(&mut self, meaning: Meaning, name: &str, widths: Vec<u32>) {

@@ -75,7 +75,8 @@ impl Lowering<'_> {
             ),
             (OperatorKind::Project(values), _) => self.project(id, values, row),
             (OperatorKind::Output(output), _) => {
-                self.report(Meaning::Output(*output), flatten(self.plan.outputs[*output].columns.iter().zip(row)))
+                self.route(*output, row);
+ self.report(Meaning::Output(*output), flatten(self.plan.outputs[*output].columns.iter().zip(row)));
             }
             (OperatorKind::Classify(_), _) => self.classify(id, row),
             (OperatorKind::Enter { store, keys }, _) => {

@@ -383,7 +383,9 @@ impl Lowering<'_> {
 
         let names = Vec::from_iter((0..parsed.records.len()).map(|source| format!("record_{source}")));
         for (name, &(stack, _)) in names.iter().zip(&parsed.records) {
-            let records = Vec::from_iter((0..states.lowering.pipeline.headers[stack].elements).map(|element| Step::Extract(stack, element)));
+            let records = Vec::from_iter(
+                (0..states.lowering.pipeline.headers[stack].elements).map(|element| Step::Extract(stack, element)),
+            );
             states.up_to_left(name, records.clone(), records);
         }
         let records = names.iter().enumerate().map(|(source, name)| (Input::Records(source).code(), name.as_str()));

@@ -42,8 +42,12 @@ impl Lowering<'_> {
         for (store, &(addressing, slots)) in self.plan.stores.iter().zip(&self.analysis.addressing) {
             let name = &store.name;
             // A window's cells tell their own age, so it needs an expiry only to give slots back.
-            let expires = addressing == Addressing::Hashed || self.plan.windows().all(|(_, window)| window.store != self.stores.len());
-            let expiry = store.timeout.filter(|_| expires).map(|_| self.register(&format!("{name}_expiry"), "The time from which the slot is free.", 64, slots));
+            let expires = addressing == Addressing::Hashed
+                || self.plan.windows().all(|(_, window)| window.store != self.stores.len());
+            let expiry = store
+                .timeout
+                .filter(|_| expires)
+                .map(|_| self.register(&format!("{name}_expiry"), "The time from which the slot is free.", 64, slots));
             let mut state =
                 Slots { expiry, registers: Vec::from_iter(expiry.map(|expiry| (expiry, 1))), ..Slots::default() };
             let mut layout = StoreLayout { slots, expiry, ways: 1, ..StoreLayout::default() };
@@ -176,7 +180,8 @@ impl Lowering<'_> {
     ) {
         let (key, possible) = as_key(probe, &self.plan.stores[store].keys);
         self.with_slot(operator, store, &key, false, row, |this, slot| {
-            let found = if this.stores[store].hashed.is_some() { possible & !slot.equals(&no_slot()) } else { possible };
+            let found =
+                if this.stores[store].hashed.is_some() { possible & !slot.equals(&no_slot()) } else { possible };
             let absent = |this: &mut Self| read(this, None);
             let present = |this: &mut Self| {
                 let live = this.stores[store]

@@ -204,7 +204,9 @@ impl Lowering<'_> {
                     |this| converted(this.evaluate(no, row), no),
                 )
             }
-            ExprKind::Coalesce(a, b) if a.ty == Type::Bool && b.constant() == Some(&Value::of(false)) => Bits::of(self.turns_out(a, true, row)),
+            ExprKind::Coalesce(a, b) if a.ty == Type::Bool && b.constant() == Some(&Value::of(false)) => {
+                Bits::of(self.turns_out(a, true, row))
+            }
             ExprKind::Coalesce(a, b) => {
                 let first = converted(self.evaluate(a, row), a);
                 self.choose(first.null, |this| converted(this.evaluate(b, row), b), |_| Bits::of(first.value))

@@ -143,9 +143,7 @@ impl Lowering<'_> {
                 (&start + window.size).above(&biased)
             };
             let is_open = due.map_or(Expr::truth(true), |due| !(start + life(window)).below(&(due + bias(window))));
-            self.when(holds_row & is_open, |this| {
-                this.add_to_pane(window, state, &cell, &pane, &single)
-            });
+            self.when(holds_row & is_open, |this| this.add_to_pane(window, state, &cell, &pane, &single));
         }
     }
 

@@ -11,7 +11,7 @@ const TAKEN: &str = "abstract action actions apply bit bool break const continue
     exact lpm ternary range optional selector counter direct_counter meter direct_meter register action_profile action_selector \
     random digest mark_to_drop hash resubmit recirculate clone clone3 truncate assert assume log_msg accept reject start main \
     packet hdr meta std report outbox written next_word word words unsent first_word word_count again draining phase resumed_pass \
-    resubmitted untouched record query linux unix defined";
+    resubmitted untouched copy_session record query linux unix defined";
 
 /// BMv2 works out every operand of `&&`, so a test of this many is split, with its first two apart.
 const SHORT_CIRCUIT_FROM: usize = 5;

@@ -184,6 +184,8 @@ pub enum Statement {
     },
     Count(CounterId, Expr),
     Report(ReportId, Vec<Expr>),
+    /// Sends a copy of the next report, which is of this kind, to a clone session. At most once a pass.
+    CopyNext(ReportId, Expr),
     /// Asks for another pass, which runs before the next packet.
     Resubmit,
     Call(RoutineId),
@@ -228,7 +230,7 @@ impl Statement {
     /// The expressions that the statement itself works out.
     pub fn expressions(&self) -> Vec<&Expr> {
         match self {
-            Self::Assign(_, value) | Self::If(value, ..) | Self::Count(_, value) => vec![value],
+            Self::Assign(_, value) | Self::If(value, ..) | Self::Count(_, value) | Self::CopyNext(_, value) => vec![value],
             Self::Access { index, write, .. } => std::iter::once(index).chain(write).collect(),
             Self::Report(_, values) => values.iter().collect(),
             Self::Claim { key, now, .. } => vec![key, now],
@@ -272,7 +274,8 @@ impl Pipeline {
 
     /// The key fields of a table that is applied `further` fields on.
     pub fn keys_at(&self, table: TableId, further: usize) -> impl Iterator<Item = (FieldId, MatchKind)> {
-        let shift = move |field: FieldId| if matches!(self.fields[field].place, Place::Header { .. }) { further } else { 0 };
+        let shift =
+            move |field: FieldId| if matches!(self.fields[field].place, Place::Header { .. }) { further } else { 0 };
         self.tables[table].keys.iter().map(move |&(field, kind)| (field + shift(field), kind))
     }
 

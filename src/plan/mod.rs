@@ -9,6 +9,7 @@ mod evaluate;
 mod expr;
 mod functions;
 mod join;
+mod outputs;
 pub mod packets;
 mod patterns;
 mod planner;
@@ -60,6 +61,8 @@ pub enum InputKind {
 pub struct Bindings {
     pub parameters: BTreeMap<String, String>,
     pub samples: BTreeMap<String, Sample>,
+    /// For parts of a decoupled stream, such as `company:AAPL`: the port that their rows leave a switch by.
+    pub ports: BTreeMap<String, u16>,
 }
 
 #[derive(Debug, Default)]
@@ -106,6 +109,8 @@ pub struct Output {
     pub columns: Vec<Column>,
     /// The column whose value ends the name of a decoupled stream, and whether it is one of the row's fields.
     pub split: Option<(usize, bool)>,
+    /// Values of that column, each with the port that its rows go to.
+    pub ports: Vec<(Value, u16)>,
 }
 
 /// State for each key, shared by the operators between its `Enter` and the end of their statement.

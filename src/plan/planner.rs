@@ -4,11 +4,9 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 
-use super::chain::Chain;
-use super::resolve::Scope;
 use super::*;
-use crate::diagnostic::{Result, suggest};
-use crate::syntax::ast::{self, Comparison, Input, Name, Statement};
+use crate::diagnostic::Result;
+use crate::syntax::ast::{self, Input, Name, Statement};
 
 const DEFAULT_STREAM: &str = "result";
 /// Bounds the recursion of every later stage.
@@ -30,7 +28,7 @@ pub struct Planner<'a> {
     /// Each pattern's stream, by where it stands.
     pub pattern_streams: HashMap<usize, StreamId>,
     /// For each decoupled stream, the column that splits it, whether it is a field, and the values that are read.
-    splits: HashMap<StreamId, (usize, bool, Vec<Value>)>,
+    pub splits: HashMap<StreamId, (usize, bool, Vec<Value>)>,
     depths: HashMap<StreamId, usize>,
     /// The streams being planned, each with the longest chain of statements found before it.
     open: Vec<(String, usize)>,
@@ -47,6 +45,7 @@ pub fn plan(statements: &[Statement], bindings: &Bindings) -> Result<Plan> {
         }
     }
     planner.choose_outputs(written)?;
+    planner.assign_ports()?;
     Ok(planner.finish())
 }
 
@@ -69,7 +68,7 @@ pub fn inputs(statements: &[Statement]) -> Vec<(String, InputKind)> {
     read.chain(by_default.then_some(packets::NAME)).filter_map(first_use).collect()
 }
 
-fn read_names(statement: &Statement) -> Vec<&Name> {
+pub fn read_names(statement: &Statement) -> Vec<&Name> {
     fn of_input(input: &Input) -> Vec<&Name> {
         match input {
             Input::Named(name) => vec![name],
@@ -243,93 +242,6 @@ impl<'a> Planner<'a> {
             self.add_operator(part, OperatorKind::Project(projection), Some(merged), span);
         }
         Ok(merged)
-    }
-
-    fn decouple(&mut self, input: &Input, by: &ast::Expr, span: Span) -> Result<StreamId> {
-        let stream = self.input(input)?;
-        self.require_whole_rows(stream, span)?;
-        let value = self.resolver(&self.scope_of(stream, input, None)).present(by)?;
-        let fields = self.plan.streams[stream].columns.len();
-        let mut chain = Chain { stream, span };
-        let column = self.extend(&mut chain, &[value])[0];
-        let whole = self.plan.streams[chain.stream].clone();
-        self.project(
-            &mut chain,
-            whole.columns.iter().map(|column| column.name.clone()).zip(whole.all_columns()).collect(),
-        );
-        self.splits.insert(chain.stream, (column, column < fields, Vec::new()));
-        Ok(chain.stream)
-    }
-
-    fn decoupled_part(&mut self, prefix: &Name, text: &str) -> Result<StreamId> {
-        let stream = self.stream(prefix)?;
-        let Some(&(column, ..)) = self.splits.get(&stream) else {
-            return Err(prefix
-                .span
-                .error(format!("`{}` is not decoupled", prefix.text), "write `decouple S to PREFIX by FIELD;`"));
-        };
-        let split = self.plan.streams[stream].column(column);
-        let written = match split.ty {
-            Type::Number(Number { timestamp: false, .. }) | Type::Bool => crate::syntax::parse_value(text).ok(),
-            _ => Some(ast::Expr { kind: ast::ExprKind::Text(text.into()), span: prefix.span }),
-        };
-        let value = written
-            .and_then(|written| self.resolver(&Scope::default()).constant_like(&written, split.ty).ok().flatten());
-        let Some(value) = value else {
-            return Err(prefix
-                .span
-                .error(format!("`{text}` is not {}", split.ty.describe()), "name a value of the field"));
-        };
-        self.splits.entry(stream).and_modify(|(.., read)| read.push(value.clone()));
-        let mut chain = Chain { stream, span: prefix.span };
-        self.filter(&mut chain, Expr::test(ExprKind::In(split, vec![(value.clone(), value)])));
-        let part = &mut self.plan.streams[chain.stream];
-        part.name = format!("{}:{text}", prefix.text);
-        Ok(chain.stream)
-    }
-
-    fn choose_outputs(&mut self, written: Vec<(StreamId, Span)>) -> Result<()> {
-        let listed =
-            self.statements.iter().filter_map(|s| if let Statement::Output(names) = s { Some(names) } else { None });
-        let listed: Vec<&Name> = listed.flatten().collect();
-        for name in &listed {
-            let stem = name.text.split(':').next().unwrap_or_default().to_lowercase();
-            if !self.named.contains_key(&stem) && !self.writers.contains_key(&name.text.to_lowercase()) {
-                let remedy = suggest(&name.text, self.writers.keys().map(String::as_str), "streams");
-                return Err(name.span.error(format!("no statement writes `{}`", name.text), remedy));
-            }
-            let stream = self.stream(name)?;
-            if !self.plan.outputs.iter().any(|output| output.name == self.plan.streams[stream].name) {
-                self.output(stream, Vec::new(), name.span);
-            }
-        }
-        let read: Vec<&Name> = self.statements.iter().flat_map(read_names).collect();
-        for (stream, span) in written.into_iter().filter(|_| listed.is_empty()) {
-            if !read.iter().any(|name| name.is(&self.plan.streams[stream].name)) {
-                let read_parts = self.splits.get(&stream).map(|(.., read)| read.clone());
-                self.output(stream, read_parts.unwrap_or_default(), span);
-            }
-        }
-        if self.plan.outputs.is_empty() {
-            return Err(Span::default().error("this query has no output", "add a `PATTERN` or a `select`"));
-        }
-        Ok(())
-    }
-
-    /// Writes a stream out, but for these values of the field that splits it.
-    pub fn output(&mut self, stream: StreamId, except: Vec<Value>, span: Span) {
-        let Stream { name, columns, .. } = self.plan.streams[stream].clone();
-        let split = self.splits.get(&stream).map(|&(column, is_field, _)| (column, is_field));
-        let mut chain = Chain { stream, span };
-        if let Some((column, _)) = split {
-            let value = self.plan.streams[stream].column(column);
-            let differs = |other| Expr::compare(Comparison::NotEqual, value.clone(), Expr::literal(other, value.ty));
-            if let Some(unread) = Expr::all(except.into_iter().map(differs).collect()) {
-                self.filter(&mut chain, unread);
-            }
-        }
-        self.add_operator(chain.stream, OperatorKind::Output(self.plan.outputs.len()), None, span);
-        self.plan.outputs.push(Output { name, columns, split });
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Embedded<'a> {
     switch: Switch,
     pub host: Host<'a>,
     unchecked: u32,
+    /// The latest time of a frame that was fed, unless some statement sees segments that are no event.
+    latest: Option<u64>,
 }
 
 impl<'a> Embedded<'a> {
@@ -31,7 +33,15 @@ impl<'a> Embedded<'a> {
         let settings = Settings { guarded: lowered.layout.guarded, ..Settings::default() };
         entries[lowered.layout.settings] = Entries::Listed(vec![settings.entry()]);
         let switch = Switch::new(&lowered.switch, &entries, fusion)?;
-        Ok(Self { lowered, switch, host: Host::new(plan, lowered, entries, sink), unchecked: 0 })
+        let only_patterns =
+            plan.sources.is_empty() && plan.packets.is_some_and(|packets| plan.streams[packets].consumers.len() == 1);
+        Ok(Self {
+            lowered,
+            switch,
+            host: Host::new(plan, lowered, entries, sink),
+            unchecked: 0,
+            latest: only_patterns.then_some(0),
+        })
     }
 
     /// `micros` is the time of a frame that carries no stamp.
@@ -55,8 +65,15 @@ impl<'a> Embedded<'a> {
 
 impl Frames for Embedded<'_> {
     #[inline]
-    fn frame(&mut self, frame: &[u8], _time: u64, _items: u64) -> Result<()> {
+    fn frame(&mut self, frame: &[u8], time: u64, _items: u64) -> Result<()> {
+        self.latest = self.latest.map(|latest| latest.max(time));
         self.process(frame, 0)
+    }
+
+    /// Such a segment could only move the clock, and a line before it has done that.
+    #[inline(always)]
+    fn ignores(&self, time: u64, start: &[u8]) -> bool {
+        self.latest == Some(time) && self.switch.rules_out(start)
     }
 
     fn flush(&mut self) -> Result<()> {

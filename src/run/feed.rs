@@ -20,6 +20,11 @@ pub trait Frames {
     /// `time` is that of the frame's first item, and `items` the packets, lines or records in it.
     fn frame(&mut self, frame: &[u8], time: u64, items: u64) -> Result<()>;
 
+    /// Whether a segment with this time, whose payload starts so, would change nothing and need not be sent.
+    fn ignores(&self, _time: u64, _start: &[u8]) -> bool {
+        false
+    }
+
     /// No more frames may come for a while.
     fn flush(&mut self) -> Result<()>;
 }
@@ -191,8 +196,12 @@ impl<F: Frames> Sender<'_, F> {
                 if !fits(&request) {
                     return Err(too_long(file, reader.line_number()));
                 }
-                self.announce(&request)?;
-                self.out.frame(self.framer.request(&request), request.time, 1)
+                if self.out.ignores(request.time, request.line) {
+                    Ok(())
+                } else {
+                    self.announce(&request)?;
+                    self.out.frame(self.framer.request(&request), request.time, 1)
+                }
             }),
             Reader::Records(reader, source) => {
                 self.open = *source;

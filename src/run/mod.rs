@@ -62,9 +62,7 @@ pub fn run(
         }
         Engine::Reference => {
             let rows = tables.0.iter().zip(&query.plan.tables).map(|(rows, table)| {
-                rows.iter()
-                    .flat_map(|rows| rows.each()).map(|row| value_of(&table.columns, &row))
-                    .collect()
+                rows.iter().flat_map(|rows| rows.each()).map(|row| value_of(&table.columns, &row)).collect()
             });
             let mut reference = Reference::new(&query.plan, rows.collect(), sink)?;
             ready();

@@ -21,8 +21,9 @@ use crate::wire::reports::{Assembler, Header};
 
 const INPUT_PORT: u16 = 0;
 const REPORT_PORT: u16 = 1;
-/// Frames in flight to a switch whose input blocks. They bound the reports that can pile up.
-const FRAMES_IN_PIPE: usize = 2048;
+/// Frames in flight to a switch whose input blocks. BMv2 keeps every field of each one that waits, and is nearly
+/// twice as fast when they all fit in the processor's cache.
+const FRAMES_IN_PIPE: usize = 96;
 /// A switch that has work to do, and has neither reported nor used the processor for so long, has lost it.
 const PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(20);
@@ -92,7 +93,8 @@ pub fn run(
             let outcome = exchange(&installation, feed, network.sender, &mut network.receiver, $in_flight, pid, sink)?;
             let after = cpu_times()?;
             let cpu_times = Some([after[0] - before[0], after[1] - before[1]]);
-            Ok(Outcome { cpu_times,
+            Ok(Outcome {
+                cpu_times,
                 summary: runtime.block_on(with_counters(query, &mut network.switch, outcome.summary))?,
                 ..outcome
             })
@@ -181,9 +183,7 @@ fn collect(
                 owed += questions.try_iter().count() as i64;
                 let fed = questions.try_recv().map(|()| owed += 1) == Err(mpsc::TryRecvError::Disconnected);
                 let busy =
-                    std::mem::replace(&mut used, cpu_time(pid).context("the switch has gone")?)
-                        + POLL / 4
-                        < used;
+                    std::mem::replace(&mut used, cpu_time(pid).context("the switch has gone")?) + POLL / 4 < used;
                 silence = if busy || (owed <= 0 && !fed) { Duration::ZERO } else { silence + POLL };
                 if silence > PATIENCE {
                     bail!("the switch has not answered for {} s, so input or rows were lost", PATIENCE.as_secs());

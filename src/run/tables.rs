@@ -98,8 +98,7 @@ fn load(query: &Query, table: &Table, files: Vec<Input>) -> Result<Rows> {
 
 /// A row may stand twice, but a key may not have two different rows.
 fn drop_repeated_rows(table: &Table, rows: &mut Rows, file: &str) -> Result<()> {
-    let (length, key_length) =
-        (rows.row_words(), rows.key_words());
+    let (length, key_length) = (rows.row_words(), rows.key_words());
     let (mut seen, mut kept, seed) =
         (HashTable::with_capacity(rows.words.len() / length), 0, foldhash::fast::RandomState::default());
     for start in (0..rows.words.len()).step_by(length) {

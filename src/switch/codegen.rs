@@ -27,7 +27,7 @@ pub struct Code {
     module: Option<JITModule>,
     /// The code holds their addresses.
     _tables: Vec<Option<Table>>,
-    _walker: Option<Box<Walker>>,
+    pub walker: Option<Box<Walker>>,
 }
 
 pub struct Codegen<'a> {
@@ -108,7 +108,7 @@ impl Code {
         module.finalize_definitions().map_err(|error| failed(&error))?;
         // SAFETY: the function was given this signature.
         let entry = unsafe { std::mem::transmute::<*const u8, Entry>(module.get_finalized_function(function)) };
-        Ok(Self { entry, module: Some(module), _tables: tables, _walker: walker })
+        Ok(Self { entry, module: Some(module), _tables: tables, walker })
     }
 }
 

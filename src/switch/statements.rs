@@ -19,7 +19,8 @@ impl Codegen<'_> {
 
     fn statement(&mut self, statement: &Statement) {
         match statement {
-            Statement::Comment(_) => {}
+            // The built-in switch has no ports.
+            Statement::Comment(_) | Statement::CopyNext(..) => {}
             Statement::Assign(field, value) => self.assign(*field, value),
             Statement::If(test, yes, no) => {
                 let test = self.test(test);
@@ -153,7 +154,9 @@ impl Codegen<'_> {
                 self.builder.ins().uload32(trusted(), address, 0)
             }
             Index::Hashed { .. } | Index::Sorted => {
-                let key = self.number(&Expr::concat(self.pipeline.keys_at(id, element).map(|(field, _)| self.pipeline.field(field))));
+                let key = self.number(&Expr::concat(
+                    self.pipeline.keys_at(id, element).map(|(field, _)| self.pipeline.field(field)),
+                ));
                 let arguments = [self.address(table), self.spill(&key, key.len())];
                 self.call(tables::look_up as *const u8, &arguments)
             }

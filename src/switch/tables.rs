@@ -31,7 +31,8 @@ pub enum Index {
     },
     Hashed {
         groups: Vec<Group>,
-        seed: RandomState },
+        seed: RandomState,
+    },
     /// The rows are in order, and are searched by halves.
     Sorted,
 }
@@ -56,11 +57,14 @@ impl Table {
         let key_bits = widths.iter().sum();
         let key_words = limbs(key_bits);
         let joined = |entry: &Entry, part: fn(&Key) -> &BigUint| {
-            let key = entry.keys.iter().zip(&widths).fold(BigUint::ZERO, |high, (key, width)| high << width | part(key));
+            let key =
+                entry.keys.iter().zip(&widths).fold(BigUint::ZERO, |high, (key, width)| high << width | part(key));
             Vec::from_iter(words(&key, key_bits))
         };
         match entries {
-            Entries::Data(rows) if entries.count() > MAX_INDEXED_ROWS && rows.words.chunks(rows.row_words()).is_sorted() => {
+            Entries::Data(rows)
+                if entries.count() > MAX_INDEXED_ROWS && rows.words.chunks(rows.row_words()).is_sorted() =>
+            {
                 Self { rows: rows.clone(), key_words, index: Index::Sorted }
             }
             Entries::Data(rows) => {

@@ -13,6 +13,10 @@ pub struct Walker {
     /// For each state that only three bytes or fewer leave, those bytes.
     exits: Vec<Option<[u8; 3]>>,
     stop: u32,
+    /// The bytes that every match starts with, up to eight: as a number, its mask, its length, and the state after.
+    lead: (u64, u64, usize, u32),
+    /// Whether some payloads are known to be no event before they end.
+    can_rule_out: bool,
 }
 
 impl Walker {
@@ -33,12 +37,31 @@ impl Walker {
             (leaving.len() <= 3)
                 .then(|| std::array::from_fn(|index| leaving.get(index).or(leaving.first()).copied().unwrap_or(0)))
         });
-        Self { exits: exits.collect(), next, stop: (walk.stop as u32) << 8 }
+        let stop = (walk.stop as u32) << 8;
+        let (mut text, mut length, mut state) = (0, 0, 0);
+        while let (0..8, [(byte, target)]) = (
+            length,
+            &Vec::from_iter((0u64..).zip(&next[state as usize..][..256]).filter(|(_, target)| **target != stop))[..],
+        ) && **target < stop
+        {
+            (text, length, state) = (text | byte << (8 * length), length + 1, **target);
+        }
+        let lead = (text, ((1u128 << (8 * length)) - 1) as u64, length, state);
+        Self { exits: exits.collect(), can_rule_out: next.contains(&stop), next, stop, lead }
+    }
+
+    /// Whether a payload that starts so is certain to satisfy no predicate.
+    #[inline(always)]
+    pub fn rules_out(&self, start: &[u8]) -> bool {
+        self.can_rule_out && self.walk(0, start).0 << 8 == self.stop
     }
 
     /// Gives the state reached and the bytes taken. It ends early at a stop, or before an opaque entry.
+    #[inline(always)]
     fn walk(&self, state: u32, bytes: &[u8]) -> (u32, usize) {
-        let (mut state, mut taken) = (state << 8, 0);
+        let (text, mask, length, after) = self.lead;
+        let leads = state == 0 && bytes.first_chunk().is_some_and(|&first| u64::from_le_bytes(first) & mask == text);
+        let (mut state, mut taken) = if leads { (after, length) } else { (state << 8, 0) };
         loop {
             for &byte in &bytes[taken..bytes.len().min(taken + STRETCH)] {
                 let next = self.next[state as usize + usize::from(byte)];
