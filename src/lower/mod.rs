@@ -111,6 +111,8 @@ pub struct Layout {
     pub matches: CounterId,
     /// Indexed by store.
     pub overflow: CounterId,
+    /// Indexed by store: the time until which the host has state of its keys.
+    pub on_host_until: RegisterId,
     pub clock: Option<RegisterId>,
     pub next_due: Option<RegisterId>,
     /// Nanoseconds from 1970 to the start of the switch.
@@ -204,7 +206,7 @@ impl<'a> Lowering<'a> {
             states: HashMap::new(),
             tables: Vec::new(),
             sketch: None,
- routes: None,
+            routes: None,
             fault: None,
         }
     }

@@ -230,7 +230,9 @@ impl Statement {
     /// The expressions that the statement itself works out.
     pub fn expressions(&self) -> Vec<&Expr> {
         match self {
-            Self::Assign(_, value) | Self::If(value, ..) | Self::Count(_, value) | Self::CopyNext(_, value) => vec![value],
+            Self::Assign(_, value) | Self::If(value, ..) | Self::Count(_, value) | Self::CopyNext(_, value) => {
+                vec![value]
+            }
             Self::Access { index, write, .. } => std::iter::once(index).chain(write).collect(),
             Self::Report(_, values) => values.iter().collect(),
             Self::Claim { key, now, .. } => vec![key, now],

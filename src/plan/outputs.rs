@@ -47,12 +47,10 @@ impl Planner<'_> {
             Type::Number(Number { timestamp: false, .. }) | Type::Bool => crate::syntax::parse_value(text).ok(),
             _ => Some(ast::Expr { kind: ast::ExprKind::Text(text.into()), span }),
         };
-        let value = written
-            .and_then(|written| self.resolver(&Scope::default()).constant_like(&written, ty).ok().flatten());
+        let value =
+            written.and_then(|written| self.resolver(&Scope::default()).constant_like(&written, ty).ok().flatten());
         let Some(value) = value else {
-            return Err(
-                .span
-                .error(format!("`{text}` is not {}", ty.describe()), "name a value of the field"));
+            return Err(span.error(format!("`{text}` is not {}", ty.describe()), "name a value of the field"));
         };
         Ok(value)
     }
@@ -61,10 +59,18 @@ impl Planner<'_> {
         for (part, &port) in &self.bindings.ports {
             let (prefix, text) = part.split_once(':').unwrap_or_default();
             let is_read = self.plan.streams.iter().any(|stream| stream.name == *part);
-            let found = self.plan.outputs.iter().enumerate().find(|(_, output)| output.name.eq_ignore_ascii_case(prefix) && !is_read);
-            let Some((output, ty)) = found.and_then(|(index, output)| Some((index, output.columns[output.split?.0].ty))) else {
+            let found = self
+                .plan
+                .outputs
+                .iter()
+                .enumerate()
+                .find(|(_, output)| output.name.eq_ignore_ascii_case(prefix) && !is_read);
+            let Some((output, ty)) =
+                found.and_then(|(index, output)| Some((index, output.columns[output.split?.0].ty)))
+            else {
                 let remedy = "name a value of a decoupled stream that no statement reads, as in --port company:AAPL=3";
-                return Err(Span::default().error(format!("--port names `{part}`, which is no part of a decoupled output"), remedy));
+                return Err(Span::default()
+                    .error(format!("--port names `{part}`, which is no part of a decoupled output"), remedy));
             };
             let value = self.value_in_name(text, ty, Span::default())?;
             self.plan.outputs[output].ports.push((value, port));
