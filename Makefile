@@ -31,7 +31,7 @@ bench: build bench-live
 	$(PYTHON) bench/bench.py
 
 $(TRACE)/trace.dat: | build
-	$(LINEAR_ROAD) generate -o $(TRACE) -L $(L) --seconds $(SECONDS) --askers-only $(if $(filter embedded,$(ON)),,--days 7)
+	$(LINEAR_ROAD) generate -o $(TRACE) -L $(L) --seconds $(SECONDS) --askers-only $(if $(filter embedded,$(ON)),,--days 1)
 
 linear-road: build $(TRACE)/trace.dat
 	$(LINEAR_ROAD) run $(TRACE)/trace.dat --speed $(SPEED) -o $(TRACE)/answers.dat \

@@ -51,7 +51,9 @@ def clicks() -> None:
             settings max_threads = 1, max_parsing_threads = 1, input_format_parallel_parsing = 0"""
         script = f"chdb.query('select 1'); t = time.time(); n = chdb.query({query!r}); print(time.time() - t, n)"
         ours = best([P4CEP, "run", "workloads/clicks/funnel.cep", log])
-        compare(f"Funnel, {ROWS:,} log lines, {clients:,} clients", ROWS, ours, "ClickHouse", python_peer("chdb", script))
+        compare(
+            f"Funnel, {ROWS:,} log lines, {clients:,} clients", ROWS, ours, "ClickHouse", python_peer("chdb", script)
+        )
     capture = booking_capture()
     if has_programs("Capture", "tshark"):
         ours, peer = best([P4CEP, "run", BOOKING, capture]), run(["tshark", "-r", capture, "-Y", "http.request"])
@@ -64,7 +66,10 @@ def booking_capture() -> Path:
 
 
 def trades(kind: str) -> Path:
-    return made(f"trades.{kind}", lambda path: run(["sh", "-c", '"$0" --rows $1 --format $2 > "$3"', TRADES, str(ROWS), kind, path]))
+    return made(
+        f"trades.{kind}",
+        lambda path: run(["sh", "-c", '"$0" --rows $1 --format $2 > "$3"', TRADES, str(ROWS), kind, path]),
+    )
 
 
 def streams() -> None:
@@ -91,16 +96,23 @@ def compiling() -> None:
 
 def bare_switch(program: Path, capture: Path, packets: int, *commands: str) -> float:
     """Microseconds of CPU for each packet."""
-    command: Command = ["unshare", "-rn", sys.executable, ROOT / "bench" / "bmv2.py", str(packets), program, capture, *commands]
+    command: Command = [
+        "unshare",
+        "-rn",
+        sys.executable,
+        ROOT / "bench" / "bmv2.py",
+        str(packets),
+        program,
+        capture,
+        *commands,
+    ]
     return min(float(run(command).first_line) for _ in range(REPEATS)) / packets * 1e6
 
 
 def on_bmv2(arguments: Command, empty: Command) -> tuple[float, float]:
     """Microseconds of CPU for each input: in the switch, and in p4cep. A run on no input gives the start-up."""
     runs = [run([P4CEP, "run", *given, "--on", "bmv2"]) for given in [empty, empty, *[arguments] * REPEATS]]
-    costs = [
-        (one.figure(r"([\d.]+) s of the switch's CPU"), one.figure(r"([\d.]+) s of p4cep's")) for one in runs[1:]
-    ]
+    costs = [(one.figure(r"([\d.]+) s of the switch's CPU"), one.figure(r"([\d.]+) s of p4cep's")) for one in runs[1:]]
     switch, own = min(costs[1:], key=sum)
     inputs = runs[-1].figure(r"(\d+) inputs")
     return (switch - costs[0][0]) / inputs * 1e6, (own - costs[0][1]) / inputs * 1e6
@@ -143,7 +155,10 @@ def bmv2() -> None:
     drop = bare_switch(made("drop.json", lambda path: run(["p4c-bm2-ss", "bench/drop.p4", "-o", path])), pages, ON_BMV2)
     with trades("csv").open() as lines:
         records = head("few-trades.csv", lines, ON_BMV2 + 1)
-    for job, query, source in (("a request for a page", BOOKING, pages), ("a filter", "workloads/streams/large_trades.cep", records)):
+    for job, query, source in (
+        ("a request for a page", BOOKING, pages),
+        ("a filter", "workloads/streams/large_trades.cep", records),
+    ):
         switch, _ = on_bmv2([query, source], [query, nothing])
         report(f"BMv2, {job}", f"{switch:.1f} us", f"parse and drop: {drop:.1f} us", f"{switch / drop:.2f}x the cost")
 
@@ -167,7 +182,9 @@ def linear_road_on_bmv2() -> None:
     if not has_programs("Linear Road on BMv2", "p4c-bm2-ss", "simple_switch"):
         return
     with (expressway() / "trace.dat").open() as lines:
-        reports = head("reports.dat", islice((line for line in lines if line.startswith("0,")), 3_000_000, None), ON_BMV2)
+        reports = head(
+            "reports.dat", islice((line for line in lines if line.startswith("0,")), 3_000_000, None), ON_BMV2
+        )
 
     def peer_packets() -> Iterator[tuple[bytes, int, bytes]]:
         for line in reports.read_text().splitlines():
@@ -177,7 +194,9 @@ def linear_road_on_bmv2() -> None:
     program, commands = os.environ.get("LINEAR_ROAD_PEER"), os.environ.get("LINEAR_ROAD_PEER_COMMANDS")
     peer = None
     if program and commands:
-        peer = bare_switch(Path(program), made("peer.pcap", lambda path: write_capture(path, peer_packets())), ON_BMV2, commands)
+        peer = bare_switch(
+            Path(program), made("peer.pcap", lambda path: write_capture(path, peer_packets())), ON_BMV2, commands
+        )
     nothing = head("empty", iter([]), 0)
     tables = [f"toll_history={nothing}", f"segment_history={nothing}"]
     for job, batch in (("batched", "255"), ("one event a packet", "1")):
@@ -186,7 +205,9 @@ def linear_road_on_bmv2() -> None:
         if peer is None:
             report(f"Linear Road on BMv2, {job}", ours, "SKIPPED: set LINEAR_ROAD_PEER and LINEAR_ROAD_PEER_COMMANDS")
         else:
-            report(f"Linear Road on BMv2, {job}", ours, f"hand-written P4: {peer:.1f} us", f"{peer / (switch + own):.1f}x")
+            report(
+                f"Linear Road on BMv2, {job}", ours, f"hand-written P4: {peer:.1f} us", f"{peer / (switch + own):.1f}x"
+            )
 
 
 BENCHMARKS: dict[str, Callable[[], None]] = {

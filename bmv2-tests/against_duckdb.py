@@ -16,26 +16,38 @@ TABLE = "TABLE t (k TEXT(4), cap DECIMAL(8, 2), PRIMARY KEY (k));"
 BY_KEY = "partition by k order by n"
 CASES = [
     (
-        "select n, price * size - 3 as a, size mod 7 as b, case when size > 0 then k else 'no' end as c from s "
-        "where not (price between 20 and 30) and (k in ('k1', 'k2') or size < 0)",
-        "select n, price * size - 3, (size % 7 + 7) % 7, case when size > 0 then k else 'no' end from s "
-        "where not (price between 20 and 30) and (k in ('k1', 'k2') or size < 0)",
+        (
+            "select n, price * size - 3 as a, size mod 7 as b, case when size > 0 then k else 'no' end as c from s "
+            "where not (price between 20 and 30) and (k in ('k1', 'k2') or size < 0)"
+        ),
+        (
+            "select n, price * size - 3, (size % 7 + 7) % 7, case when size > 0 then k else 'no' end from s "
+            "where not (price between 20 and 30) and (k in ('k1', 'k2') or size < 0)"
+        ),
     ),
     (
-        "select k, window_start, count(*), sum(size), min(price), max(price), first(n), last(n) from s "
-        "where size <> 0 group by k window tumbling 1 minute having count(*) > 1",
-        "select k, time // 60 * 60 as w, count(*), sum(size), min(price), max(price), min(n), max(n) from s "
-        "where size <> 0 group by k, w having count(*) > 1",
+        (
+            "select k, window_start, count(*), sum(size), min(price), max(price), first(n), last(n) from s "
+            "where size <> 0 group by k window tumbling 1 minute having count(*) > 1"
+        ),
+        (
+            "select k, time // 60 * 60 as w, count(*), sum(size), min(price), max(price), min(n), max(n) from s "
+            "where size <> 0 group by k, w having count(*) > 1"
+        ),
     ),
     (
         "select k, window_start, sum(price), floor(mean(size)) from s group by k window sliding 50 s every 20 s",
-        "select k, w, sum(price), floor(sum(size) / count(*))::bigint from s "
-        "join range(-40, 9000, 20) starts(w) on time >= w and time < w + 50 group by k, w",
+        (
+            "select k, w, sum(price), floor(sum(size) / count(*))::bigint from s "
+            "join range(-40, 9000, 20) starts(w) on time >= w and time < w + 50 group by k, w"
+        ),
     ),
     (
         "select n, s[1].price, sum(size), min(price) from s group by k window size 7",
-        "select n, first(price) over w, sum(size) over w, min(price) over w from s "
-        f"window w as ({BY_KEY} rows 6 preceding) qualify count(*) over w = 7",
+        (
+            "select n, first(price) over w, sum(size) over w, min(price) over w from s "
+            f"window w as ({BY_KEY} rows 6 preceding) qualify count(*) over w = 7"
+        ),
     ),
     (
         "select n, prev(price, 2), sum(size) from s group by k",
@@ -43,8 +55,10 @@ CASES = [
     ),
     (
         "select k, sum(price) from s group by k window tumbling size 5",
-        f"select k, sum(price) from (select *, (row_number() over ({BY_KEY}) - 1) // 5 as g from s) "
-        "group by k, g having count(*) = 5",
+        (
+            f"select k, sum(price) from (select *, (row_number() over ({BY_KEY}) - 1) // 5 as g from s) "
+            "group by k, g having count(*) = 5"
+        ),
     ),
     (
         f"{TABLE} select n, cap from s left join t on t.k = s.k and price > cap",
@@ -59,10 +73,14 @@ CASES = [
         "select n from s where size > 50 union all select n from s where price > 50",
     ),
     (
-        "DEFINE D AS (price < PREV(price)), U AS (price > PREV(price)) "
-        "PATTERN p (D D U) FROM s PARTITION BY k WITHIN 40 seconds; select n from p",
-        f"select n from s window w as ({BY_KEY}) qualify price > lag(price) over w and time - lag(time, 2) over w < 40 "
-        "and lag(price) over w < lag(price, 2) over w and lag(price, 2) over w < lag(price, 3) over w",
+        (
+            "DEFINE D AS (price < PREV(price)), U AS (price > PREV(price)) "
+            "PATTERN p (D D U) FROM s PARTITION BY k WITHIN 40 seconds; select n from p"
+        ),
+        (
+            f"select n from s window w as ({BY_KEY}) qualify price > lag(price) over w and time - lag(time, 2) over w < 40 "
+            "and lag(price) over w < lag(price, 2) over w and lag(price, 2) over w < lag(price, 3) over w"
+        ),
     ),
 ]
 
@@ -71,7 +89,9 @@ def main(program: str, folder: Path) -> None:
     chosen, time, lines = random.Random(1), 0, []
     for number in range(3000):
         time += chosen.choice([0, 0, 1, 2, 7])
-        lines.append(f"{time},{number},k{chosen.randrange(6)},{chosen.randrange(9000) / 100},{chosen.randrange(-99, 99)}\n")
+        lines.append(
+            f"{time},{number},k{chosen.randrange(6)},{chosen.randrange(9000) / 100},{chosen.randrange(-99, 99)}\n"
+        )
     (folder / "s.csv").write_text("".join(lines))
     (folder / "t.csv").write_text("k0,10\nk1,45.5\nk4,80\n")
     duckdb.sql("create table s (time bigint, n bigint, k text, price decimal(8, 2), size bigint)")
@@ -80,7 +100,16 @@ def main(program: str, folder: Path) -> None:
         duckdb.sql(f"copy {name} from '{folder / name}.csv' (header false)")
     for query, sql in CASES:
         (folder / "query.cep").write_text(f"{STREAM} {query};")
-        command = [program, "run", "query.cep", "s.csv", *(["t=t.csv"] if TABLE in query else []), "--on", "reference", "-q"]
+        command = [
+            program,
+            "run",
+            "query.cep",
+            "s.csv",
+            *(["t=t.csv"] if TABLE in query else []),
+            "--on",
+            "reference",
+            "-q",
+        ]
         printed = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout
         ours = Counter(tuple(json.loads(line, parse_float=Decimal).values())[1:] for line in printed.splitlines())
         theirs = Counter(duckdb.sql(sql).fetchall())

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
 use num_bigint::BigUint;
-use p4cep_controlplane::{self as control, Match, Staged, Switch, toolchain};
+use p4cep_controlplane::{self as control, Match, Staged, Switch};
 
 use crate::Query;
 use crate::emit::{INLINE_SESSIONS, MARK, Placed, Program, REPORT_SESSION};
@@ -236,7 +236,7 @@ impl<'a> Installation<'a> {
 
     async fn swap(&self, switch: &mut Switch, report_port: u16) -> Result<Staged> {
         let contents = self.contents(false)?;
-        let compiled = toolchain::compile(&self.program.text)?;
+        let compiled = self.program.compile()?;
         let (settings_table, settings) = self.settings_entry(self.first_settings(report_port));
         let settings = [settings];
         let tables = Vec::from_iter(

@@ -56,7 +56,7 @@ impl Run {
             require_live_inputs(&inputs, &text.inputs)?;
         }
         let from_files = text.inputs.iter().filter(|(_, kind)| self.interface.is_none() || *kind == InputKind::Table);
-        let missing = from_files.cloned().find(|(name, _)| inputs.iter().all(|input| input.name != *name));
+        let missing = from_files.find(|(name, _)| inputs.iter().all(|input| input.name != *name)).cloned();
         let query = text.compile(&mut inputs, false)?;
         if let Some((name, _)) = missing {
             bail!(

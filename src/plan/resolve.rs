@@ -11,6 +11,8 @@ use crate::syntax::ast::{self, ExprKind as Written, Input, Name};
 
 const MAX_NODES: usize = 20_000;
 
+type Keys = Vec<(Expr, Expr)>;
+
 #[derive(Clone)]
 pub struct Binding {
     pub qualifiers: Vec<String>,
@@ -28,7 +30,7 @@ pub struct Scope<'a> {
     pub aliases: Vec<(&'a Name, &'a ast::Expr)>,
     pub aliases_first: bool,
     /// After a window that drops the rows: the scope before it, and each key there and here.
-    pub grouped: Option<(Box<Scope<'a>>, Vec<(Expr, Expr)>)>,
+    pub grouped: Option<(Box<Scope<'a>>, Keys)>,
     pub unusable: Vec<(String, String)>,
 }
 

@@ -231,7 +231,7 @@ impl Planner<'_> {
         chain.stream = clause.stream;
         let time = self.rows(chain).time.expect("its nanoseconds were found");
         let unit = self.rows(chain).columns[time.column].ty.number();
-        if !unit.timestamp && window.pane() % NANOS_PER_SECOND != 0 {
+        if !unit.timestamp && !window.pane().is_multiple_of(NANOS_PER_SECOND) {
             return Err(span
                 .error("this stream counts time in whole seconds", "make the window's length and step whole seconds"));
         }

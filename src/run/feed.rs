@@ -43,6 +43,7 @@ pub struct Feed {
     pub progress: ProgressBar,
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one for each file, and none is moved while it is read")]
 enum Reader {
     Capture(capture::Reader),
     Log(access_log::Reader, String),

@@ -33,9 +33,7 @@ def prepare(interface: str, mtu: str) -> None:
     """Lets frames pass as they are, with none added."""
     subprocess.run(["ip", "link", "set", interface, "mtu", mtu, "up"], check=True)
     settings = [word for offload in OFFLOADS for word in (offload, "off")]
-    subprocess.run(
-        ["ethtool", "-K", interface, *settings], check=True, stdout=subprocess.DEVNULL
-    )
+    subprocess.run(["ethtool", "-K", interface, *settings], check=True, stdout=subprocess.DEVNULL)
 
 
 def silence_ipv6() -> None:
@@ -56,9 +54,7 @@ def open_packet_socket(interface: str) -> socket.socket:
 def report(channel: socket.socket, pid: int, files: list[int]) -> None:
     """Sends the pid as credentials, which the kernel renumbers for the receiver."""
     parts = [(socket.SOL_SOCKET, socket.SCM_CREDENTIALS, struct.pack("iII", pid, 0, 0))]
-    parts += [
-        (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", file)) for file in files
-    ]
+    parts += [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", file)) for file in files]
     channel.sendmsg([b"."], parts)
 
 

@@ -35,10 +35,12 @@ impl Layout {
             end = agent.end + 1;
             headers = Some((referer, agent));
         }
-        // Found apart from the fields, so that the processor can start on the next line before it has them.
-        let length = scan::line_feed(text)? + 1;
-        let ends_there = matches!(text.get(end..length)?, [b'\n'] | [b'\r', b'\n']);
-        ends_there.then_some(Self { length, time, ipv4, host_length, line, headers })
+        let length = match text.get(end..)? {
+            [b'\n', ..] => end + 1,
+            [b'\r', b'\n', ..] => end + 2,
+            _ => return None,
+        };
+        Some(Self { length, time, ipv4, host_length, line, headers })
     }
 
     #[inline(always)]

@@ -26,16 +26,6 @@ pub fn quote_or_line_feed(text: &[u8]) -> Option<usize> {
     first(text, |bytes| bytes.simd_eq(u8x16::splat(b'"')) | bytes.simd_eq(u8x16::splat(b'\n')))
 }
 
-/// The place of the first line feed. None if it is not in a whole block of 128, which most lines fit.
-#[inline(always)]
-pub fn line_feed(text: &[u8]) -> Option<usize> {
-    text.as_chunks::<128>().0.iter().enumerate().find_map(|(number, block)| {
-        let found =
-            block.as_chunks().0.iter().rev().fold(0u128, |high, bytes| high << 16 | u128::from(equal(bytes, b'\n')));
-        (found != 0).then(|| 128 * number + found.trailing_zeros() as usize)
-    })
-}
-
 #[inline(always)]
 fn first(text: &[u8], test: impl Fn(u8x16) -> u8x16) -> Option<usize> {
     let mut start = 0;
