@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, anyhow, bail, ensure};
 use indicatif::ProgressBar;
 use num_bigint::BigUint;
-use p4cep_controlplane::{self as control, Match, Staged, Switch, toolchain};
+use p4cep_controlplane::{self as control, Match, Staged, Switch};
 
 use crate::Query;
 use crate::emit::{INLINE_SESSIONS, MARK, Placed, Program, REPORT_SESSION};
@@ -183,10 +183,9 @@ impl<'a> Installation<'a> {
         let row = match (&self.entries[id], self.query.lowered.layout.data_tables.iter().position(|&table| table == id))
         {
             (Entries::Data(rows), Some(table)) => rows
-                .words
-                .chunks(rows.row_words())
+                .each()
                 .nth(*index)
-                .map(|row| crate::output::describe_row(&self.query.plan.tables[table].columns, row)),
+                .map(|row| crate::output::describe_row(&self.query.plan.tables[table].columns, &row)),
             _ => None,
         };
         anyhow!(
@@ -203,7 +202,7 @@ impl<'a> Installation<'a> {
         }
         let (table, settings) = self.settings_entry(self.first_settings(report_port));
         switch.insert(table, &[settings], |_| {}).await?;
-        Ok(switch.set_clone_session(REPORT_SESSION, report_port).await?)
+        self.set_sessions(switch, report_port).await
     }
 
     /// With `replace`, a program that is not p4cep's is replaced too.
@@ -237,7 +236,7 @@ impl<'a> Installation<'a> {
 
     async fn swap(&self, switch: &mut Switch, report_port: u16) -> Result<Staged> {
         let contents = self.contents(false)?;
-        let compiled = toolchain::compile(&self.program.text)?;
+        let compiled = self.program.compile()?;
         let (settings_table, settings) = self.settings_entry(self.first_settings(report_port));
         let settings = [settings];
         let tables = Vec::from_iter(
@@ -338,7 +337,9 @@ impl<'a> Installation<'a> {
 
     async fn set_sessions(&self, switch: &mut Switch, report_port: u16) -> Result<()> {
         let inline = self.query.settings.inline.into_iter().flat_map(|(a, b)| INLINE_SESSIONS.into_iter().zip([a, b]));
-        for (session, port) in inline.chain([(REPORT_SESSION, report_port)]) {
+        let decoupled =
+            self.query.settings.bindings.ports.values().map(|&port| (crate::lower::FIRST_PORT_SESSION + port, port));
+        for (session, port) in inline.chain(decoupled).chain([(REPORT_SESSION, report_port)]) {
             switch.set_clone_session(session, port).await?;
         }
         Ok(())

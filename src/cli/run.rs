@@ -55,7 +55,8 @@ impl Run {
         if self.interface.is_some() {
             require_live_inputs(&inputs, &text.inputs)?;
         }
-        let mut from_files = text.inputs.iter().filter(|(_, kind)| self.interface.is_none() || *kind == InputKind::Table);
+        let mut from_files =
+            text.inputs.iter().filter(|(_, kind)| self.interface.is_none() || *kind == InputKind::Table);
         let missing = from_files.find(|(name, _)| inputs.iter().all(|input| input.name != *name)).cloned();
         let query = text.compile(&mut inputs, false)?;
         if let Some((name, _)) = missing {
@@ -87,7 +88,10 @@ impl Run {
             None => crate::run::run(&query, self.on, feed, &tables, &mut printer, ready),
         }?;
         let (read, rows) = (counted(outcome.read, "input", "inputs"), counted(outcome.summary.rows, "row", "rows"));
-        let switch = outcome.cpu_times.map(|times| times.map(|time| time.as_secs_f64())).map(|[switch, own]| format!(", with {switch:.2} s of the switch's CPU and {own:.2} s of p4cep's"))
+        let switch = outcome
+            .cpu_times
+            .map(|times| times.map(|time| time.as_secs_f64()))
+            .map(|[switch, own]| format!(", with {switch:.2} s of the switch's CPU and {own:.2} s of p4cep's"))
             .unwrap_or_default();
         let headline = format!("{read} gave {rows} in {:.3} s{switch}", started.elapsed().as_secs_f64());
         self.rows.conclude(&query, headline, &outcome.summary, outcome.damage)

@@ -70,12 +70,13 @@ impl Lowering<'_> {
             (OperatorKind::Filter(test), _) => self.guarded(
                 id,
                 test.can_fault(),
-                |this| this.evaluate(test, row).holds(),
+                |this| this.turns_out(test, true, row),
                 |this, test| this.when(test, |this| this.pass_on(id, row, Vec::new())),
             ),
             (OperatorKind::Project(values), _) => self.project(id, values, row),
             (OperatorKind::Output(output), _) => {
-                self.report(Meaning::Output(*output), flatten(self.plan.outputs[*output].columns.iter().zip(row)))
+                self.route(*output, row);
+                self.report(Meaning::Output(*output), flatten(self.plan.outputs[*output].columns.iter().zip(row)));
             }
             (OperatorKind::Classify(_), _) => self.classify(id, row),
             (OperatorKind::Enter { store, keys }, _) => {
@@ -146,7 +147,7 @@ impl Lowering<'_> {
         self.guarded(
             id,
             close.can_fault(),
-            |this| this.evaluate(close, &whole).holds(),
+            |this| this.turns_out(close, true, &whole),
             |this, closes| {
                 this.when(closes, |this| {
                     this.clear(cells, &slot);
