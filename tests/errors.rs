@@ -23,6 +23,7 @@ fn each_mistake_is_named() {
         (DEFINE, "PATTERN p ([B-A])", "write `[A-B]`"),
         (DEFINE, "PATTERN p (A{3,2})", "from 3 to"),
         (DEFINE, "PATTERN p ((A{100}){100})", "more than 1024 steps"),
+        (DEFINE, "PATTERN p ((A?){1000} A) WITHIN 5 s", "2048 transitions"),
         (DEFINE, "PATTERN p (A) WITHIN 10", "a unit of time"),
         (DEFINE, "PATTERN p (A) PATTERN p (B)", "already a stream"),
         (DEFINE, "", "no output"),

@@ -25,6 +25,8 @@ pub struct Host<'a> {
     entries: Vec<Entries>,
     /// Made when the first key overflows.
     overflow: Option<Switch>,
+    /// Whether some of their state is missing, so that their rows would be wrong.
+    has_lost_state: bool,
     /// While state is on its way from the switch: the reports that must wait for it.
     waiting: Option<Vec<Vec<u64>>>,
     results: Results<'a>,
@@ -86,7 +88,16 @@ impl<'a> Host<'a> {
             .map(|(&meaning, report)| (meaning, report.words()))
             .collect();
         let results = Results { kinds, sink, summary: Summary::new(plan) };
-        Self { lowered, entries, overflow: None, waiting: None, results, replies: Vec::new(), failure: None }
+        Self {
+            lowered,
+            entries,
+            overflow: None,
+            has_lost_state: false,
+            waiting: None,
+            results,
+            replies: Vec::new(),
+            failure: None,
+        }
     }
 
     pub fn sink(&mut self) -> &mut dyn RowSink {
@@ -104,6 +115,11 @@ impl<'a> Host<'a> {
             summary.add_counts(&self.lowered.layout, |counter| overflow.counter(counter));
         }
         summary
+    }
+
+    /// Writes no more rows for the keys that overflow. The caller reports why.
+    pub fn give_up_overflow(&mut self) {
+        (self.has_lost_state, self.waiting) = (true, None);
     }
 
     /// Follows a change of table data in the switch.
@@ -136,7 +152,9 @@ impl<'a> Host<'a> {
     }
 
     fn deliver(&mut self, report: &[u64]) -> Result<(), crate::switch::Error> {
-        if let Some(waiting) = &mut self.waiting {
+        if self.has_lost_state {
+            return Ok(());
+        } else if let Some(waiting) = &mut self.waiting {
             waiting.push(report.to_vec());
             return Ok(());
         }

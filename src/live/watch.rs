@@ -242,7 +242,11 @@ impl<'a> Follower<'a> {
         );
         self.asked = None;
         let mut whole = Vec::new();
-        self.host.summary().lost_words += u64::from(self.assembler.take(header, frame, &mut whole));
+        let missing = self.assembler.take(header, frame, &mut whole);
+        if missing > 0 {
+            self.host.summary().lost_words += u64::from(missing);
+            self.host.give_up_overflow();
+        }
         self.has_overflowed |= reports::each(&self.query.lowered, &whole)
             .any(|(meaning, _)| matches!(meaning, Meaning::Spill(_) | Meaning::HandOver));
         if self.has_overflowed && self.entries.is_some_and(|held| held != header.entries) {
@@ -266,9 +270,10 @@ impl<'a> Follower<'a> {
                 let is_ours = argument == reports::probe(register, self.stores().into(), 0);
                 let heard_all = self.first.is_some_and(|first| first.first_word == 0);
                 if self.opening.take_if(|_| is_ours).is_some_and(|until| until > clock) && !heard_all {
+                    self.host.give_up_overflow();
                     self.trouble(
-                        "keys overflowed before this watch began, and their state is gone, so their rows may be \
-                         missing or wrong; start afresh with `p4cep load --fresh`",
+                        "keys overflowed before this watch began, and their state is gone, so keys that \
+                         overflow give no rows; start afresh with `p4cep load --fresh`",
                     );
                 }
             }
@@ -313,7 +318,7 @@ impl<'a> Follower<'a> {
         recent.losses(self.query).into_iter().for_each(|loss| (self.watch.warn)(self.about(loss)));
         add(&mut self.total, &recent);
         if self.total.lost_words > 0 && self.has_overflowed {
-            self.trouble("keys that overflowed may have missed events, so their later rows may be wrong");
+            self.trouble("keys that overflow may have missed events, so they give no more rows; start afresh with `p4cep load --fresh`");
         }
     }
 }

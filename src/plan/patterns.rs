@@ -9,8 +9,12 @@ use super::predicates::{Definitions, mentions_payload};
 use super::resolve::Scope;
 use super::window::is_prev;
 use super::*;
+use crate::automata::nfa::Nfa;
 use crate::diagnostic::Result;
 use crate::syntax::ast::{self, Input, Name, Statement};
+
+/// Each one compares two start times.
+const MAX_TIMED_TRANSITIONS: usize = 2048;
 
 fn reads_packets(pattern: &ast::Pattern) -> bool {
     pattern.from.as_ref().is_none_or(|from| matches!(from, Input::Named(name) if name.is(packets::NAME)))
@@ -162,6 +166,11 @@ impl Planner<'_> {
             .transpose()?
             .map(|nanos| Within { nanos, time });
         let ast::Pattern { skip_past_last_row, span, .. } = *pattern;
+        if within.is_some() && Nfa::new(&events).follow.iter().map(BTreeSet::len).sum::<usize>() > MAX_TIMED_TRANSITIONS
+        {
+            let cause = format!("a pattern with WITHIN has up to {MAX_TIMED_TRANSITIONS} transitions");
+            return Err(span.error(cause, "write `A{0,9}` in place of `(A?){9}`, or `[A B]` in place of `A | B`"));
+        }
         Ok(Pattern {
             name: pattern.name.text.clone(),
             events,

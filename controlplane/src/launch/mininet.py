@@ -13,8 +13,8 @@ import sys
 import threading
 from pathlib import Path
 
-from mininet.net import Mininet  # type: ignore
-from mininet.node import Node, Switch  # type: ignore
+from mininet.net import Mininet
+from mininet.node import Node, Switch
 
 CLONE_NEWNET = 0x40000000
 ETH_P_ALL = 3
