@@ -87,7 +87,7 @@ fn a_missing_value_or_a_repeated_key_is_refused() {
         ("u.csv", "a,1\na,2\n"),
     ]);
     for (arguments, parts) in [
-        ("s.jsonl t=t.csv", ["s.jsonl: line 1", "`v`"]),
+        ("s.jsonl t=t.csv", ["s.jsonl: line 1", "field v"]),
         ("s.jsonl t=u.csv", ["u.csv", "stands twice"]),
         ("s.jsonl", ["`t`", "t=FILE"]),
     ] {

@@ -59,10 +59,25 @@ pub struct Explosion {
 
 impl Scanner {
     pub fn new(rules: &[Rule]) -> Result<Self, Explosion> {
-        match explore(rules, MAX_WORK) {
-            Some(scanner) => Ok(scanner.without_dead_ends().minimised()),
-            None => Err(culprit(rules)),
+        // Each rule is tried alone first, which is quick and tells which one to blame.
+        let (mut weights, mut states) = (Vec::new(), 0);
+        for rule in (0..rules.len()).filter(|_| rules.len() > 1) {
+            let alone = explore(&rules[rule..=rule]).ok_or(Explosion { rule, alone: true })?;
+            weights.push(alone.weight());
+            states += alone.states.len();
+            if states > 4 * MAX_STATES {
+                break;
+            }
         }
+        let rule = (0..weights.len()).max_by_key(|&rule| weights[rule]).unwrap_or_default();
+        let scanner = explore(rules).ok_or(Explosion { rule, alone: rules.len() == 1 })?;
+        Ok(scanner.without_dead_ends().minimised())
+    }
+
+    /// The states that outlast most bytes, which multiply with those of other rules, and all states.
+    fn weight(&self) -> (usize, usize) {
+        let lasting = |id: &usize| (0..=255).filter(|&byte| self.step(*id, byte).next > Some(0)).count() > 128;
+        ((0..self.states.len()).filter(lasting).count(), self.states.len())
     }
 
     pub fn step(&self, state: usize, byte: u8) -> Step {
@@ -126,31 +141,8 @@ impl Scanner {
     }
 }
 
-/// Names the rule to blame, with little work for each try.
-fn culprit(rules: &[Rule]) -> Explosion {
-    let mut sizes = Vec::new();
-    for rule in 0..rules.len() {
-        match explore(&rules[rule..=rule], MAX_WORK / 8).filter(|_| rules.len() > 1) {
-            Some(scanner) => sizes.push(scanner.weight()),
-            None => return Explosion { rule, alone: true },
-        }
-        if sizes.iter().map(|(_, states)| states).sum::<usize>() > 2 * MAX_STATES {
-            break;
-        }
-    }
-    Explosion { rule: (0..sizes.len()).max_by_key(|&rule| sizes[rule]).unwrap_or_default(), alone: false }
-}
-
-impl Scanner {
-    /// The states that outlast most bytes, which multiply with those of other rules, and all states.
-    fn weight(&self) -> (usize, usize) {
-        let lasting = |id: &usize| (0..=255).filter(|&byte| self.step(*id, byte).next > Some(0)).count() > 128;
-        ((0..self.states.len()).filter(lasting).count(), self.states.len())
-    }
-}
-
 /// Walks the lazy DFA no further than a scan would go, which leaves out the states after a match.
-fn explore(rules: &[Rule], mut work: usize) -> Option<Scanner> {
+fn explore(rules: &[Rule]) -> Option<Scanner> {
     let config = thompson::Config::new().utf8(false).which_captures(WhichCaptures::None);
     let regexes: Vec<&Hir> = rules.iter().map(|rule| rule.regex).collect();
     let nfa = thompson::Compiler::new()
@@ -169,7 +161,7 @@ fn explore(rules: &[Rule], mut work: usize) -> Option<Scanner> {
     let mut verdicts = Verdicts { rules, lists: IndexSet::from([Vec::new()]), by_state: HashMap::new() };
     let mut states = Vec::new();
     // Literal sets make many wide states cheaply, so larger sets of rules get more work.
-    work *= 1 + rules.len() / 16;
+    let mut work = MAX_WORK * (1 + rules.len() / 16);
     while let Some(&id) = found.get_index(states.len()) {
         let last = dfa.next_eoi_state(&mut cache, id).ok()?;
         let mut certain = matches(&dfa, &cache, last);

@@ -200,13 +200,15 @@ impl<'a> Planner<'a> {
                     .chain(select.joins.iter().map(|join| &join.right))
                     .any(|from| in_input(&from.input))
         }
-        self.statements.iter().any(|statement| match statement {
-            Statement::Select(select) => in_select(select),
-            Statement::Pattern(pattern) => pattern.within.is_some() || pattern.from.iter().any(in_input),
-            Statement::Union { inputs, .. } => inputs.iter().any(in_input),
-            Statement::Decouple { input, .. } => in_input(input),
-            other => matches!(other, Statement::IdleTimeout(_)),
-        })
+        let reads_packets = inputs(self.statements).iter().any(|(_, kind)| *kind == InputKind::Packets);
+        reads_packets
+            || self.statements.iter().any(|statement| match statement {
+                Statement::Select(select) => in_select(select),
+                Statement::Pattern(pattern) => pattern.within.is_some() || pattern.from.iter().any(in_input),
+                Statement::Union { inputs, .. } => inputs.iter().any(in_input),
+                Statement::Decouple { input, .. } => in_input(input),
+                other => matches!(other, Statement::IdleTimeout(_)),
+            })
     }
 
     pub fn layout(&self, declared: &Declaration) -> Result<Vec<records::Column>> {

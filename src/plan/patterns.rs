@@ -96,7 +96,9 @@ impl Planner<'_> {
         for (index, definition) in definitions.0.values().enumerate() {
             numbers.push(self.plan.predicates.len());
             match self.packet_predicate(scope, definition) {
-                Err(error) if mentions_payload(&definition.1) => return Err(error),
+                Err(error) if mentions_payload(&definition.1) || (for_records.is_empty() && !used.contains(&index)) => {
+                    return Err(error);
+                }
                 Err(mut error) if used.contains(&index) => {
                     error.remedy += "; a pattern reads `packets` unless it has `FROM stream`";
                     return Err(error);

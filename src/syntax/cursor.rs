@@ -56,7 +56,7 @@ pub struct Cursor<'a> {
     /// Where the last token ended.
     end: usize,
     depth: usize,
-    /// Hyphenated names that follow `from` or `join`. Before a dot they name a stream and do not subtract.
+    /// Hyphenated names that follow `from`, `join` or `decouple`. Before a dot they name a stream and do not subtract.
     pub hyphenated_streams: HashSet<&'a str>,
 }
 
@@ -65,7 +65,7 @@ impl<'a> Cursor<'a> {
         let words: Vec<&str> = source.split_whitespace().collect();
         let hyphenated_streams = words
             .windows(2)
-            .filter(|pair| ["from", "join"].iter().any(|keyword| pair[0].eq_ignore_ascii_case(keyword)))
+            .filter(|pair| ["from", "join", "decouple"].iter().any(|keyword| pair[0].eq_ignore_ascii_case(keyword)))
             .filter_map(|pair| stream_name(pair[1]).ok().map(|(_, name)| name))
             .collect();
         let mut cursor = Self { source, rest: source, end: 0, depth: 0, hyphenated_streams };

@@ -205,6 +205,11 @@ impl Cursor<'_> {
             return Ok(ExprKind::Text(text));
         }
         if let Some((pattern, flags)) = self.take(regex) {
+            if self.rest().starts_with(['/', '\\', '.', '[', '$']) {
+                return Err(self
+                    .since(start)
+                    .error("the regex ends here, too early", "write a slash inside it as `\\/`"));
+            }
             return Ok(ExprKind::Regex { pattern: pattern.into(), flags: flags.into() });
         }
         if self.sign("(") {

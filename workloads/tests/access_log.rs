@@ -74,13 +74,10 @@ fn the_payload_holds_what_was_logged() {
         (r#""GET /" 200 1 "-" "a "b" c" "x""#, "GET /\r\nUser-Agent: a \"b\" c"),
     ];
     for (logged, payload) in cases {
-        assert_eq!(
-            String::from_utf8(one(format!("h - - {TIME} {logged}")).payload).unwrap(),
-            format!("{payload}\r\n\r\n")
-        );
+        assert_eq!(String::from_utf8(one(format!("h - - {TIME} {logged}")).payload).unwrap(), format!("{payload}\r\n"));
     }
     let raw = [format!("h - - {TIME} \"").as_bytes(), b"\x05\xff\0\r.\" 400 -"].concat();
-    assert_eq!(one(raw).payload, b"\x05\xff\0\r.\r\n\r\n");
+    assert_eq!(one(raw).payload, b"\x05\xff\0\r.\r\n");
 }
 
 #[test]

@@ -60,7 +60,7 @@ impl Request<'_> {
             payload.extend_from_slice(b"\r\nUser-Agent: ");
             payload.extend_from_slice(agent);
         }
-        payload.extend_from_slice(b"\r\n\r\n");
+        payload.extend_from_slice(b"\r\n");
     }
 }
 
