@@ -8,15 +8,16 @@ use fastrand::Rng;
 use super::trace::{ENTRY_LANE, EXIT_LANE, Place, Position, REPORT_SECONDS, SEGMENT_FEET, SEGMENTS};
 
 /// New vehicles a second on one expressway, at the benchmark's size.
-const ARRIVALS: f64 = 22.0;
+const ARRIVALS: f64 = 24.0;
+const LONGEST_TRIP: i32 = 36;
 const REENTRY_SHARE: f64 = 0.1;
 const PARKED_SECONDS: Range<i32> = 60..1800;
-const TOP_SPEED: i32 = 80;
-const JAM_SPEED: i32 = 22;
+const TOP_SPEED: i32 = 65;
+const JAM_SPEED: i32 = 33;
 const RAMP_SPEED: i32 = 10;
 const PAST_ACCIDENT_SPEED: i32 = 15;
 /// This many more vehicles in a segment slow it by one mile an hour.
-const CARS_PER_MPH: i32 = 7;
+const CARS_PER_MPH: i32 = 4;
 const FEET_PER_MPH: i32 = SEGMENT_FEET * REPORT_SECONDS / 3600;
 /// Each such period has one accident on each expressway.
 const ACCIDENT_PERIOD: i32 = 1200;
@@ -143,11 +144,12 @@ impl Traffic {
         }
     }
 
-    /// Trips start anywhere and tend to end in the middle, which is where the jams form.
+    /// Trips tend to end in the middle, which is where the jams form.
     fn enter(&mut self, vid: i32) -> Vehicle {
         let random = &mut self.random;
         let exit_seg = (0..2).map(|_| random.i32(0..SEGMENTS)).sum::<i32>() / 2;
-        let seg = (exit_seg + random.i32(1..SEGMENTS)) % SEGMENTS;
+        let trip = random.i32(1..=LONGEST_TRIP) * if random.bool() { 1 } else { -1 };
+        let seg = if (0..SEGMENTS).contains(&(exit_seg + trip)) { exit_seg + trip } else { exit_seg - trip };
         let xway = random.i32(0..self.expressways.len() as i32);
         let place = Place { xway, dir: (seg > exit_seg).into(), seg };
         let pos = seg * SEGMENT_FEET + place.dir * (SEGMENT_FEET - 1);
