@@ -58,12 +58,16 @@ impl Splitter {
             self.ends.clear();
             self.pass_line();
         }
-        for (at, &byte) in window.iter().enumerate().skip(self.scanned) {
+        let mut next = self.scanned;
+        while let Some(&byte) = window.get(next) {
+            let at = next;
+            next += 1;
             match (self.state, byte) {
                 (State::Quoted, b'"') => self.state = State::Quote,
                 (State::Quoted, _) | (State::Quote, b'"') => {
                     self.next_line += u64::from(byte == b'\r' || byte == b'\n' && window[at - 1] != b'\r');
-                    self.push(byte, State::Quoted);
+                    self.text.push(byte);
+                    self.state = State::Quoted;
                 }
                 (_, b'\r') if window.get(at + 1) == Some(&b'\n') => return Ok(self.end_row(at + 2)),
                 (_, b'\r' | b'\n') => {
@@ -73,7 +77,12 @@ impl Splitter {
                 _ if byte == self.separator => self.end_cell(),
                 (State::BeforeCell, b' ' | b'\t') => {}
                 (State::BeforeCell, b'"') => self.state = State::Quoted,
-                (State::BeforeCell | State::Plain, _) => self.push(byte, State::Plain),
+                (State::BeforeCell | State::Plain, _) => {
+                    let rest = &window[next..];
+                    next += memchr::memchr3(self.separator, b'\n', b'\r', rest).unwrap_or(rest.len());
+                    self.text.extend_from_slice(&window[at..next]);
+                    self.state = State::Plain;
+                }
                 (_, b' ' | b'\t') => self.state = State::AfterQuoted,
                 _ => return Err(self.damage("text follows the closing quote; write a quote inside quotes as \"\"")),
             }
@@ -88,11 +97,6 @@ impl Splitter {
 
     fn damage(&self, cause: &str) -> String {
         format!("line {}, column {}: {cause}", self.line, self.ends.len() + 1)
-    }
-
-    fn push(&mut self, byte: u8, state: State) {
-        self.text.push(byte);
-        self.state = state;
     }
 
     fn end_cell(&mut self) {

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use serde::de::IgnoredAny;
+
 use super::convention::Conventions;
 use super::csv::{Splitter, Table};
 use super::field::encode;
@@ -54,6 +56,10 @@ fn examine(window: &[u8], ended: bool, columns: &[Column]) -> Result<Option<Head
     }
     if window.starts_with(b"PK\x03\x04") || window.starts_with(b"PAR1") {
         return Err("this is a workbook, an archive or Parquet; save it as CSV or JSON".into());
+    }
+    let is_object = |line: &[u8]| line.starts_with(b"{\"") && serde_json::from_slice::<IgnoredAny>(line).is_ok();
+    if let Some(above @ 1..) = window.split(|&byte| byte == b'\n').take(HEAD_ROWS).position(is_object) {
+        return Err(format!("line 1: JSON starts on line {}, below other text; remove that text", above + 1));
     }
     let previews: Vec<_> = match window {
         [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', separator, b'\r' | b'\n', ..] => {

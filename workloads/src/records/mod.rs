@@ -18,6 +18,7 @@ mod rows;
 mod shape;
 mod tight;
 mod time;
+mod words;
 
 pub use infer::{Inferred, infer, infer_sample, infer_start};
 pub use layout::{Column, Kind, record_bytes};

@@ -40,6 +40,30 @@ pub fn readings(text: &str) -> Readings<Decimal> {
 }
 
 pub fn parse(text: &str, decimal_mark: char) -> Option<Decimal> {
+    parse_short(text.as_bytes(), decimal_mark as u8).or_else(|| parse_any(text, decimal_mark))
+}
+
+/// Only digits and a decimal mark, few enough that nothing can overflow.
+fn parse_short(text: &[u8], decimal_mark: u8) -> Option<Decimal> {
+    if text.len() > 18 || !text.first()?.is_ascii_digit() {
+        return None;
+    }
+    let (mut digits, mut decimals) = (0u64, None);
+    for (at, &byte) in text.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => digits = digits * 10 + u64::from(byte - b'0'),
+            _ if byte == decimal_mark && decimals.is_none() => decimals = Some(text.len() - at - 1),
+            _ => return None,
+        }
+    }
+    let mut exponent = if digits == 0 { 0 } else { -(decimals.unwrap_or(0) as i64) };
+    while digits != 0 && digits % 10 == 0 {
+        (digits, exponent) = (digits / 10, exponent + 1);
+    }
+    Some(Decimal { digits: Some(digits.into()), exponent })
+}
+
+fn parse_any(text: &str, decimal_mark: char) -> Option<Decimal> {
     let (negative, text) = match text.strip_prefix(['-', '\u{2212}']) {
         Some(rest) => (true, rest),
         None => (false, text.strip_prefix('+').unwrap_or(text)),

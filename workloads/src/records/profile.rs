@@ -7,8 +7,8 @@ use super::field::{EMPTY, HOLDS_NUL, NOT_UTF8, complaint};
 use super::layout::Kind;
 use super::number::{self, Decimal};
 use super::rows::Cell;
-use super::tight::Slot;
 use super::time;
+use super::words::Clock;
 
 const MAX_TEXT_BYTES: usize = 240;
 const NARROW_DIGITS: u64 = 18;
@@ -66,7 +66,7 @@ pub struct Profile {
     first_empty: Option<String>,
     ambiguous_number: Option<(String, bool)>,
     ambiguous_date: Option<String>,
-    clock: Slot,
+    clock: Clock,
 }
 
 impl Profile {
@@ -84,7 +84,7 @@ impl Profile {
             first_empty: None,
             ambiguous_number: None,
             ambiguous_date: None,
-            clock: Slot::new(Kind::Timestamp, 0),
+            clock: Clock::NEW,
         }
     }
 

@@ -22,6 +22,7 @@ pub struct Reader {
     /// The cell of each column, and the slot of each cell, as of `revision` of the rows.
     places: Vec<usize>,
     slots: Vec<Slot>,
+    only_integers: bool,
     revision: u64,
     look_ahead: Option<LookAhead>,
     announced_wait: bool,
@@ -47,6 +48,7 @@ impl Reader {
             conventions: Conventions::default(),
             places: Vec::new(),
             slots: Vec::new(),
+            only_integers: false,
             revision: 0,
             look_ahead: None,
             announced_wait: false,
@@ -86,7 +88,11 @@ impl Reader {
         match &mut self.rows {
             _ if self.look_ahead.is_some() => None,
             Rows::Csv(table) if table.splitter.between_rows() => {
-                let length = tight::csv_row(slots, table.splitter.separator, window, known, record)?;
+                let separator = table.splitter.separator;
+                let length = match self.only_integers.then(|| tight::integer_row(slots, separator, window, record)) {
+                    Some(Some(length)) => length,
+                    _ => tight::csv_row(slots, separator, window, known, record)?,
+                };
                 table.splitter.pass_line();
                 Some(length)
             }
@@ -183,6 +189,7 @@ impl Reader {
         if shared {
             self.slots.clear();
         }
+        self.only_integers = !self.slots.is_empty() && self.slots.iter().all(Slot::is_integer);
         self.revision = self.rows.revision();
         Ok(())
     }

@@ -6,8 +6,9 @@ use p4cep_workloads::records::infer;
 
 use super::*;
 
-fn random_kind(random: &mut Rng) -> Kind {
+fn random_kind(random: &mut Rng, only_integers: bool) -> Kind {
     match random.u8(..8) {
+        _ if only_integers => Kind::Number { scale: 0, min: -99, max: i128::MAX >> random.u32(60..124) },
         0 | 1 => Kind::Timestamp,
         2 | 3 => Kind::Text { bytes: random.u16(1..20) },
         4 => Kind::Bool,
@@ -26,7 +27,7 @@ fn random_value(random: &mut Rng, kind: Kind) -> String {
             time.strftime(formats[random.usize(..formats.len())]).to_string()
         }
         Kind::Number { scale, min, max } => {
-            let (value, unit) = (random.i128(min..=max) >> random.u32(..100), 10u128.pow(scale.into()));
+            let (value, unit) = (random.i128(min..=max) >> random.u32(..max.ilog2() + 2), 10u128.pow(scale.into()));
             let (sign, size) = (if value < 0 { "-" } else { "" }, value.unsigned_abs());
             let text = format!("{sign}{}.{:0width$}", size / unit, size % unit, width = scale.into());
             // Exactly three decimals are ambiguous, and how that is settled depends on what is in view.
@@ -60,7 +61,7 @@ fn random_file(random: &mut Rng, columns: &[Column]) -> (String, String) {
         let cells: Vec<_> = cells.collect();
         if json { format!("{{{}}}", cells.join(",")) } else { cells.join(separator) }
     };
-    let rows = (0..12).map(|_| row()).collect::<Vec<_>>().join(&format!("{}{line_end}", if array { "," } else { "" }));
+    let rows = (0..20).map(|_| row()).collect::<Vec<_>>().join(&format!("{}{line_end}", if array { "," } else { "" }));
     let names: Vec<_> = columns.iter().map(|column| &*column.name).collect();
     match (json, array) {
         (true, true) => ("[{".into(), format!("{}]", &rows[1..])),
@@ -84,8 +85,9 @@ fn both_paths_agree_and_inferred_kinds_fit() {
     for seed in 0..900 {
         let random = &mut Rng::with_seed(seed);
         let name = |index| format!("field{}", "x".repeat(index * 4));
-        let all: Vec<_> =
-            (0..random.usize(2..6)).map(|index| Column { name: name(index), kind: random_kind(random) }).collect();
+        let all: Vec<_> = (0..random.usize(2..6))
+            .map(|index| Column { name: name(index), kind: random_kind(random, seed % 4 == 0) })
+            .collect();
         let (header, rows) = random_file(random, &all);
         let (mut rows, damaged) = (rows.into_bytes(), seed % 3 > 0);
         if damaged {
