@@ -25,7 +25,8 @@ pub struct Scan {
     state: Expr,
     cut: Expr,
     guards: Vec<TableId>,
-    step: usize,
+    /// The action that also tests fields.
+    branch: usize,
     stages: TableId,
     ending: TableId,
     events: TableId,
@@ -83,11 +84,17 @@ impl Lowering<'_> {
         let cut = self.local("cut_short", 1);
         let guard_tables = self.declare_guards(&guards, &failed);
         let step = self.action("scan_to", &[("next_state", 16)], |builder, next| builder.assign(&state, &next[0]));
+        let left = self.frames().left.clone();
         let parameters = [("tests", failed.width), ("if_passed", 16), ("if_failed", 16)];
         let branch = self.action("scan_if", &parameters, |builder, given| {
             // Without a condition, which older compilers refuse in an action.
             let passed = (&given[0] & !&failed).is_set().to(16);
             builder.assign(&state, &given[2] + passed * (&given[1] - &given[2]));
+            builder.assign(&left, &left * (&given[0] & !&failed).is(0u8).to(left.width));
+        });
+        let stop = self.action("scan_stop", &[("verdict", 16)], |builder, verdict| {
+            builder.assign(&state, &verdict[0]);
+            builder.set(&left, 0);
         });
         let (stage_entries, ending_entries) = scan_entries(&scanner, &guards);
         let mut table = |name: &str, comment: &str, last_key, entries: Vec<Entry>, least| {
@@ -97,7 +104,7 @@ impl Lowering<'_> {
                 comment: comment.into(),
                 bank: Some(self.bank()),
                 keys,
-                actions: vec![step, branch],
+                actions: vec![step, branch, stop],
                 on_miss: 0,
                 size,
             };
@@ -114,7 +121,7 @@ impl Lowering<'_> {
             table("scan_end", "Matches that end with the payload.", (id(&cut), MatchKind::Exact), ending_entries, 4096);
         let (events, event, positions) = self.declare_events(&scanner, &guards, patterns, [&state, &failed]);
         self.scanner =
-            Some(Scan { bytes, state, cut, guards: guard_tables, step, stages, ending, events, event, positions });
+            Some(Scan { bytes, state, cut, guards: guard_tables, branch, stages, ending, events, event, positions });
         Ok(())
     }
 
@@ -223,8 +230,8 @@ impl Lowering<'_> {
     pub fn scan(&mut self, first_state: usize) -> Expr {
         let Some(scan) = self.scanner.clone() else { return Expr::truth(false) };
         let (offset, left, window) = (self.frames().offset.clone(), self.frames().left.clone(), self.target.scan_bytes);
-        let undecided = scan.state.below(&scan.state.named("STOPPED", STOPPED.into()));
-        let goes_on = |stage: usize| &undecided & left.above(&left.like(stage));
+        // An entry that reaches a verdict also sets `left` to zero, so that each stage needs only this one test.
+        let goes_on = |stage: usize| left.above(&left.like(stage));
         self.section(
             "scan_payload",
             &format!("Runs the automaton over the next {window} bytes of the payload."),
@@ -248,7 +255,7 @@ impl Lowering<'_> {
                 let (state, offset, left) = (id(&scan.state), id(&offset), id(&left));
                 let walk = Walk {
                     table: scan.stages,
-                    step: scan.step,
+                    opaque: scan.branch,
                     state,
                     stop: STOPPED.into(),
                     offset,
@@ -280,7 +287,7 @@ impl Lowering<'_> {
 fn scan_entries(scanner: &Scanner, guards: &Guards) -> (Vec<Entry>, Vec<Entry>) {
     let mut tests = HashMap::new();
     let mut entry = |keys, what: Move| match what {
-        Move::To(state) => Entry { keys, action: 0, arguments: vec![state.into()] },
+        Move::To(state) => Entry { keys, action: if state < STOPPED { 0 } else { 2 }, arguments: vec![state.into()] },
         Move::Unless { verdict, otherwise } => {
             let terms = || {
                 scanner.verdicts[verdict as usize]

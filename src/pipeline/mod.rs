@@ -207,8 +207,8 @@ pub enum Statement {
 #[derive(Clone, Debug)]
 pub struct Walk {
     pub table: TableId,
-    /// The action that only sets `state` to its parameter.
-    pub step: ActionId,
+    /// The one action that does more than go to the state in its parameter, and end the walk if that is a stop.
+    pub opaque: ActionId,
     pub state: FieldId,
     pub stop: u64,
     pub offset: FieldId,

@@ -4,8 +4,9 @@ use crate::pipeline::{Entries, Pipeline, Walk};
 
 /// An entry whose action does more than set the state. Generated code applies it.
 const OPAQUE: u32 = u32::MAX;
-/// Bytes between attempts to skip ahead, so that attempts that gain nothing cost little.
-const STRETCH: usize = 24;
+/// Bytes between attempts to skip ahead: few while they pay, and more after one that did not.
+const SHORT_STRETCH: usize = 4;
+const LONG_STRETCH: usize = 24;
 
 pub struct Walker {
     /// At `state * 256 + byte`, the next state times 256.
@@ -29,7 +30,7 @@ impl Walker {
                 (number(&entry.keys[0].value), number(&entry.keys[1].value), number(&entry.keys[1].mask));
             let targets = entry.arguments.iter().map(number).filter(|&target| u64::from(target) < walk.stop);
             next.resize(next.len().max(256 * (targets.fold(state, u32::max) as usize + 1)), 0);
-            let target = if actions[entry.action] == walk.step { number(&entry.arguments[0]) << 8 } else { OPAQUE };
+            let target = if actions[entry.action] != walk.opaque { number(&entry.arguments[0]) << 8 } else { OPAQUE };
             next[(state << 8 | byte) as usize..][..256 - mask as usize].fill(target);
         }
         let exits = (0u32..).zip(next.chunks(256)).map(|(state, targets)| {
@@ -62,8 +63,9 @@ impl Walker {
         let (text, mask, length, after) = self.lead;
         let leads = state == 0 && bytes.first_chunk().is_some_and(|&first| u64::from_le_bytes(first) & mask == text);
         let (mut state, mut taken) = if leads { (after, length) } else { (state << 8, 0) };
+        let mut stretch = 2 * SHORT_STRETCH;
         loop {
-            for &byte in &bytes[taken..bytes.len().min(taken + STRETCH)] {
+            for &byte in &bytes[taken..bytes.len().min(taken + stretch)] {
                 let next = self.next[state as usize + usize::from(byte)];
                 if next >= self.stop {
                     return if next == OPAQUE { (state >> 8, taken) } else { (next >> 8, taken + 1) };
@@ -74,7 +76,9 @@ impl Walker {
                 return (state >> 8, taken);
             }
             if let Some([a, b, c]) = self.exits[state as usize >> 8] {
-                taken = memchr::memchr3(a, b, c, &bytes[taken..]).map_or(bytes.len(), |skipped| taken + skipped);
+                let skipped = memchr::memchr3(a, b, c, &bytes[taken..]).unwrap_or(bytes.len() - taken);
+                taken += skipped;
+                stretch = if skipped < SHORT_STRETCH { LONG_STRETCH } else { SHORT_STRETCH };
             }
         }
     }
