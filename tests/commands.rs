@@ -101,6 +101,15 @@ fn a_missing_value_or_a_repeated_key_is_refused() {
 }
 
 #[test]
+fn a_stray_word_among_numbers_is_named_where_it_would_change_the_answer() {
+    for (query, is_refused) in [("max(v)", true), ("v > prev(v)", true), ("v + 1", true), ("v", false)] {
+        let files = [("q.cep", &*format!("select {query} from s;")), ("s.csv", "k,v\na,9\nb,10\nc,oops\n")];
+        let done = p4cep(&folder(&files), "run q.cep s.csv");
+        assert_eq!((!done.succeeded, done.said.contains("s.csv: line 4")), (is_refused, is_refused), "{}", done.said);
+    }
+}
+
+#[test]
 fn rows_come_out_while_the_input_is_still_open() {
     let folder = folder(&[("q.cep", &format!("{STREAM}select v from s;"))]);
     let mut running =

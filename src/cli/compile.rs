@@ -78,6 +78,20 @@ impl Text {
     /// Compiles for these inputs. `headroom` widens the types of undeclared streams, for data that is yet to come.
     pub fn compile(mut self, inputs: &mut [Input], headroom: bool) -> Result<Query> {
         self.settings.bindings.samples = inputs::samples(inputs, headroom)?;
+        let mut mixed = inputs.iter().flat_map(|input| &input.mixed_fields);
+        let query = self
+            .compile_sampled()
+            .map_err(|error| mixed.clone().fold(error, |error, (_, why)| anyhow!("{error}\nnote: {why}")))?;
+        // One stray word would make 9 greater than 10.
+        match mixed.find(|(name, _)| query.plan.orders_text(name)) {
+            Some((name, why)) => {
+                Err(anyhow!("{why}, and the query puts `{name}` in order; mend it, or declare the stream"))
+            }
+            None => Ok(query),
+        }
+    }
+
+    fn compile_sampled(self) -> Result<Query> {
         // Fields that the text never names need not travel. If it does not compile so, the error should know them all.
         let (mut lean, text) = (self.settings.clone(), self.source.to_lowercase());
         if !lean.bindings.samples.is_empty()

@@ -16,15 +16,13 @@ pub struct Input {
     pub path: PathBuf,
     /// A pipe that has been opened to look at its start.
     opened: Option<Source>,
+    /// Fields that began as numbers or times and were read as text, each with the value that made it so.
+    pub mixed_fields: Vec<(String, String)>,
 }
 
 impl Input {
     pub fn new(name: &str, kind: InputKind, path: &Path) -> Self {
-        Self { name: name.into(), kind, path: path.into(), opened: None }
-    }
-
-    pub fn from_source(name: &str, kind: InputKind, source: Source) -> Self {
-        Self { name: name.into(), kind, path: PathBuf::new(), opened: Some(source) }
+        Self { name: name.into(), kind, path: path.into(), opened: None, mixed_fields: Vec::new() }
     }
 
     /// False for a pipe, whose rows someone may be waiting for.
@@ -94,7 +92,8 @@ pub fn samples(inputs: &mut [Input], headroom: bool) -> Result<std::collections:
     for input in inputs.iter_mut().filter(|input| input.kind == InputKind::Sampled) {
         let fields = input.infer(headroom)?;
         let sample = samples.entry(input.name.clone()).or_default();
-        for Inferred { name, kind, .. } in fields {
+        for Inferred { name, kind, why_text } in fields {
+            input.mixed_fields.extend(why_text.map(|why| (name.clone(), format!("{}: {why}", input.path.display()))));
             match sample.iter_mut().find(|(known, _)| records::same_name(known, &name)) {
                 Some((_, known)) => *known = known.clone().and_then(|known| widest(known, kind?)),
                 None => sample.push((name, kind)),
