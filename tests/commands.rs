@@ -102,8 +102,15 @@ fn a_missing_value_or_a_repeated_key_is_refused() {
 
 #[test]
 fn a_stray_word_among_numbers_is_named_where_it_would_change_the_answer() {
-    for (query, is_refused) in [("max(v)", true), ("v > prev(v)", true), ("v + 1", true), ("v", false)] {
-        let files = [("q.cep", &*format!("select {query} from s;")), ("s.csv", "k,v\na,9\nb,10\nc,oops\n")];
+    for (query, is_refused) in [
+        ("select max(v) from s;", true),
+        ("select v > prev(v) from s;", true),
+        ("select v + 1 from s;", true),
+        ("select v as w from s to t; select max(w) from t;", true),
+        ("select v from s;", false),
+        ("select max(k) from s;", false),
+    ] {
+        let files = [("q.cep", query), ("s.csv", "k,v\na,9\nb,10\nc,oops\n")];
         let done = p4cep(&folder(&files), "run q.cep s.csv");
         assert_eq!((!done.succeeded, done.said.contains("s.csv: line 4")), (is_refused, is_refused), "{}", done.said);
     }

@@ -82,11 +82,11 @@ impl Text {
         let query = self
             .compile_sampled()
             .map_err(|error| mixed.clone().fold(error, |error, (_, why)| anyhow!("{error}\nnote: {why}")))?;
-        // One stray word would make 9 greater than 10.
-        match mixed.find(|(name, _)| query.plan.orders_text(name)) {
-            Some((name, why)) => {
-                Err(anyhow!("{why}, and the query puts `{name}` in order; mend it, or declare the stream"))
-            }
+        // One stray word would make 9 greater than 10, under whatever name the field goes on.
+        match mixed.find(|(name, _)| query.plan.has_column(name) && query.plan.orders_text()) {
+            Some((name, why)) => Err(anyhow!(
+                "{why}, and the query reads `{name}` and puts text in order; mend it, or declare the stream"
+            )),
             None => Ok(query),
         }
     }

@@ -313,30 +313,26 @@ impl Plan {
         })
     }
 
-    /// Whether a text column with this name is put in order, by a comparison, `min` or `max`.
-    pub fn orders_text(&self, name: &str) -> bool {
-        fn compares(test: &Expr, is_meant: &impl Fn(usize) -> bool) -> bool {
+    pub fn has_column(&self, name: &str) -> bool {
+        self.streams.iter().flat_map(|stream| &stream.columns).any(|column| column.name == name)
+    }
+
+    /// Whether any text is put in order, by a comparison, `min` or `max`.
+    pub fn orders_text(&self) -> bool {
+        fn compares(test: &Expr) -> bool {
             let ordered = matches!(*test.kind, ExprKind::Compare(how, ..) if how != how.mirrored());
-            test.operands()
-                .into_iter()
-                .any(|side| (ordered && side.as_column().is_some_and(is_meant)) || compares(side, is_meant))
+            test.operands().into_iter().any(|side| (ordered && matches!(side.ty, Type::Text(_))) || compares(side))
         }
         self.operators.iter().any(|operator| {
-            let columns = &self.streams[operator.input].columns;
-            let is_meant = |column: usize| {
-                columns.get(column).is_some_and(|column| {
-                    let is_earlier = column.name.strip_prefix(name).is_some_and(|rest| rest.ends_with("_ago"));
-                    matches!(column.ty, Type::Text(_)) && (column.name == name || is_earlier)
-                })
-            };
+            let is_text = |column: usize| matches!(self.streams[operator.input].columns[column].ty, Type::Text(_));
             match &operator.kind {
-                OperatorKind::Filter(test) => compares(test, &is_meant),
-                OperatorKind::Project(values) => values.iter().any(|value| compares(value, &is_meant)),
+                OperatorKind::Filter(test) => compares(test),
+                OperatorKind::Project(values) => values.iter().any(compares),
                 OperatorKind::History(History { aggregates, .. })
                 | OperatorKind::Accumulate { aggregates, .. }
                 | OperatorKind::Window(Window { aggregates, .. }) => aggregates
                     .iter()
-                    .any(|one| matches!(*one, Aggregate::Min(column) | Aggregate::Max(column) if is_meant(column))),
+                    .any(|one| matches!(*one, Aggregate::Min(column) | Aggregate::Max(column) if is_text(column))),
                 _ => false,
             }
         })
