@@ -76,6 +76,8 @@ pub struct Plan {
     pub predicates: Vec<PacketPredicate>,
     pub sources: Vec<Source>,
     pub outputs: Vec<Output>,
+    /// The longest `LATENESS` that the query states, in nanoseconds.
+    pub lateness: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -27,6 +27,7 @@ impl Planner<'_> {
         let (mut patterns, mut for_records) = (Vec::new(), BTreeSet::new());
         for statement in self.statements {
             let Statement::Pattern(pattern) = statement else { continue };
+            self.lateness(pattern.lateness.as_ref())?;
             let mut events = self.events(&definitions, pattern)?;
             if reads_packets(pattern) {
                 patterns.push((&**pattern, events))

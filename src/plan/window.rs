@@ -200,8 +200,15 @@ impl Planner<'_> {
         Ok(())
     }
 
+    /// In nanoseconds, and 0 if none is stated.
+    pub fn lateness(&mut self, written: Option<&ast::Expr>) -> Result<u64> {
+        let lateness = written.map(|written| self.duration(written, 0)).transpose()?;
+        self.plan.lateness = self.plan.lateness.max(lateness);
+        Ok(lateness.unwrap_or(0))
+    }
+
     fn time_window(
-        &self,
+        &mut self,
         size: &ast::Expr,
         every: Option<&ast::Expr>,
         lateness: Option<&ast::Expr>,
@@ -212,7 +219,7 @@ impl Planner<'_> {
         if every > size {
             return Err(span.error("these windows leave gaps", "make `every` no longer than the window"));
         }
-        let lateness = lateness.map_or(Ok(0), |lateness| self.duration(lateness, 0))?;
+        let lateness = self.lateness(lateness)?;
         Ok(Window { store: 0, time: 0, size, every, lateness, aggregates: Vec::new(), clause: span })
     }
 

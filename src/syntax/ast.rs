@@ -54,6 +54,7 @@ pub struct Pattern {
     pub filter: Option<Expr>,
     pub partition: Vec<Expr>,
     pub within: Option<Expr>,
+    pub lateness: Option<Expr>,
     pub skip_past_last_row: bool,
     pub span: Span,
 }

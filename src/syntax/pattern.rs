@@ -26,6 +26,7 @@ impl Cursor<'_> {
         self.require_sign("(", "write `PATTERN name (A B+ C)`")?;
         let body = self.group()?;
         let (mut from, mut filter, mut partition, mut within, mut skip) = (None, None, None, None, None);
+        let mut lateness = None;
         loop {
             let clause = self.next_token();
             if self.keyword("from") {
@@ -40,6 +41,9 @@ impl Cursor<'_> {
             } else if self.keyword("within") {
                 let duration = self.duration()?;
                 self.once(clause, &mut within, duration)?;
+            } else if self.keyword("lateness") {
+                let duration = self.duration()?;
+                self.once(clause, &mut lateness, duration)?;
             } else if self.keyword("after") {
                 let past = !self.keyword("match skip to next row");
                 if past {
@@ -55,6 +59,7 @@ impl Cursor<'_> {
                     filter,
                     partition,
                     within,
+                    lateness,
                     skip_past_last_row,
                     span: self.since(start),
                 });
