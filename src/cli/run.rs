@@ -12,6 +12,7 @@ use crate::host::counted;
 use crate::live::interrupt::Interrupt;
 use crate::plan::InputKind;
 use crate::run::feed::Feed;
+use crate::run::losses::OnBadItem;
 use crate::run::{Engine, inputs};
 use crate::trace::Trace;
 
@@ -87,7 +88,8 @@ impl Run {
         let query = if has_sizes { sized_for(query, &tables)? } else { query };
         inputs.retain(|input| input.kind != InputKind::Table);
 
-        let mut feed = Feed { batch: query.records_per_packet().min(self.batch.into()), ..Feed::of(inputs) };
+        let batch = query.records_per_packet().min(self.batch.into());
+        let mut feed = Feed { batch, on_bad_item: OnBadItem::Skip(super::warn), ..Feed::of(inputs) };
         let starting = super::progress::spinner("starting the switch");
         let reading = super::progress::reading("reading", &mut feed.inputs, Some(feed.progress.clone()));
         let mut started = Instant::now();

@@ -19,8 +19,8 @@ pub struct Ahead<'s, 'a, F> {
 
 impl<'s, 'a, F: Frames, R: Sends> Consumer<R> for Ahead<'s, 'a, F> {
     type Error = anyhow::Error;
-    /// With the items in it, and a time before which it has left out no line.
-    type Part = (Recording, u64, u64);
+    /// With the items read and skipped, and a time before which it has left out no line.
+    type Part = (Recording, u64, u64, u64);
 
     fn read_until(&mut self, reader: &mut R, end: u64) -> Result<bool> {
         self.sender.send_until(reader, true, end)
@@ -29,17 +29,17 @@ impl<'s, 'a, F: Frames, R: Sends> Consumer<R> for Ahead<'s, 'a, F> {
     fn delegate(&mut self) -> Work<R, Self::Part> {
         let mut recording =
             self.spare.pop().unwrap_or_default().reused(self.sender.out.foresight().unwrap_or_default());
-        let (sources, open) = ((self.fillings)(), self.sender.open);
+        let (sources, open, losses) = ((self.fillings)(), self.sender.open, self.sender.losses.fork());
         Box::new(move |reader, end| {
             let known = recording.foresight().unwrap_or_default();
-            let mut sender = Sender { open, ..Sender::new(&mut recording, sources) };
+            let mut sender = Sender { open, losses, ..Sender::new(&mut recording, sources) };
             sender.send_until(reader, true, end).and_then(|_| sender.send_open_batch()).ok()?;
-            let Sender { read, earliest, .. } = sender;
-            Some((recording, read, known.earliest_ignored(earliest)))
+            let Sender { read, losses, earliest, .. } = sender;
+            Some((recording, read, losses.skipped, known.earliest_ignored(earliest)))
         })
     }
 
-    fn accept(&mut self, (mut recording, read, earliest): Self::Part) -> Result<bool> {
+    fn accept(&mut self, (mut recording, read, skipped, earliest): Self::Part) -> Result<bool> {
         let sender = &mut *self.sender;
         let holds = sender.out.foresight().is_some_and(|now| now.bears_out(earliest));
         if holds {
@@ -47,6 +47,7 @@ impl<'s, 'a, F: Frames, R: Sends> Consumer<R> for Ahead<'s, 'a, F> {
             recording.play(sender.out)?;
             // The part's host names may have pushed this framer's out of the printer's memory.
             (sender.framer, sender.read) = (Framer::new(0), sender.read + read);
+            sender.losses.skipped += skipped;
             sender.foresight = sender.out.foresight().unwrap_or_default();
             sender.wait(true)?;
         }

@@ -11,6 +11,7 @@ use p4cep_workloads::{access_log, capture, crew, parts, records};
 use super::ahead::Ahead;
 use super::foresight::Foresight;
 use super::inputs::Input;
+use super::losses::{Losses, OnBadItem};
 use super::sender::{Filling, Sender, Sends, clipped, fits, too_long};
 use crate::plan::Plan;
 use crate::switch::Scan;
@@ -48,6 +49,7 @@ pub struct Feed {
     pub part_bytes: Option<u64>,
     /// Counts the items read.
     pub progress: ProgressBar,
+    pub on_bad_item: OnBadItem,
 }
 
 #[expect(clippy::large_enum_variant, reason = "there is one for each file, and none is moved while it is read")]
@@ -60,13 +62,15 @@ enum Reader {
 impl Feed {
     pub fn of(inputs: Vec<Input>) -> Self {
         let part_bytes = (crew::threads() > 1).then_some(parts::PART_BYTES);
-        Self { inputs, batch: u8::MAX.into(), paced: false, sender: 1, part_bytes, progress: ProgressBar::hidden() }
+        let (progress, on_bad_item) = (ProgressBar::hidden(), OnBadItem::Skip(drop));
+        Self { inputs, batch: u8::MAX.into(), paced: false, sender: 1, part_bytes, progress, on_bad_item }
     }
 
-    /// Sends everything and then the end marker. Gives the items read, and the damage that ended the input early.
+    /// Sends everything and then the end marker. Gives the items read, and what was wrong with the input.
     pub fn send(mut self, plan: &Plan, out: &mut impl Frames) -> Result<(u64, Option<anyhow::Error>)> {
-        let (framer, progress) = (Framer::new(self.sender), self.progress.clone());
-        let mut sender = Sender { framer, progress, ..Sender::new(out, Filling::all(plan, self.batch)) };
+        let (framer, progress, losses) =
+            (Framer::new(self.sender), self.progress.clone(), Losses::new(self.on_bad_item));
+        let mut sender = Sender { framer, progress, losses, ..Sender::new(out, Filling::all(plan, self.batch)) };
         let readers =
             self.inputs.iter_mut().map(|input| Ok((open(plan, input)?, input.is_file()))).collect::<Result<Vec<_>>>();
         let sent = readers.and_then(|mut readers| match &mut readers[..] {
@@ -85,7 +89,7 @@ impl Feed {
         sender.send_open_batch()?;
         sender.out.frame(sender.framer.command(Kind::End, 0), 0, 0)?;
         sender.out.flush()?;
-        Ok((sender.read, damage))
+        Ok((sender.read, sender.losses.into_error(damage)))
     }
 
     fn send_one(
@@ -160,6 +164,20 @@ impl<F: Frames> Sender<'_, F> {
 
     /// Puts the next frame or record in `head`, and gives its time.
     fn read_ahead(
+        &mut self,
+        reader: &mut (Reader, bool),
+        framer: &mut Framer,
+        head: &mut Vec<u8>,
+    ) -> Result<Option<u64>> {
+        loop {
+            match self.read_item(reader, framer, head) {
+                Err(error) => self.losses.skip(error)?,
+                time => return time,
+            }
+        }
+    }
+
+    fn read_item(
         &mut self,
         (reader, is_file): &mut (Reader, bool),
         unnumbered: &mut Framer,

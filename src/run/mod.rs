@@ -5,6 +5,7 @@ pub mod embedded;
 pub mod feed;
 pub mod foresight;
 pub mod inputs;
+pub mod losses;
 mod real;
 mod recording;
 mod sender;
@@ -42,7 +43,7 @@ pub struct Outcome {
     pub summary: Summary,
     /// Packets, log lines and records.
     pub read: u64,
-    /// What stopped the input early. The rows up to there have been written.
+    /// Lines or rows that were left out, or what stopped the input early. All other rows have been written.
     pub damage: Option<anyhow::Error>,
     /// With a real switch: the CPU time that it took from the first frame on, and that this process did.
     pub cpu_times: Option<[std::time::Duration; 2]>,

@@ -6,10 +6,11 @@ use p4cep_workloads::access_log::{self, Host};
 use p4cep_workloads::capture::{self, Packet};
 use p4cep_workloads::parts::Divisible;
 use p4cep_workloads::records::{self, Kind as FieldKind};
-use p4cep_workloads::source::{InputError, Next};
+use p4cep_workloads::source::Next;
 
 use super::feed::Frames;
 use super::foresight::{Foresight, Line};
+use super::losses::Losses;
 use crate::plan::{NANOS_PER_SECOND, Plan, Source};
 use crate::wire::frames::{Batch, Framer, MAX_FRAME_BYTES, is_framed, layout_id, restore};
 use crate::wire::{ETHERNET_BYTES, NAME_BYTES, TAG_BYTES};
@@ -51,6 +52,7 @@ pub struct Sender<'a, F> {
     /// The source whose packet holds records that have not been sent.
     pub open: usize,
     pub read: u64,
+    pub losses: Losses,
     pub progress: ProgressBar,
     pub foresight: Foresight,
     /// Of the log lines so far.
@@ -67,16 +69,18 @@ impl<'a, F: Frames> Sender<'a, F> {
     /// Its frames have no numbers.
     pub fn new(out: &'a mut F, sources: Vec<Filling>) -> Self {
         let (framer, foresight) = (Framer::new(0), out.foresight().unwrap_or_default());
-        Self { out, framer, sources, open: 0, read: 0, progress: ProgressBar::hidden(), foresight, earliest: u64::MAX }
+        let (losses, progress) = (Losses::default(), ProgressBar::hidden());
+        Self { out, framer, sources, open: 0, read: 0, losses, progress, foresight, earliest: u64::MAX }
     }
 
     /// Sends items until the reader has reached `end`. False if the input ends first.
     pub fn send_until(&mut self, reader: &mut impl Sends, is_file: bool, end: u64) -> Result<bool> {
         while reader.source().position() < end {
-            match reader.send_next(self, end)? {
-                Next::Item(()) => {}
-                Next::Waiting => self.wait(is_file)?,
-                Next::End => return Ok(false),
+            match reader.send_next(self, end) {
+                Ok(Next::Item(())) => {}
+                Ok(Next::Waiting) => self.wait(is_file)?,
+                Ok(Next::End) => return Ok(false),
+                Err(error) => self.losses.skip(error)?,
             }
         }
         Ok(true)
@@ -212,5 +216,5 @@ pub fn too_long(log: &access_log::Reader) -> anyhow::Error {
         log.line_number(),
         MAX_FRAME_BYTES >> 10
     );
-    InputError { file: log.source().name().into(), message }.into()
+    log.source().error(message).skipped().into()
 }

@@ -9,6 +9,7 @@ use hashbrown::HashTable;
 use super::embedded::Embedded;
 use super::feed::Feed;
 use super::inputs::Input;
+use super::losses::OnBadItem;
 use crate::Query;
 use crate::lower::Options;
 use crate::output::{RowSink, describe_row};
@@ -76,7 +77,9 @@ fn load(query: &Query, table: &Table, files: Vec<Input>) -> Result<Rows> {
     let lowered = lower_and_verify(&table.loader, &query.file, &query.source, &Options::default())?;
     let mut rows = empty_rows(table);
     let mut loader = Embedded::new(&table.loader, &lowered, lowered.entries.clone(), Fusion::Fused, &mut rows)?;
-    if let (_, Some(damage)) = Feed::of(files).send(&table.loader, &mut loader)? {
+    if let (_, Some(damage)) =
+        (Feed { on_bad_item: OnBadItem::Stop, ..Feed::of(files) }).send(&table.loader, &mut loader)?
+    {
         return Err(damage);
     }
     if let Some(((_, fault), count)) = loader.summary().faults.pop_first() {

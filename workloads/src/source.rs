@@ -25,6 +25,20 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 pub struct InputError {
     pub file: String,
     pub message: String,
+    /// Only one item was bad. The reader has stepped over it, and its next call goes on from there.
+    pub skipped: bool,
+}
+
+impl InputError {
+    /// An error after which nothing more can be read.
+    pub fn new(file: &str, message: impl Display) -> Self {
+        Self { file: file.into(), message: message.to_string(), skipped: false }
+    }
+
+    /// The same error, for an item that the reader has stepped over.
+    pub fn skipped(self) -> Self {
+        Self { skipped: true, ..self }
+    }
 }
 
 /// What a reader has to offer.
@@ -72,7 +86,7 @@ impl Source {
             return Self::new("standard input", io::stdin());
         }
         let name = path.display().to_string();
-        let file = File::open(path).map_err(|error| InputError { file: name.clone(), message: error.to_string() })?;
+        let file = File::open(path).map_err(|error| InputError::new(&name, error))?;
         if !path.is_file() {
             return Self::new(&name, file);
         }
@@ -84,7 +98,7 @@ impl Source {
     pub fn new(name: &str, mut reader: impl Read + Send + 'static) -> Result<Self, InputError> {
         let mut magic = Vec::new();
         let peeked = reader.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic);
-        peeked.map_err(|error| InputError { file: name.into(), message: error.to_string() })?;
+        peeked.map_err(|error| InputError::new(name, error))?;
         let packed = magic == GZIP_MAGIC;
         let whole = Cursor::new(magic).chain(reader);
         let plain: Box<dyn Read + Send> = if packed { read_ahead(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
@@ -191,6 +205,6 @@ impl Source {
     }
 
     pub fn error(&self, message: impl Display) -> InputError {
-        InputError { file: self.name.clone(), message: message.to_string() }
+        InputError::new(&self.name, message)
     }
 }

@@ -194,13 +194,15 @@ impl Reader {
             }
             self.source.consume(length);
         };
-        (self.has_requests, self.title) = (true, None);
+        let mut lines = self.source.available().split_inclusive(|&byte| byte == b'\n');
+        let is_log = self.has_requests || lines.any(|line| Parser::default().parse(line).is_ok());
+        (self.has_requests, self.title) = (is_log, None);
         let (line, file) = self.source.consume_named(length);
         match self.parser.parse(line) {
             Ok(request) => Ok(Next::Item(request)),
             Err(fault) => Err(InputError {
-                file: file.into(),
-                message: format!("line {}: {}", self.line_number, fault.explain(line)),
+                skipped: is_log,
+                ..InputError::new(file, format!("line {}: {}", self.line_number, fault.explain(line)))
             }),
         }
     }

@@ -128,7 +128,7 @@ impl<const N: usize> IntegerRows<N> {
     }
 
     pub fn error(&self, cause: &str) -> InputError {
-        InputError { file: self.0.name().into(), message: format!("line {}: {cause}", self.0.line()) }
+        InputError::new(self.0.name(), format!("line {}: {cause}", self.0.line()))
     }
 }
 
