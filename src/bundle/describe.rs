@@ -68,8 +68,8 @@ pub fn wire_formats(query: &Query) -> Map<String, Value> {
     let streams = query.plan.sources.iter().zip(&query.lowered.layout.record_layouts).map(|(source, layout)| {
         let mut offset = 0;
         let fields = Vec::from_iter(source.layout.iter().map(|column| {
-            offset += column.kind.bytes();
-            json!({ "name": column.name, "offset": offset - column.kind.bytes(), "bytes": column.kind.bytes(), "encoding": describe_kind(column.kind) })
+            offset += column.bytes();
+            json!({ "name": column.name, "offset": offset - column.kind.bytes(), "bytes": column.kind.bytes(), "encoding": describe_kind(column.kind), "null_flag": column.nullable })
         }));
         json!({ "name": query.plan.streams[source.stream].name, "layout": layout, "record_bytes": offset, "fields": fields })
     });

@@ -20,7 +20,7 @@ use crate::emit::Program;
 use crate::install::Installation;
 use crate::output::{Destination, Format, Printer, RowSink, file_stem};
 use crate::pipeline::Rows;
-use crate::plan::{Output, Plan, Table};
+use crate::plan::{self, Output, Plan, Table};
 use crate::run::tables::{TableData, empty_rows};
 use crate::{Query, Settings};
 pub use describe::resources;
@@ -157,8 +157,9 @@ fn write_tables(directory: &Path, query: &Query, tables: &TableData) -> Result<(
 }
 
 fn read_table(path: &Path, table: &Table) -> Result<Rows> {
-    let layout =
-        Vec::from_iter(table.columns.iter().map(|column| Column { name: column.name.clone(), kind: column.ty.kind() }));
+    let wire =
+        |column: &plan::Column| Column { nullable: column.nullable, ..Column::new(&column.name, column.ty.kind()) };
+    let layout = Vec::from_iter(table.columns.iter().map(wire));
     let mut reader = records::Reader::new(Source::open(path)?, &layout)?;
     let (mut rows, mut record) = (empty_rows(table), vec![0; reader.record_bytes()]);
     loop {
@@ -168,15 +169,16 @@ fn read_table(path: &Path, table: &Table) -> Result<Rows> {
             Next::Item(()) => {}
         }
         let (mut rest, mut row) = (record.as_slice(), Vec::new());
-        for (column, width) in layout.iter().zip(&rows.widths) {
-            let bytes = rest.split_off(..column.kind.bytes()).unwrap_or_default();
+        for (column, width) in layout.iter().zip(table.columns.iter().map(|column| column.ty.bits())) {
+            let (flag, bytes) = rest.split_off(..column.bytes()).unwrap_or_default().split_at(column.nullable.into());
+            row.extend(flag.iter().map(|&flag| u64::from(flag)));
             let words =
                 bytes.rchunks(8).map(|chunk| chunk.iter().fold(0u64, |high, &byte| high << 8 | u64::from(byte)));
             row.extend(
-                (0..*width)
+                (0..width)
                     .step_by(64)
                     .zip(words)
-                    .map(|(low, word)| word & u64::MAX >> (low + 64).saturating_sub(*width)),
+                    .map(|(low, word)| word & u64::MAX >> (low + 64).saturating_sub(width)),
             );
         }
         rows.push(&row);

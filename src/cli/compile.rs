@@ -83,8 +83,16 @@ impl Text {
         reading.finish_and_clear();
         let _compiling = super::progress::spinner("compiling");
         let mut mixed = inputs.iter().flat_map(|input| &input.mixed_fields);
-        let query = self
-            .compile_sampled()
+        // Rows that are yet to come may have a null anywhere. A chip may lack the room for that.
+        let mut open = self.settings.clone();
+        for input in inputs.iter().filter(|input| headroom || !input.is_file()) {
+            open.bindings.samples.get_mut(&input.name).into_iter().flatten().for_each(|field| field.nullable = true);
+        }
+        let is_wider = open.bindings.samples != self.settings.bindings.samples;
+        let query = is_wider
+            .then(|| self.compile_sampled(open).ok())
+            .flatten()
+            .map_or_else(|| self.compile_sampled(self.settings.clone()), Ok)
             .map_err(|error| mixed.clone().fold(error, |error, (_, why)| anyhow!("{error}\nnote: {why}")))?;
         // One stray word would make 9 greater than 10, under whatever name the field goes on.
         match mixed.find(|(name, _)| query.plan.has_column(name) && query.plan.orders_text()) {
@@ -95,9 +103,9 @@ impl Text {
         }
     }
 
-    fn compile_sampled(self) -> Result<Query> {
+    fn compile_sampled(&self, settings: Settings) -> Result<Query> {
         // Fields that the text never names need not travel. If it does not compile so, the error should know them all.
-        let (mut lean, text) = (self.settings.clone(), self.source.to_lowercase());
+        let (mut lean, text) = (settings.clone(), self.source.to_lowercase());
         if !lean.bindings.samples.is_empty()
             && !["*", "union", "decouple", "pattern"]
                 .iter()
@@ -111,12 +119,12 @@ impl Text {
             lean.bindings
                 .samples
                 .values_mut()
-                .for_each(|sample| sample.retain(|(name, kind)| is_named(name) || is_time(name, kind)));
+                .for_each(|sample| sample.retain(|field| is_named(&field.name) || is_time(&field.name, &field.kind)));
             if let Ok(query) = Query::compile(&self.file, &self.source, lean) {
                 return Ok(query);
             }
         }
-        Query::compile(&self.file, &self.source, self.settings)
+        Query::compile(&self.file, &self.source, settings)
     }
 }
 

@@ -206,6 +206,7 @@ pub fn describe_kind(kind: Kind) -> String {
             let integer = format!("{}int{}", if min < 0 { "" } else { "u" }, 8 * kind.bytes());
             if scale == 0 { integer } else { format!("{integer}/1e{scale}") }
         }
+        Kind::Double { .. } => describe_kind(kind.exact()),
         Kind::Text { bytes } => format!("text{bytes}"),
         Kind::Bool => "bool".into(),
         Kind::Address => "address".into(),

@@ -1,10 +1,9 @@
 //! Spreads keys across switches, so that each key's whole history meets one of them.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use anyhow::{Result, bail};
-use p4cep_workloads::records::{Kind, record_bytes};
+use p4cep_workloads::records::{Column, Kind, record_bytes};
 
 use crate::plan::{Expr, ExprKind, Joined, OperatorKind, Plan, StoreId, packets};
 use crate::wire::{ETHERNET_BYTES, FLAG_NAMED, TAG_BYTES};
@@ -14,7 +13,7 @@ const MAX_CHOICES: usize = 10_000;
 
 /// The field that decides the switch: the client for packets, and for each source of records one of its columns.
 pub struct Split {
-    fields: Vec<(Range<usize>, Kind)>,
+    fields: Vec<(usize, Column)>,
 }
 
 impl Split {
@@ -36,8 +35,7 @@ impl Split {
             }));
             let Some(store) = first_unsplit_store(plan, &columns) else {
                 let field = |(source, column): (&crate::plan::Source, usize)| {
-                    let (start, kind) = (record_bytes(&source.layout[..column]), source.layout[column].kind);
-                    (start..start + kind.bytes(), kind)
+                    (record_bytes(&source.layout[..column]), source.layout[column].clone())
                 };
                 return Ok(Self { fields: plan.sources.iter().zip(columns).map(field).collect() });
             };
@@ -54,8 +52,8 @@ impl Split {
     }
 
     pub fn switch_for_record(&self, source: usize, record: &[u8], switches: usize) -> usize {
-        let (bytes, kind) = &self.fields[source];
-        let field = &record[bytes.clone()];
+        let (start, column) = &self.fields[source];
+        let Some(field) = column.take(&mut &record[*start..]) else { return 0 };
         // Equal values must meet, whatever their widths and scales in different streams.
         let number = |signed: bool, mut scale: u8| {
             let fill = -i128::from(signed && field[0] >= 0x80);
@@ -65,8 +63,9 @@ impl Split {
             }
             switch_for(&value.to_be_bytes(), switches)
         };
-        match *kind {
+        match column.kind {
             Kind::Number { scale, min, .. } => number(min < 0, scale),
+            Kind::Double { scale } => number(true, scale),
             Kind::Timestamp => number(false, 9),
             Kind::Text { .. } => switch_for(field.split(|&byte| byte == 0).next().unwrap_or_default(), switches),
             Kind::Bool | Kind::Address => switch_for(field, switches),
@@ -166,7 +165,7 @@ mod tests {
                window tumbling 1 minute;
              select place, max(total) as most from sums group by place window size 3;",
         );
-        assert_eq!(split.unwrap().fields[0].0, 12..13);
+        assert_eq!(split.unwrap().fields[0].0, 12);
     }
 
     #[test]

@@ -29,16 +29,11 @@ pub struct Detour {
 impl Lowering<'_> {
     pub fn declare_tables(&mut self, options: &Options) {
         for table in &self.plan.tables {
-            let mut fields = Vec::from_iter(
-                table
-                    .columns
-                    .iter()
-                    .map(|column| self.local(&format!("{}_{}", table.name, column.name), column.ty.bits())),
-            );
+            let parts = parts(&table.columns);
+            let mut fields =
+                Vec::from_iter(parts.iter().map(|(name, width)| self.local(&format!("{}_{name}", table.name), *width)));
             let (values, found) = (fields.split_off(table.keys), self.local(&format!("{}_found", table.name), 1));
-            let parameters = Vec::from_iter(
-                table.columns[table.keys..].iter().map(|column| (column.name.as_str(), column.ty.bits())),
-            );
+            let parameters = Vec::from_iter(parts[table.keys..].iter().map(|(name, width)| (name.as_str(), *width)));
             let hit = self.action(&format!("{}_row", table.name), &parameters, |builder, arguments| {
                 values.iter().zip(arguments).for_each(|(value, argument)| builder.assign(value, argument));
                 builder.set(&found, 1);
@@ -110,13 +105,12 @@ impl Lowering<'_> {
                 self.push(Statement::Apply(data.table, 0));
                 // Another join may apply the same table before this row is done with.
                 let found = self.variable("found", possible & data.found);
-                let values = Vec::from_iter(
-                    data.values
-                        .iter()
-                        .zip(&planned.columns[planned.keys..])
-                        .map(|(value, column)| self.variable(&column.name, value)),
-                );
-                proceed(self, found, key.into_iter().chain(values).map(Bits::of).collect());
+                let columns = &planned.columns[planned.keys..];
+                let copies =
+                    data.values.iter().zip(parts(columns)).map(|(value, (name, _))| self.variable(&name, value));
+                let mut copies = Vec::from_iter(copies).into_iter();
+                let values = columns.iter().map(|column| unflatten(column, &mut copies));
+                proceed(self, found, key.into_iter().map(Bits::of).chain(values).collect());
             }
             (Joined::Latest(store), _) => {
                 let is_writer = |(id, writer): (usize, &'_ Operator)| match (&writer.kind, self.states.get(&id)) {

@@ -11,7 +11,7 @@ use crate::syntax::ast::{self, Declaration, Input, Name, Statement};
 const MAX_TEXT_BYTES: u64 = 240;
 const MAX_RECORD_BYTES: usize = 1400;
 pub const TIME_NAMES: [&str; 3] = ["time", "timestamp", "ts"];
-const TYPES: &str = "TIMESTAMP TEXT DECIMAL BOOL ADDRESS INT INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64";
+const TYPES: &str = "TIMESTAMP TEXT DECIMAL DOUBLE BOOL ADDRESS INT INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64";
 
 impl<'a> Planner<'a> {
     pub fn read_settings(&mut self) -> Result<()> {
@@ -129,16 +129,13 @@ impl<'a> Planner<'a> {
             );
             return Err(name.span.error(format!("the fields of `{}` are not known", name.text), remedy));
         };
-        let usable = |(name, kind): &(String, std::result::Result<Kind, String>)| {
-            Some(records::Column { name: name.clone(), kind: *kind.as_ref().ok()? })
-        };
-        if let [(_, Err(reason)), ..] = &sample[..]
-            && sample.iter().all(|(_, kind)| kind.is_err())
+        if let Some(Err(reason)) = sample.first().map(|field| &field.kind)
+            && sample.iter().all(|field| field.kind.is_err())
         {
             return Err(name.span.error(format!("no field of `{}` can be read: {reason}", name.text), "mend the file"));
         }
-        let stream = self.add_source(name, sample.iter().filter_map(usable).collect(), None)?;
-        let unusable = sample.iter().filter_map(|(name, kind)| Some((name.clone(), kind.clone().err()?)));
+        let stream = self.add_source(name, sample.iter().filter_map(|field| field.column().ok()).collect(), None)?;
+        let unusable = sample.iter().filter_map(|field| Some((field.name.clone(), field.kind.clone().err()?)));
         self.unusable.insert(stream, unusable.collect());
         Ok(stream)
     }
@@ -181,12 +178,19 @@ impl<'a> Planner<'a> {
                 named.filter(|&column| is_stamp(&layout[column])).or(layout.iter().position(is_stamp)).or(named)
             }
         };
-        if let Some(Kind::Number { min, max, .. }) =
-            column.filter(|_| self.needs_a_clock()).map(|column| &mut layout[column].kind)
-        {
-            (*min, *max) = (0, (*max).min(u32::MAX.into()));
+        // The switch's parser does not read null flags yet, so a null is a bad row.
+        layout.iter_mut().for_each(|column| column.nullable = false);
+        if let Some(clock) = column.filter(|_| self.needs_a_clock()).map(|column| &mut layout[column]) {
+            clock.nullable = false;
+            if let Kind::Number { min, max, .. } = &mut clock.kind {
+                (*min, *max) = (0, (*max).min(u32::MAX.into()));
+            }
         }
-        let columns = layout.iter().map(|column| Column::new(&column.name, Type::of_wire(column.kind))).collect();
+        let typed = |wire: &records::Column| Column {
+            nullable: wire.nullable,
+            ..Column::new(&wire.name, Type::of_wire(wire.kind))
+        };
+        let columns = layout.iter().map(typed).collect();
         let time = column.map(|column| Time { column, delay: 0, grain: 0 });
         let stream = self.add_stream(Stream { name: name.text.clone(), columns, time, consumers: Vec::new() });
         self.plan.sources.push(Source { stream, layout });
@@ -222,7 +226,10 @@ impl<'a> Planner<'a> {
             if layout.iter().any(|column| field.name.is(&column.name)) {
                 return Err(field.name.span.error("this field is declared twice", "rename one"));
             }
-            layout.push(records::Column { name: field.name.text.clone(), kind: self.kind(field)? });
+            layout.push(records::Column {
+                nullable: field.nullable,
+                ..records::Column::new(&field.name.text, self.kind(field)?)
+            });
         }
         Ok(layout)
     }
@@ -241,6 +248,7 @@ impl<'a> Planner<'a> {
             ("TIMESTAMP" | "DATETIME" | "DATE", [], _) => Kind::Timestamp,
             ("BOOL" | "BOOLEAN", [], _) => Kind::Bool,
             ("ADDRESS" | "IP" | "INET", [], _) => Kind::Address,
+            ("DOUBLE" | "FLOAT" | "REAL", [], _) => Kind::DOUBLE,
             ("SMALLINT", [], _) => integer(16, true),
             ("INT" | "INTEGER" | "BIGINT", [], _) => integer(64, true),
             ("TEXT" | "VARCHAR" | "CHAR", [bytes], _) => {
@@ -255,7 +263,8 @@ impl<'a> Planner<'a> {
             ("TEXT" | "VARCHAR" | "CHAR" | "STRING", ..) => {
                 return refuse("give the most bytes it has, as in `TEXT(16)`");
             }
-            ("DECIMAL" | "NUMERIC" | "FLOAT" | "DOUBLE" | "REAL", ..) => {
+            ("DOUBLE" | "FLOAT" | "REAL", ..) => return refuse("write `DOUBLE`, which has 15 decimal places"),
+            ("DECIMAL" | "NUMERIC", ..) => {
                 return refuse("give digits and places, as in `DECIMAL(12, 4)`");
             }
             _ => return refuse(&suggest(&name, TYPES.split(' '), "types")),

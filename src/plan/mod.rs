@@ -45,7 +45,7 @@ pub const MAX_COUNT: u64 = (1 << 56) - 1;
 pub const MAX_DENOMINATOR: i128 = 10i128.pow(26);
 
 /// The fields that were found in a sample, each with its type or the reason that it has none.
-pub type Sample = Vec<(String, Result<records::Kind, String>)>;
+pub type Sample = Vec<records::Inferred>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum InputKind {

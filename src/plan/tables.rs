@@ -3,7 +3,6 @@
 use super::aggregates::{find_all, is_aggregate_call};
 use super::chain::Chain;
 use super::planner::Planner;
-use super::resolve::may_be_null;
 use super::select::{aliases, results};
 use super::*;
 use crate::diagnostic::{Result, suggest};
@@ -48,8 +47,9 @@ impl<'a> Planner<'a> {
             None => loader.primary_key(&chain, declared, name)?,
         };
         let rows = loader.rows(&chain).clone();
-        if rows.columns.iter().any(|column| column.nullable) {
-            return Err(may_be_null(chain.span));
+        if let Some(&key) = keys.iter().find(|&&key| rows.columns[key].nullable) {
+            let cause = format!("`{}` is a key of the table, and may be null", rows.columns[key].name);
+            return Err(chain.span.error(cause, "declare it without NULL, or give it a value with `coalesce`"));
         }
         let order = keys.iter().copied().chain((0..rows.columns.len()).filter(|column| !keys.contains(column)));
         loader.project(

@@ -39,11 +39,13 @@ pub struct Number {
     pub timestamp: bool,
     /// The query stated the range, so as a key it may index registers directly.
     pub declared: bool,
+    /// A `DOUBLE`, or worked out from one, so it may be rounded.
+    pub approximate: bool,
 }
 
 impl Number {
     pub fn between(min: impl Into<Int>, max: impl Into<Int>) -> Self {
-        Self { scale: 0, min: min.into(), max: max.into(), timestamp: false, declared: false }
+        Self { scale: 0, min: min.into(), max: max.into(), timestamp: false, declared: false, approximate: false }
     }
 
     pub fn of_bits(bits: u32, signed: bool) -> Self {
@@ -92,6 +94,7 @@ impl Type {
             Kind::Number { scale, min, .. } => {
                 Self::Number(Number { scale, ..Number::of_bits(kind.bytes() as u32 * 8, min < 0) })
             }
+            Kind::Double { .. } => Self::Number(Number { approximate: true, ..Self::of_wire(kind.exact()).number() }),
             Kind::Text { bytes } => Self::Text(bytes),
             Kind::Bool => Self::Bool,
             Kind::Address => Self::Address,
@@ -151,6 +154,7 @@ impl Type {
                 max: a.max.max(b.max),
                 timestamp: a.timestamp || b.timestamp,
                 declared: a.declared && b.declared,
+                approximate: a.approximate || b.approximate,
                 ..a
             })),
             (Self::Text(a), Self::Text(b)) => Some(Self::Text(a.max(b))),

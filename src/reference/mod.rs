@@ -118,7 +118,9 @@ impl<'a> Reference<'a> {
                     let row: Row = source
                         .layout
                         .iter()
-                        .map(|column| decode(column.kind, record.split_off(..column.kind.bytes()).unwrap_or_default()))
+                        .map(|column| {
+                            column.take(&mut record).map_or(Value::Null, |bytes| decode(column.kind.exact(), bytes))
+                        })
                         .collect();
                     if let Some(Ok(Value::Int(time))) = self.plan.time_of(source.stream).map(|time| time.evaluate(&row))
                     {

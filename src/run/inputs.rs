@@ -106,11 +106,21 @@ pub fn samples(inputs: &mut [Input], headroom: bool) -> Result<std::collections:
     for input in inputs.iter_mut().filter(|input| input.kind == InputKind::Sampled) {
         let fields = input.infer(headroom)?;
         let sample = samples.entry(input.name.clone()).or_default();
-        for Inferred { name, kind, why_text } in fields {
-            input.mixed_fields.extend(why_text.map(|why| (name.clone(), format!("{}: {why}", input.path.display()))));
-            match sample.iter_mut().find(|(known, _)| records::same_name(known, &name)) {
-                Some((_, known)) => *known = known.clone().and_then(|known| widest(known, kind?)),
-                None => sample.push((name, kind)),
+        // A field that one of the files lacks is null in its rows.
+        let is_first = sample.is_empty();
+        for known in sample.iter_mut() {
+            known.nullable |= !fields.iter().any(|field| records::same_name(&field.name, &known.name));
+        }
+        let earlier = sample.len();
+        for field in fields {
+            let why = field.why_text.as_ref().map(|why| format!("{}: {why}", input.path.display()));
+            input.mixed_fields.extend(why.map(|why| (field.name.clone(), why)));
+            match sample[..earlier].iter_mut().find(|known| records::same_name(&known.name, &field.name)) {
+                Some(known) => {
+                    known.kind = known.kind.clone().and_then(|known| widest(known, field.kind?));
+                    known.nullable |= field.nullable;
+                }
+                None => sample.push(Inferred { nullable: field.nullable || !is_first, ..field }),
             }
         }
     }
@@ -124,6 +134,10 @@ fn widest(a: Kind, b: Kind) -> Result<Kind, String> {
         (Kind::Number { scale: a, .. }, Kind::Number { scale: b, .. }) => {
             let max = 10i128.pow(38) - 1;
             Ok(Kind::Number { scale: a.max(b), min: -max, max })
+        }
+        (Kind::Double { scale: a }, Kind::Double { scale: b }) => Ok(Kind::Double { scale: a.min(b) }),
+        (double @ Kind::Double { .. }, Kind::Number { .. }) | (Kind::Number { .. }, double @ Kind::Double { .. }) => {
+            Ok(double)
         }
         _ => Err("it has different types in the stream's files".into()),
     }

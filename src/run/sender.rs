@@ -28,9 +28,9 @@ impl Filling {
         let filling = |source: &Source| {
             let stream = &plan.streams[source.stream];
             let time = stream.time.map(|time| {
-                let (start, kind) =
-                    (records::record_bytes(&source.layout[..time.column]), source.layout[time.column].kind);
-                (start..start + kind.bytes(), if kind == FieldKind::Timestamp { 1 } else { NANOS_PER_SECOND })
+                let (end, kind) =
+                    (records::record_bytes(&source.layout[..=time.column]), source.layout[time.column].kind);
+                (end - kind.bytes()..end, if kind == FieldKind::Timestamp { 1 } else { NANOS_PER_SECOND })
             });
             let batch = Batch::new(layout_id(&stream.name, &source.layout), &source.layout, records);
             Self { batch, time, first_time: 0 }

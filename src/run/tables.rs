@@ -14,7 +14,7 @@ use crate::Query;
 use crate::lower::Options;
 use crate::output::{RowSink, describe_row};
 use crate::pipeline::{Entries, Rows};
-use crate::plan::{InputKind, Table};
+use crate::plan::{Column, InputKind, Table};
 use crate::query::lower_and_verify;
 use crate::switch::Fusion;
 
@@ -29,7 +29,8 @@ impl RowSink for Rows {
 }
 
 pub fn empty_rows(table: &Table) -> Rows {
-    Rows { widths: table.columns.iter().map(|column| column.ty.bits()).collect(), keys: table.keys, words: Vec::new() }
+    let widths = |column: &Column| column.nullable.then_some(1).into_iter().chain([column.ty.bits()]);
+    Rows { widths: table.columns.iter().flat_map(widths).collect(), keys: table.keys, words: Vec::new() }
 }
 
 impl TableData {

@@ -44,6 +44,7 @@ pub struct Field {
     pub name: Name,
     pub type_name: Name,
     pub type_arguments: Vec<Expr>,
+    pub nullable: bool,
 }
 
 #[derive(Debug)]

@@ -88,12 +88,15 @@ impl Cursor<'_> {
             }
             let name = cursor.field_name()?;
             let type_name = cursor.name("a type")?;
+            if type_name.is("double") {
+                cursor.keyword("precision");
+            }
             let type_arguments = if cursor.sign("(") { cursor.arguments()? } else { Vec::new() };
-            cursor.keyword("not null");
+            let nullable = !cursor.keyword("not null") && cursor.keyword("null");
             if cursor.keyword("primary key") {
                 primary_key.push(name.clone());
             }
-            fields.push(Field { name, type_name, type_arguments });
+            fields.push(Field { name, type_name, type_arguments, nullable });
             Ok(())
         })?;
         self.require_sign(")", SHAPE)?;

@@ -24,7 +24,7 @@ fn main() -> anyhow::Result<()> {
         Some(json) => serde_json::from_str(json)?,
         None => infer(&mut Source::open(&options.file)?)?
             .into_iter()
-            .map(|found| Ok(Column { name: found.name, kind: found.kind.map_err(|reason| anyhow!(reason))? }))
+            .map(|found| found.column().map_err(|reason| anyhow!(reason)))
             .collect::<anyhow::Result<_>>()?,
     };
     let mut reader = Reader::new(Source::open(&options.file)?, &columns)?;

@@ -192,7 +192,7 @@ fn inferred_fields_hold_every_row() {
         (0..rng.u32(..4)).for_each(|_| mutate::edit(&mut bytes, &WORDS, rng));
         let source = || Source::new("file", std::io::Cursor::new(bytes.clone()));
         let Ok(fields) = source().and_then(|mut source| records::infer(&mut source)) else { return false };
-        let usable = |field: records::Inferred| Some(Column { name: field.name, kind: field.kind.ok()? });
+        let usable = |field: records::Inferred| field.column().ok();
         let columns = Vec::from_iter(fields.into_iter().filter_map(usable));
         let reader = source().and_then(|source| records::Reader::new(source, &columns));
         let read = reader.and_then(|mut reader| Items::default().read_until(&mut reader, u64::MAX));
@@ -203,7 +203,7 @@ fn inferred_fields_hold_every_row() {
 #[test]
 fn records_of_declared_streams() {
     let kinds = [Kind::Timestamp, Kind::Number { scale: 2, min: -9999, max: 9999 }, Kind::Text { bytes: 24 }];
-    let column = |(name, kind): (&str, Kind)| Column { name: name.into(), kind };
+    let column = |(name, kind): (&str, Kind)| Column::new(name, kind);
     let columns = Vec::from_iter(["time", "price", "note"].into_iter().zip(kinds).map(column));
     search(1500, |_, rng| check(record_file(rng), rng, |source| records::Reader::new(source, &columns)));
 }

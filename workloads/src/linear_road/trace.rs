@@ -115,7 +115,7 @@ pub(super) struct IntegerRows<const N: usize>(Reader);
 impl<const N: usize> IntegerRows<N> {
     pub fn new(source: Source, names: [&str; N]) -> Result<Self, InputError> {
         let kind = Kind::Number { scale: 0, min: i64::MIN.into(), max: i64::MAX.into() };
-        Reader::new(source, &names.map(|name| Column { name: name.into(), kind })).map(Self)
+        Reader::new(source, &names.map(|name| Column::new(name, kind))).map(Self)
     }
 
     pub fn read(&mut self) -> Result<Next<[i64; N]>, InputError> {

@@ -3,14 +3,14 @@
 use std::net::IpAddr;
 
 use super::convention::{AMBIGUOUS_DATE, AMBIGUOUS_NUMBER, Conventions, Doubt, POINT, choose};
-use super::layout::Kind;
+use super::layout::{Column, Kind};
 use super::names::quoted;
 use super::rows::Cell;
 use super::{number, time};
 
 pub const NOT_UTF8: &str = "is not UTF-8; save the file as UTF-8";
 pub const HOLDS_NUL: &str = "holds a NUL character; remove it";
-pub const EMPTY: &str = "is empty; fill it in or remove the row";
+pub const EMPTY: &str = "is empty or null; fill it in, or declare the field with NULL after its type";
 pub const TIME_OUT_OF_RANGE: &str =
     "is outside the years 1970 to 2262 that a timestamp holds; declare the field as text";
 
@@ -28,28 +28,48 @@ impl<T: Into<String>> From<T> for Misfit {
 }
 
 pub fn complaint(line: u64, field: &str, cell: Cell, reason: &str) -> String {
+    match cell.bytes() {
+        Some(value) => format!("line {line}, field {field}: {} {reason}", quoted(value)),
+        None => format!("line {line}, field {field}: the value {reason}"),
+    }
+}
+
+pub fn is_null(kind: Kind, cell: Cell) -> bool {
+    if matches!(kind, Kind::Text { .. }) { cell.is_null() } else { cell.is_no_value() }
+}
+
+/// Fills `out`, which is as wide as the column.
+pub fn encode_column(column: &Column, cell: Cell, conventions: &mut Conventions, out: &mut [u8]) -> Result<(), Misfit> {
+    let (flag, value) = out.split_at_mut(column.nullable.into());
+    if column.nullable && is_null(column.kind, cell) {
+        flag.fill(1);
+        value.fill(0);
+        return Ok(());
+    }
+    flag.fill(0);
+    encode(column.kind, cell, conventions, value)
+}
+
+pub fn text_of<'a>(cell: Cell<'a>) -> Result<&'a str, &'static str> {
     match cell {
-        Cell::Text(value) | Cell::Literal(value) => format!("line {line}, field {field}: {} {reason}", quoted(value)),
-        Cell::Unusable(_) => format!("line {line}, field {field}: the value {reason}"),
+        Cell::Unusable(reason) => Err(reason),
+        _ => str::from_utf8(cell.bytes().ok_or(EMPTY)?).map_err(|_| NOT_UTF8),
     }
 }
 
 /// Fills `out`, which is as wide as `kind`.
 pub fn encode(kind: Kind, cell: Cell, conventions: &mut Conventions, out: &mut [u8]) -> Result<(), Misfit> {
-    let whole = match cell {
-        Cell::Text(value) | Cell::Literal(value) => str::from_utf8(value).map_err(|_| NOT_UTF8)?,
-        Cell::Unusable(reason) => return Err(reason.into()),
-    };
+    let whole = text_of(cell)?;
     let text = whole.trim();
     match kind {
         Kind::Text { .. } => encode_text(whole, out)?,
-        _ if text.is_empty() => return Err(EMPTY.into()),
+        _ if !text.starts_with(|first: char| first.is_ascii_digit()) && cell.is_no_value() => return Err(EMPTY.into()),
         Kind::Timestamp => out.copy_from_slice(&timestamp(text, conventions)?.to_be_bytes()),
-        Kind::Number { scale, min, max } => {
+        Kind::Number { .. } | Kind::Double { .. } => {
             // JSON's own numbers have a point, whatever its strings have.
             let mark = if matches!(cell, Cell::Literal(_)) { &mut Some(POINT) } else { &mut conventions.decimal_mark };
             let value = choose(number::readings(text), mark).map_err(doubtful_number)?;
-            out.copy_from_slice(&fit(value, scale, min, max)?.to_be_bytes()[16 - out.len()..]);
+            out.copy_from_slice(&fit(value, kind)?.to_be_bytes()[16 - out.len()..]);
         }
         Kind::Bool => out[0] = boolean(text).ok_or("is not a truth value; write true or false")?.into(),
         Kind::Address => {
@@ -78,14 +98,20 @@ fn encode_text(text: &str, out: &mut [u8]) -> Result<(), Misfit> {
     Ok(())
 }
 
-fn fit(value: number::Decimal, scale: u8, min: i128, max: i128) -> Result<i128, String> {
+fn fit(value: number::Decimal, kind: Kind) -> Result<i128, String> {
+    let Kind::Number { scale, min, max } = kind.exact() else { unreachable!("only numbers are fitted") };
     let decimals = value.decimals();
-    if decimals > scale.into() {
-        return Err(format!("has {decimals} decimals and the field holds {scale}; declare a DECIMAL with more"));
+    if kind == kind.exact() && !value.is_exact() {
+        return Err("has more than 38 digits; declare the field as DOUBLE, which rounds".into());
+    } else if kind == kind.exact() && decimals > scale.into() {
+        let remedy = if decimals + value.whole_digits() <= 38 { "a DECIMAL with more, or DOUBLE" } else { "DOUBLE" };
+        return Err(format!("has {decimals} decimals and the field holds {scale}; declare {remedy}"));
     }
-    value.scaled(scale).filter(|value| (min..=max).contains(value)).ok_or_else(|| {
+    value.rounded(scale).filter(|value| (min..=max).contains(value)).ok_or_else(|| {
         let (min, max) = (number::unscaled(min, scale), number::unscaled(max, scale));
-        format!("is outside the field's range, {min} to {max}; declare a wider type")
+        let remedy =
+            if value.whole_digits() <= 38 { "declare a wider type" } else { "no number has more than 38 digits" };
+        format!("is outside the field's range, {min} to {max}; {remedy}")
     })
 }
 

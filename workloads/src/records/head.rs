@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 
 use super::convention::Conventions;
 use super::csv::{Splitter, Table};
-use super::field::encode;
+use super::field::encode_column;
 use super::json::Objects;
 use super::layout::{Column, Kind};
 use super::names::{Place, find, is_positional, listed, positional, quoted};
@@ -101,7 +101,7 @@ fn nearest_miss<'a>(previews: &'a [Preview], columns: &[Column]) -> Result<&'a P
     let rows = || previews.iter().flat_map(|preview| &preview.rows);
     if let Some(header) = rows().rev().max_by_key(|row| row.names_found(columns))
         && header.names_found(columns) > 0
-        && let Some(missing) = columns.iter().find(|column| find(&header.cells, &column.name) == Place::Missing)
+        && let Some(missing) = columns.iter().find(|column| find(&header.cells, column) == Place::Missing)
     {
         let (line, name, present) = (header.line, &missing.name, listed(&header.cells));
         return Err(format!("line {line}: the header has no column {name}, only {present}; rename one or the field"));
@@ -176,7 +176,7 @@ impl Row {
     }
 
     fn names_found(&self, columns: &[Column]) -> usize {
-        columns.iter().filter(|column| find(&self.cells, &column.name) != Place::Missing).count()
+        columns.iter().filter(|column| find(&self.cells, column) != Place::Missing).count()
     }
 
     fn has_values(&self) -> bool {
@@ -228,8 +228,8 @@ impl Preview {
 
     fn starts_with_data(&self, columns: &[Column]) -> bool {
         let fits = |(column, cell): (&Column, &String)| {
-            let mut out = vec![0; column.kind.bytes()];
-            let encoded = encode(column.kind, Cell::Text(cell.as_bytes()), &mut Conventions::default(), &mut out);
+            let mut out = vec![0; column.bytes()];
+            let encoded = encode_column(column, Cell::Text(cell.as_bytes()), &mut Conventions::default(), &mut out);
             matches!(column.kind, Kind::Text { .. }) || encoded.map_or_else(|misfit| misfit.ambiguous, |()| true)
         };
         let only_text = columns.iter().all(|column| matches!(column.kind, Kind::Text { .. }));

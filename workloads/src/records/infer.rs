@@ -2,23 +2,38 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::convention::{COMMA, POINT};
 use super::head::{self, MAX_FIELDS};
-use super::layout::Kind;
+use super::layout::{Column, Kind};
 use super::profile::Profile;
 use super::rows::{Cell, GUESSES, Rows, Step};
 use crate::crew;
 use crate::parts::{self, Consumer, Divisible, Work};
 use crate::source::{InputError, Source};
 
-#[derive(Clone, Debug, PartialEq)]
+/// Bundles store it. Those of version 1 have only the name and the kind, as a pair.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Inferred {
     /// As in the file, with underscores for spaces.
     pub name: String,
     /// Or why the column cannot be used, with the line.
     pub kind: Result<Kind, String>,
+    #[serde(default)]
+    pub nullable: bool,
+    #[serde(default)]
+    pub case_sensitive: bool,
     /// For text that began as numbers or times, the value that ruled those out, with the line.
+    #[serde(skip)]
     pub why_text: Option<String>,
+}
+
+impl Inferred {
+    pub fn column(&self) -> Result<Column, String> {
+        let Self { nullable, case_sensitive, .. } = *self;
+        Ok(Column { name: self.name.clone(), kind: self.kind.clone()?, nullable, case_sensitive })
+    }
 }
 
 /// Reads the whole input, so that every row fits. It stops at damage, which a reader reports in its turn.
@@ -201,24 +216,24 @@ impl Survey {
     }
 
     fn bind(&mut self, line: u64) {
-        let missing = |line, name: &str| format!("line {line}, field {name}: missing; add it or remove the row");
         let mut uses = vec![0; self.profiles.len()];
         self.places.clear();
         for name in self.rows.names() {
             if !self.by_name.contains_key(name) && self.profiles.len() < MAX_FIELDS {
                 let mut profile = Profile::new(name);
-                profile.unusable = self.first_line.map(|first_line| missing(first_line, &profile.name));
+                profile.has_nulls = self.first_line.is_some();
                 self.by_name.insert(name.clone(), self.profiles.len());
                 self.profiles.push(profile);
                 uses.push(0);
             }
             self.places.push(self.by_name.get(name).copied().inspect(|&place| uses[place] += 1));
         }
-        for (profile, uses) in self.profiles.iter_mut().zip(uses).filter(|(_, uses)| *uses != 1) {
-            profile.unusable.get_or_insert_with(|| match uses {
-                0 => missing(line, &profile.name),
-                _ => format!("line {line}, field {}: the name occurs twice; rename one", profile.name),
-            });
+        for (profile, uses) in self.profiles.iter_mut().zip(uses) {
+            profile.has_nulls |= uses == 0;
+            if uses > 1 {
+                let reason = format!("line {line}, field {}: the name occurs twice; rename one", profile.name);
+                profile.unusable.get_or_insert(reason);
+            }
         }
         self.first_line.get_or_insert(line);
         self.revision = self.rows.revision();
@@ -231,7 +246,8 @@ impl Survey {
         let dates_settled = self.profiles.iter().any(Profile::shows_date_order);
         let conclude = |profile: Profile| {
             let kind = profile.kind(mark, usual_mark, dates_settled, headroom);
-            Inferred { name: profile.name, kind, why_text: profile.why_text }
+            let nullable = kind.as_ref().is_ok_and(|&kind| profile.is_nullable(kind));
+            Inferred { name: profile.name, kind, nullable, case_sensitive: false, why_text: profile.why_text }
         };
         self.profiles.into_iter().map(conclude).collect()
     }

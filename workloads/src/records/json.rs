@@ -211,13 +211,11 @@ impl Objects {
     pub fn cell<'a>(&'a self, window: &'a [u8], index: usize) -> Cell<'a> {
         if let Ok(found) = self.escaped.binary_search_by_key(&index, |(index, _)| *index) {
             let broken = Cell::Unusable("holds half of a surrogate pair; write the whole character");
-            return self.escaped[found].1.clone().map_or(broken, |place| Cell::Text(&self.decoded[place]));
+            return self.escaped[found].1.clone().map_or(broken, |place| Cell::Quoted(&self.decoded[place]));
         }
         match &window[self.values[index].clone()] {
-            [b'"', text @ .., b'"'] => Cell::Text(text),
-            b"null" => Cell::Unusable("is null; fill it in or remove the row"),
-            [b'[', ..] => Cell::Unusable("is an array; write one object for each of its items"),
-            [b'{', ..] => Cell::Unusable("is an object that is nested too deeply; move its fields up"),
+            [b'"', text @ .., b'"'] => Cell::Quoted(text),
+            b"null" => Cell::Null,
             literal => Cell::Literal(literal),
         }
     }

@@ -15,6 +15,8 @@ pub enum Kind {
         #[serde(with = "as_text")]
         max: i128,
     },
+    /// A `Number` of 38 digits, to which a value with more places is rounded, half to even.
+    Double { scale: u8 },
     /// UTF-8 padded with zero bytes, so the text itself holds none.
     Text { bytes: u16 },
     /// One byte, 0 or 1.
@@ -24,6 +26,18 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// What `DOUBLE` declares.
+    pub const DOUBLE: Self = Self::Double { scale: 15 };
+
+    /// The same wire form, for those who need not know how a value was read.
+    pub fn exact(self) -> Self {
+        let max = 10i128.pow(38) - 1;
+        match self {
+            Self::Double { scale } => Self::Number { scale, min: -max, max },
+            other => other,
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         match *self {
             Self::Timestamp => 8,
@@ -32,6 +46,7 @@ impl Kind {
                 let bits = magnitude(min).max(magnitude(max)) + u32::from(min < 0);
                 bits.div_ceil(8).max(1) as usize
             }
+            Self::Double { .. } => 16,
             Self::Text { bytes } => bytes.into(),
             Self::Bool => 1,
             Self::Address => 17,
@@ -43,11 +58,34 @@ impl Kind {
 pub struct Column {
     pub name: String,
     pub kind: Kind,
+    /// The value follows a byte that is 1 for null, and is then zero. Otherwise that byte is 0.
+    #[serde(default)]
+    pub nullable: bool,
+    /// The input has another name that differs only in case, so case counts.
+    #[serde(default)]
+    pub case_sensitive: bool,
+}
+
+impl Column {
+    pub fn new(name: impl Into<String>, kind: Kind) -> Self {
+        Self { name: name.into(), kind, nullable: false, case_sensitive: false }
+    }
+
+    /// With the null flag.
+    pub fn bytes(&self) -> usize {
+        usize::from(self.nullable) + self.kind.bytes()
+    }
+
+    /// Takes this column off a record, and gives its value unless that is null.
+    pub fn take<'a>(&self, record: &mut &'a [u8]) -> Option<&'a [u8]> {
+        let (flag, value) = record.split_off(..self.bytes())?.split_at(self.nullable.into());
+        flag.iter().all(|flag| flag & 1 == 0).then_some(value)
+    }
 }
 
 /// The length of one record.
 pub fn record_bytes(columns: &[Column]) -> usize {
-    columns.iter().map(|column| column.kind.bytes()).sum()
+    columns.iter().map(Column::bytes).sum()
 }
 
 /// Few readers of JSON keep a number of 38 digits.

@@ -1,12 +1,14 @@
 //! Matching the names in a file to those in a query, and quoting the file in messages.
 
+use super::layout::Column;
+
 /// Whether two names differ only in case, surrounding spaces, and spaces for underscores.
 pub fn same_name(left: &str, right: &str) -> bool {
     folded(left).eq(folded(right))
 }
 
 fn folded(name: &str) -> impl Iterator<Item = char> {
-    name.trim().chars().flat_map(char::to_lowercase).map(|letter| if letter == ' ' { '_' } else { letter })
+    name.trim().chars().flat_map(char::to_lowercase).map(underscored)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -16,13 +18,32 @@ pub enum Place {
     Repeated,
 }
 
-/// Finds a name. Its exact spelling wins over looser ones.
-pub fn find(names: &[String], wanted: &str) -> Place {
-    let search = |same: fn(&str, &str) -> bool| {
-        let mut found = (0..names.len()).filter(|&index| same(&names[index], wanted));
+/// Finds a column. Its exact spelling wins over looser ones, and `a_2` is the second of several called `a`.
+pub fn find(names: &[String], column: &Column) -> Place {
+    let wanted = column.name.as_str();
+    let search = |same: &dyn Fn(&str) -> bool| {
+        let mut found = (0..names.len()).filter(|&index| same(&names[index]));
         found.next().map(|index| if found.next().is_some() { Place::Repeated } else { Place::At(index) })
     };
-    search(|left, right| left == right).or_else(|| search(same_name)).unwrap_or(Place::Missing)
+    let numbered = || {
+        let (stem, number) = wanted.rsplit_once('_')?;
+        let found = Vec::from_iter((0..names.len()).filter(|&index| field_name(&names[index]) == stem));
+        found.get(number.parse::<usize>().ok()?.checked_sub(1)?).filter(|_| found.len() > 1).copied().map(Place::At)
+    };
+    search(&|name| name == wanted)
+        .or_else(|| search(&|name| name.trim().chars().map(underscored).eq(wanted.chars())))
+        .or_else(|| search(&|name| !column.case_sensitive && same_name(name, wanted)))
+        .or_else(numbered)
+        .unwrap_or(Place::Missing)
+}
+
+/// What a query calls a column of the file.
+pub fn field_name(name: &str) -> String {
+    name.trim().chars().map(underscored).collect()
+}
+
+fn underscored(letter: char) -> char {
+    if letter == ' ' { '_' } else { letter }
 }
 
 /// The name of a column that the file leaves unnamed.

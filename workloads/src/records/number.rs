@@ -8,17 +8,49 @@ pub struct Decimal {
     /// None past the range of 128 bits.
     digits: Option<i128>,
     exponent: i64,
+    shortened: bool,
 }
+
+/// Digits past these are too small to matter, but for breaking a tie.
+const ROUNDED_DIGITS: usize = 37;
 
 impl Decimal {
     pub fn decimals(self) -> u64 {
         self.exponent.min(0).unsigned_abs()
     }
 
+    /// False if digits were dropped, so that it can only be rounded.
+    pub fn is_exact(self) -> bool {
+        !self.shortened
+    }
+
     /// The count of digits before the decimal mark.
     pub fn whole_digits(self) -> u64 {
-        let count = self.digits.map_or(u32::MAX, |digits| digits.unsigned_abs().checked_ilog10().map_or(0, |n| n + 1));
-        (i64::from(count) + self.exponent).max(0) as u64
+        self.magnitude().unwrap_or(0).max(0) as u64
+    }
+
+    /// From the first digit that is not zero to the last.
+    pub fn significant_digits(self) -> u32 {
+        self.digits.map_or(u32::MAX, |digits| digits.unsigned_abs().checked_ilog10().map_or(0, |n| n + 1))
+    }
+
+    /// The n for which the size lies from 10^(n-1) up to 10^n. None for zero.
+    pub fn magnitude(self) -> Option<i64> {
+        (self.digits != Some(0)).then(|| i64::from(self.significant_digits()) + self.exponent)
+    }
+
+    /// The value times 10^scale, rounded half to even.
+    pub fn rounded(self, scale: u8) -> Option<i128> {
+        let Some(dropped) = self.decimals().checked_sub(scale.into()).filter(|&dropped| dropped > 0) else {
+            return self.scaled(scale);
+        };
+        let digits = self.digits?;
+        let Some(unit) = u32::try_from(dropped).ok().and_then(|dropped| 10u128.checked_pow(dropped)) else {
+            return Some(0);
+        };
+        let (kept, rest) = (digits.unsigned_abs() / unit, digits.unsigned_abs() % unit);
+        let up = rest > unit / 2 || rest == unit / 2 && kept % 2 == 1;
+        Some((kept + u128::from(up)) as i128 * digits.signum())
     }
 
     /// The value times 10^scale, if that is a whole number of 128 bits.
@@ -60,7 +92,7 @@ fn parse_short(text: &[u8], decimal_mark: u8) -> Option<Decimal> {
     while digits != 0 && digits % 10 == 0 {
         (digits, exponent) = (digits / 10, exponent + 1);
     }
-    Some(Decimal { digits: Some(digits.into()), exponent })
+    Some(Decimal { digits: Some(digits.into()), exponent, shortened: false })
 }
 
 fn parse_any(text: &str, decimal_mark: char) -> Option<Decimal> {
@@ -80,9 +112,17 @@ fn parse_any(text: &str, decimal_mark: char) -> Option<Decimal> {
     if !readable || whole.len() + fraction.len() == 0 {
         return None;
     }
+    let written =
+        || whole.bytes().chain(fraction.bytes()).filter(u8::is_ascii_digit).skip_while(|&digit| digit == b'0');
+    // A fraction too long for 128 bits ends in a 1 that stands for the rest.
+    let is_endless = !fraction.is_empty() && written().skip(ROUNDED_DIGITS + 1).any(|digit| digit != b'0');
+    let shortened = |(at, digit): (usize, u8)| match at {
+        ROUNDED_DIGITS if is_endless => 1,
+        ROUNDED_DIGITS.. if is_endless => 0,
+        _ => i128::from(digit - b'0'),
+    };
     let (mut digits, mut zeros) = (Some(0i128), 0);
-    for digit in whole.bytes().chain(fraction.bytes()).filter(u8::is_ascii_digit).map(|digit| i128::from(digit - b'0'))
-    {
+    for digit in written().enumerate().map(shortened) {
         if digit == 0 {
             zeros += 1;
             continue;
@@ -92,7 +132,7 @@ fn parse_any(text: &str, decimal_mark: char) -> Option<Decimal> {
         zeros = 0;
     }
     let exponent = if digits == Some(0) { 0 } else { i64::from(power.unwrap_or(0)) + zeros - fraction.len() as i64 };
-    Some(Decimal { digits, exponent })
+    Some(Decimal { digits, exponent, shortened: is_endless })
 }
 
 pub fn all_digits(text: &str) -> bool {

@@ -3,8 +3,9 @@
 use std::net::IpAddr;
 
 use super::convention::{AMBIGUOUS_DATE, AMBIGUOUS_NUMBER, COMMA, POINT, Way};
-use super::field::{EMPTY, HOLDS_NUL, NOT_UTF8, complaint};
+use super::field::{HOLDS_NUL, complaint, text_of};
 use super::layout::Kind;
+use super::names::field_name;
 use super::number::{self, Decimal};
 use super::rows::Cell;
 use super::time;
@@ -16,35 +17,59 @@ const WIDE_DIGITS: u64 = 38;
 const HEADROOM_DECIMALS: u64 = 6;
 const HEADROOM_TEXT_BYTES: usize = 64;
 
+/// A double prints with at most 17 digits, and few numbers that people write have more than 15.
+const DOUBLE_DIGITS: std::ops::RangeInclusive<u32> = 16..=17;
+const DOUBLE_DECIMALS: u64 = 15;
+
 /// The room that a column's numbers need.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Extent {
-    whole_digits: u64,
+    /// Of the largest, as `Decimal::magnitude` gives it.
+    magnitude: Option<i64>,
     decimals: u64,
     past_64_bits: bool,
     /// Some value has a decimal mark, if only in `12.0`.
     marked: bool,
+    /// Some fraction has as many digits as a double, or more than one has.
+    like_a_double: bool,
+    past_a_double: bool,
+    /// Some fraction has an exponent, or more digits than any exact type.
+    approximate: bool,
 }
 
 impl Extent {
-    fn with(self, value: Decimal, marked: bool) -> Option<Self> {
-        let long = value.whole_digits() > NARROW_DIGITS;
+    fn whole_digits(self) -> u64 {
+        self.magnitude.unwrap_or(0).max(0) as u64
+    }
+
+    fn with(self, value: Decimal, marked: bool, has_exponent: bool) -> Option<Self> {
+        let (long, is_fraction) = (value.whole_digits() > NARROW_DIGITS, value.decimals() > 0);
         let extent = Self {
-            whole_digits: self.whole_digits.max(value.whole_digits()),
-            decimals: self.decimals.max(value.decimals()),
+            magnitude: self.magnitude.max(value.magnitude()),
+            decimals: self.decimals.max(value.decimals().min(WIDE_DIGITS + 1)),
             past_64_bits: self.past_64_bits || long && value.scaled(0).is_none_or(|n| i64::try_from(n).is_err()),
             marked: self.marked || marked,
+            like_a_double: self.like_a_double || is_fraction && DOUBLE_DIGITS.contains(&value.significant_digits()),
+            past_a_double: self.past_a_double || is_fraction && value.significant_digits() > *DOUBLE_DIGITS.end(),
+            approximate: self.approximate || is_fraction && has_exponent || !value.is_exact(),
         };
-        (extent.whole_digits + extent.decimals <= WIDE_DIGITS).then_some(extent)
+        (extent.whole_digits() <= WIDE_DIGITS).then_some(extent)
     }
 
     fn kind(self, headroom: bool) -> Kind {
+        let room = WIDE_DIGITS - self.whole_digits();
+        if self.approximate || self.like_a_double && !self.past_a_double || self.decimals > room {
+            // A column of tiny values keeps as many digits of its largest as one of thousandths does.
+            let zeros = self.magnitude.map_or(0, |magnitude| (magnitude + 2).min(0).unsigned_abs());
+            let scale = (DOUBLE_DECIMALS + zeros).min(self.decimals.max(DOUBLE_DECIMALS));
+            return Kind::Double { scale: scale.min(room) as u8 };
+        }
         let spare = if headroom && (self.marked || self.decimals > 0) { HEADROOM_DECIMALS } else { 0 };
-        let scale = self.decimals.max(spare).min(WIDE_DIGITS - self.whole_digits);
+        let scale = self.decimals.max(spare).min(room);
         if scale == 0 && !self.past_64_bits {
             return Kind::Number { scale: 0, min: i64::MIN.into(), max: i64::MAX.into() };
         }
-        let needed = self.whole_digits + scale + if headroom { 2 } else { 0 };
+        let needed = self.whole_digits() + scale + if headroom { 2 } else { 0 };
         let max = 10i128.pow(if needed <= NARROW_DIGITS { NARROW_DIGITS } else { WIDE_DIGITS } as u32) - 1;
         Kind::Number { scale: scale as u8, min: -max, max }
     }
@@ -64,7 +89,9 @@ pub struct Profile {
     address: bool,
     has_values: bool,
     longest: usize,
-    first_empty: Option<String>,
+    pub has_nulls: bool,
+    /// Some value such as `NA` is null unless the column is text.
+    has_null_words: bool,
     ambiguous_number: Option<(String, bool)>,
     ambiguous_date: Option<String>,
     clock: Clock,
@@ -73,7 +100,7 @@ pub struct Profile {
 impl Profile {
     pub fn new(name: &str) -> Self {
         Self {
-            name: name.trim().replace(' ', "_"),
+            name: field_name(name),
             unusable: None,
             why_text: None,
             numbers: [Some(Extent::default()); 2],
@@ -82,7 +109,8 @@ impl Profile {
             address: true,
             has_values: false,
             longest: 0,
-            first_empty: None,
+            has_nulls: false,
+            has_null_words: false,
             ambiguous_number: None,
             ambiguous_date: None,
             clock: Clock::NEW,
@@ -102,7 +130,7 @@ impl Profile {
 
     /// A quick test for the many values that are plain and no larger than earlier ones.
     fn is_nothing_new(&mut self, cell: Cell) -> bool {
-        let (Cell::Text(value) | Cell::Literal(value)) = cell else { return false };
+        let Some(value) = cell.bytes().filter(|_| !cell.is_null()) else { return self.has_nulls && cell.is_null() };
         if !self.has_values || value.len() > self.longest {
             false
         } else if self.numbers.iter().any(Option::is_some) {
@@ -116,8 +144,9 @@ impl Profile {
                 _ => return false,
             };
             let holds = |extent: &Extent| {
-                (1..=extent.whole_digits.min(NARROW_DIGITS)).contains(&(whole as u64))
+                (1..=extent.whole_digits().min(NARROW_DIGITS)).contains(&(whole as u64))
                     && decimals as u64 <= extent.decimals
+                    && (decimals == 0 || whole + decimals < *DOUBLE_DIGITS.start() as usize)
             };
             (whole == 1 || !value.starts_with(b"0")) && self.numbers.iter().flatten().all(holds)
         } else if self.times != [false; 2] {
@@ -132,10 +161,11 @@ impl Profile {
     }
 
     fn examine(&mut self, cell: Cell, line: u64) -> Result<(), &'static str> {
-        let whole = match cell {
-            Cell::Text(value) | Cell::Literal(value) => str::from_utf8(value).map_err(|_| NOT_UTF8)?,
-            Cell::Unusable(reason) => return Err(reason),
-        };
+        if cell.is_null() {
+            self.has_nulls = true;
+            return Ok(());
+        }
+        let whole = text_of(cell)?;
         if whole.len() > MAX_TEXT_BYTES {
             return Err("is longer than 240 bytes; declare the stream with a wider TEXT");
         } else if whole.bytes().any(|byte| byte == 0) {
@@ -146,8 +176,8 @@ impl Profile {
             return Ok(());
         }
         let text = whole.trim();
-        if text.is_empty() {
-            self.first_empty.get_or_insert_with(|| complaint(line, &self.name, cell, EMPTY));
+        if cell.is_no_value() {
+            self.has_null_words = true;
             return Ok(());
         }
         let is_number = self.numbers.iter().any(Option::is_some) && self.add_number(text, cell, line);
@@ -177,7 +207,8 @@ impl Profile {
         }
         for (way, mark) in [(POINT, b'.'), (COMMA, if literal { b'.' } else { b',' })] {
             let marked = || text.bytes().any(|byte| byte == mark);
-            self.numbers[way] = self.numbers[way].and_then(|extent| extent.with(readings[way]?, marked()));
+            self.numbers[way] =
+                self.numbers[way].and_then(|extent| extent.with(readings[way]?, marked(), text.contains(['e', 'E'])));
         }
         readings != [None; 2]
     }
@@ -204,6 +235,10 @@ impl Profile {
         self.unusable.is_none() && self.times[0] != self.times[1]
     }
 
+    pub fn is_nullable(&self, kind: Kind) -> bool {
+        self.has_nulls || self.has_null_words && !matches!(kind, Kind::Text { .. })
+    }
+
     /// `mark` is what the file shows, and `usual_mark` what its format suggests.
     pub fn kind(
         &self,
@@ -227,7 +262,7 @@ impl Profile {
             _ => self.address.then_some(Kind::Address),
         };
         match kind {
-            Some(kind) => self.first_empty.clone().map_or(Ok(kind), Err),
+            Some(kind) => Ok(kind),
             None => {
                 let least = if headroom { HEADROOM_TEXT_BYTES.max(self.longest * 2).min(MAX_TEXT_BYTES) } else { 1 };
                 Ok(Kind::Text { bytes: self.longest.max(least).next_multiple_of(8) as u16 })

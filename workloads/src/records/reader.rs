@@ -1,7 +1,7 @@
 //! Streams a file of records, in any of the formats, as wire records.
 
 use super::convention::{Conventions, POINT, choose};
-use super::field::{Misfit, complaint, encode};
+use super::field::{Misfit, complaint, encode_column};
 use super::head;
 use super::layout::{Column, Kind, record_bytes};
 use super::names::{Place, find, listed};
@@ -21,8 +21,11 @@ pub struct Reader {
     rows: Rows,
     conventions: Conventions,
     /// The cell of each column, and the slot of each cell, as of `revision` of the rows.
-    places: Vec<usize>,
+    places: Vec<Option<usize>>,
     slots: Vec<Slot>,
+    /// What `tight` does not write: each null flag with its value, and the fields that the rows lack.
+    flags: Vec<(usize, u8)>,
+    absent: Vec<std::ops::Range<usize>>,
     only_integers: bool,
     only_text: bool,
     revision: u64,
@@ -56,6 +59,8 @@ impl Reader {
             conventions,
             places: Vec::new(),
             slots: Vec::new(),
+            flags: Vec::new(),
+            absent: Vec::new(),
             only_integers: false,
             only_text: columns.iter().all(|column| matches!(column.kind, Kind::Text { .. })),
             revision: 0,
@@ -91,6 +96,10 @@ impl Reader {
 
     #[inline(always)]
     fn next_tight(&mut self, record: &mut [u8]) -> Option<usize> {
+        if !self.flags.is_empty() {
+            self.flags.iter().for_each(|&(at, flag)| record[at] = flag);
+            self.absent.iter().for_each(|value| record[value.clone()].fill(0));
+        }
         let (slots, known, window) = (&mut self.slots, &mut self.conventions, self.source.available());
         match &mut self.rows {
             _ if self.look_ahead.is_some() => None,
@@ -150,7 +159,7 @@ impl Reader {
         let mut rest = record;
         for index in 0..self.columns.len() {
             let out;
-            (out, rest) = rest.split_at_mut(self.columns[index].kind.bytes());
+            (out, rest) = rest.split_at_mut(self.columns[index].bytes());
             let mut result = self.encode(index, out);
             if result.as_ref().is_err_and(|misfit| misfit.ambiguous) {
                 if !self.settle(index, length) {
@@ -158,7 +167,7 @@ impl Reader {
                 }
                 result = self.encode(index, out);
             }
-            let cell = || self.rows.cell(self.source.available(), self.places[index]);
+            let cell = || cell_at(&self.rows, self.source.available(), self.places[index]);
             result.map_err(|misfit| complaint(self.line(), &self.columns[index].name, cell(), &misfit.reason))?;
         }
         self.look_ahead = None;
@@ -166,8 +175,8 @@ impl Reader {
     }
 
     fn encode(&mut self, index: usize, out: &mut [u8]) -> Result<(), Misfit> {
-        let cell = self.rows.cell(self.source.available(), self.places[index]);
-        encode(self.columns[index].kind, cell, &mut self.conventions, out)
+        let cell = cell_at(&self.rows, self.source.available(), self.places[index]);
+        encode_column(&self.columns[index], cell, &mut self.conventions, out)
     }
 
     /// Finds each column among the cells of the last row.
@@ -177,22 +186,32 @@ impl Reader {
         }
         let (names, line) = (self.rows.names(), self.rows.line());
         self.places.clear();
+        self.flags.clear();
+        self.absent.clear();
         self.slots.clear();
         self.slots.resize(names.len(), Slot::SKIP);
         let (mut offset, mut shared) = (0, false);
-        for Column { name, kind } in &self.columns {
-            let place = match find(names, name) {
-                Place::At(place) => place,
+        for column in &self.columns {
+            let name = &column.name;
+            let place = match find(names, column) {
+                Place::At(place) => Some(place),
+                Place::Missing if column.nullable => None,
                 Place::Repeated => return Err(format!("line {line}, field {name}: the name occurs twice; rename one")),
                 Place::Missing => {
                     let present = if names.is_empty() { "no fields".into() } else { listed(names) };
-                    return Err(format!("line {line}, field {name}: missing from a row with {present}; add the field"));
+                    let remedy = "add the field, or declare it with NULL after its type";
+                    return Err(format!("line {line}, field {name}: missing from a row with {present}; {remedy}"));
                 }
             };
-            shared |= !self.slots[place].is_skipped();
-            self.slots[place] = Slot::new(*kind, offset);
+            self.flags.extend(column.nullable.then_some((offset, place.is_none().into())));
+            match place {
+                Some(place) => {
+                    shared |= !std::mem::replace(&mut self.slots[place], Slot::new(column, offset)).is_skipped()
+                }
+                None => self.absent.push(offset + 1..offset + column.bytes()),
+            }
             self.places.push(place);
-            offset += kind.bytes();
+            offset += column.bytes();
         }
         // A slot fills one column, so a cell that feeds two leaves all rows to the general path.
         if shared {
@@ -207,7 +226,8 @@ impl Reader {
     fn settle(&mut self, index: usize, held_length: usize) -> bool {
         let (window, ended) = (self.source.available(), self.source.ended());
         let is_time = self.columns[index].kind == Kind::Timestamp;
-        let has_point = matches!(self.rows.cell(window, self.places[index]), Cell::Text(text) if text.contains(&b'.'));
+        let has_point =
+            cell_at(&self.rows, window, self.places[index]).bytes().is_some_and(|text| text.contains(&b'.'));
         let assumed = self.rows.usual_decimal_mark().filter(|&mark| !is_time && mark == POINT && has_point);
         let known = &mut self.conventions;
         let ahead = self.look_ahead.get_or_insert_with(|| {
@@ -268,13 +288,17 @@ impl Divisible for Reader {
     }
 }
 
+fn cell_at<'a>(rows: &'a Rows, window: &'a [u8], place: Option<usize>) -> Cell<'a> {
+    place.map_or(Cell::Null, |place| rows.cell(window, place))
+}
+
 /// Notes the conventions that a row shows.
 fn observe(rows: &Rows, window: &[u8], columns: &[Column], known: &mut Conventions) {
     for column in columns {
-        let Place::At(place) = find(rows.names(), &column.name) else { continue };
-        let Cell::Text(text) = rows.cell(window, place) else { continue };
+        let Place::At(place) = find(rows.names(), column) else { continue };
+        let (Cell::Text(text) | Cell::Quoted(text)) = rows.cell(window, place) else { continue };
         let text = str::from_utf8(text).unwrap_or_default().trim();
-        match column.kind {
+        match column.kind.exact() {
             Kind::Timestamp => drop(choose(time::readings(text), &mut known.date_order)),
             Kind::Number { .. } => drop(choose(number::readings(text), &mut known.decimal_mark)),
             _ => {}

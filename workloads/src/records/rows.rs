@@ -10,11 +10,41 @@ pub const GUESSES: usize = 32;
 
 #[derive(Clone, Copy)]
 pub enum Cell<'a> {
+    /// A cell of a table, in quotes or not.
     Text(&'a [u8]),
-    /// A JSON number or truth value, outside quotes.
+    /// A JSON string.
+    Quoted(&'a [u8]),
+    /// A JSON number, truth value or array, as it was written.
     Literal(&'a [u8]),
+    /// JSON's null, or a key that an object lacks.
+    Null,
     /// Why there is no value, as the end of a sentence.
     Unusable(&'static str),
+}
+
+impl<'a> Cell<'a> {
+    #[inline]
+    pub fn bytes(self) -> Option<&'a [u8]> {
+        match self {
+            Self::Text(value) | Self::Quoted(value) | Self::Literal(value) => Some(value),
+            Self::Null | Self::Unusable(_) => None,
+        }
+    }
+
+    /// Whether it is null even among text, where `NA` may be a country.
+    #[inline]
+    pub fn is_null(self) -> bool {
+        matches!(self, Self::Null | Self::Text(b"" | b"\\N"))
+    }
+
+    /// Whether it is null among numbers, times, truths or addresses.
+    pub fn is_no_value(self) -> bool {
+        const WORDS: [&str; 13] =
+            ["", "NA", "N/A", "#N/A", "<NA>", "NULL", "(null)", "\\N", "NaN", "-NaN", "NaT", "None", "nil"];
+        let is_word =
+            |value: &[u8]| value == b"-" || WORDS.iter().any(|word| word.as_bytes().eq_ignore_ascii_case(value));
+        self.is_null() || self.bytes().is_some_and(|value| is_word(value.trim_ascii()))
+    }
 }
 
 /// What the start of a window holds. Lengths are in bytes.

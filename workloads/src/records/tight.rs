@@ -4,8 +4,8 @@
 //! path reads the row again.
 
 use super::convention::{COMMA, Conventions};
-use super::field::encode;
-use super::layout::Kind;
+use super::field::{encode, is_null};
+use super::layout::{Column, Kind};
 use super::rows::Cell;
 use super::shape::{Shape, skip_value};
 use super::words::{Clock, Within, epoch, number, store, text};
@@ -16,6 +16,7 @@ enum Parser {
     Number { scale: usize, min: i64, max: i64 },
     Time,
     Text,
+    TextOrNull,
     General,
 }
 
@@ -26,23 +27,27 @@ pub struct Slot {
     offset: usize,
     width: usize,
     kind: Kind,
+    /// The byte before the value is then its flag, which the reader has cleared.
+    nullable: bool,
     clock: Clock,
 }
 
 impl Slot {
-    pub const SKIP: Self = Self { parser: Parser::Skip, offset: 0, width: 0, kind: Kind::Bool, clock: Clock::NEW };
+    pub const SKIP: Self =
+        Self { parser: Parser::Skip, offset: 0, width: 0, kind: Kind::Bool, nullable: false, clock: Clock::NEW };
 
-    pub fn new(kind: Kind, offset: usize) -> Self {
+    pub fn new(&Column { kind, nullable, .. }: &Column, offset: usize) -> Self {
         let narrow = |bound: i128| bound.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
-        let parser = match kind {
+        let parser = match kind.exact() {
             Kind::Number { scale: scale @ ..=18, min, max } => {
                 Parser::Number { scale: scale.into(), min: narrow(min), max: narrow(max) }
             }
             Kind::Timestamp => Parser::Time,
+            Kind::Text { .. } if nullable => Parser::TextOrNull,
             Kind::Text { .. } => Parser::Text,
             _ => Parser::General,
         };
-        Self { parser, offset, width: kind.bytes(), kind, ..Self::SKIP }
+        Self { parser, offset: offset + usize::from(nullable), width: kind.bytes(), kind, nullable, ..Self::SKIP }
     }
 
     pub fn is_skipped(&self) -> bool {
@@ -79,10 +84,25 @@ impl Slot {
                 }
             }
             Parser::Text => return text(input, within, out),
+            Parser::TextOrNull => {
+                if let Some(rest) = text(input, within, out).filter(|_| !matches!(out[0], 0 | b'\\')) {
+                    return Some(rest);
+                }
+            }
             Parser::Skip => return Some(within.split(input)?.1),
             Parser::General => {}
         }
-        self.general(input, within, known, out)
+        self.general(input, within, known, record)
+    }
+
+    fn encode(&self, cell: Cell, known: &mut Conventions, record: &mut [u8]) -> Option<()> {
+        let out = &mut record[self.offset..][..self.width];
+        if !(self.nullable && is_null(self.kind, cell)) {
+            return encode(self.kind, cell, known, out).ok();
+        }
+        out.fill(0);
+        record[self.offset - 1] = 1;
+        Some(())
     }
 
     #[inline(never)]
@@ -91,11 +111,11 @@ impl Slot {
         input: &'a [u8],
         within: &Within,
         known: &mut Conventions,
-        out: &mut [u8],
+        record: &mut [u8],
     ) -> Option<&'a [u8]> {
         let (value, rest) = within.split(input)?;
-        encode(self.kind, Cell::Text(value), known, out).ok()?;
-        if let (Parser::Time, Some(&nanoseconds)) = (self.parser, out.first_chunk()) {
+        self.encode(if within.is_json { Cell::Quoted(value) } else { Cell::Text(value) }, known, record)?;
+        if let (Parser::Time, Some(&nanoseconds)) = (self.parser, record[self.offset..].first_chunk()) {
             self.clock.learn(value, i64::from_be_bytes(nanoseconds));
         }
         Some(rest)
@@ -121,8 +141,12 @@ pub fn csv_row(
         return None;
     }
     let mark = decimal_mark(known);
-    let plain =
-        Within { stops: [separator, b'"'], trimmed: true, decimal_mark: mark.filter(|&mark| mark != separator) };
+    let plain = Within {
+        stops: [separator, b'"'],
+        trimmed: true,
+        decimal_mark: mark.filter(|&mark| mark != separator),
+        is_json: false,
+    };
     let mut input = window;
     let mut slots = slots.iter_mut();
     while let Some(slot) = slots.next() {
@@ -182,7 +206,7 @@ pub fn integer_row(slots: &[Slot], separator: u8, window: &[u8], record: &mut [u
 
 #[inline(never)]
 fn quoted_cell<'a>(slot: &mut Slot, inside: &'a [u8], known: &mut Conventions, record: &mut [u8]) -> Option<&'a [u8]> {
-    let within = Within { stops: [b'"'; 2], trimmed: false, decimal_mark: decimal_mark(known) };
+    let within = Within { stops: [b'"'; 2], trimmed: false, decimal_mark: decimal_mark(known), is_json: false };
     slot.parse(inside, &within, known, record)?.strip_prefix(b"\"")
 }
 
@@ -195,15 +219,16 @@ pub fn json_object(
     known: &mut Conventions,
     record: &mut [u8],
 ) -> Option<usize> {
-    let string = Within { stops: *b"\"\\", trimmed: false, decimal_mark: decimal_mark(known) };
+    let string = Within { stops: *b"\"\\", trimmed: false, decimal_mark: decimal_mark(known), is_json: true };
     shape.walk(window, |index, input| {
         let slot = slots.get_mut(index)?;
         match (slot.parser, input) {
             (Parser::Skip, _) => skip_value(input),
             (_, [b'"', inside @ ..]) => slot.parse(inside, &string, known, record)?.strip_prefix(b"\""),
-            (Parser::Number { scale, min, max }, _) => {
-                let (value, rest) =
-                    number(input, scale, Some(b'.')).filter(|(value, _)| (min..=max).contains(value))?;
+            (Parser::Number { scale, min, max }, _)
+                if let Some((value, rest)) = number(input, scale, Some(b'.'))
+                    && (min..=max).contains(&value) =>
+            {
                 store(value, &mut record[slot.offset..][..slot.width]);
                 Some(rest)
             }
@@ -218,7 +243,7 @@ pub fn json_object(
 
 #[inline(never)]
 fn json_literal<'a>(slot: &Slot, input: &'a [u8], record: &mut [u8]) -> Option<&'a [u8]> {
-    let rest = skip_value(input).filter(|_| !matches!(input, [b'n' | b'[', ..]))?;
-    let cell = Cell::Literal(&input[..input.len() - rest.len()]);
-    encode(slot.kind, cell, &mut Conventions::default(), &mut record[slot.offset..][..slot.width]).ok().map(|()| rest)
+    let rest = skip_value(input)?;
+    let cell = if input[0] == b'n' { Cell::Null } else { Cell::Literal(&input[..input.len() - rest.len()]) };
+    slot.encode(cell, &mut Conventions::default(), record).map(|()| rest)
 }

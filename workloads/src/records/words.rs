@@ -205,6 +205,7 @@ pub struct Within {
     /// Spaces around the value are not part of it.
     pub trimmed: bool,
     pub decimal_mark: Option<u8>,
+    pub is_json: bool,
 }
 
 impl Within {

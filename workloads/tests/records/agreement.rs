@@ -53,6 +53,9 @@ fn random_file(random: &mut Rng, columns: &[Column]) -> (String, String) {
     let (array, spacing) = (json && random.bool(), random.choice(["", " ", "\n    "]).unwrap());
     let mut row = || {
         let cells = columns.iter().map(|column| {
+            if column.nullable && random.u8(..4) == 0 {
+                return if json { format!("{spacing}\"{}\":null", column.name) } else { "\\N".into() };
+            }
             let value = random_value(random, column.kind);
             let needs_quotes = json && matches!(column.kind, Kind::Timestamp | Kind::Text { .. });
             let value = if needs_quotes || random.f32() < quoting { format!("\"{value}\"") } else { value };
@@ -86,7 +89,10 @@ fn both_paths_agree_and_inferred_kinds_fit() {
         let random = &mut Rng::with_seed(seed);
         let name = |index| format!("field{}", "x".repeat(index * 4));
         let all: Vec<_> = (0..random.usize(2..6))
-            .map(|index| Column { name: name(index), kind: random_kind(random, seed % 4 == 0) })
+            .map(|index| Column {
+                nullable: random.u8(..4) == 0,
+                ..Column::new(name(index), random_kind(random, seed % 4 == 0))
+            })
             .collect();
         let (header, rows) = random_file(random, &all);
         let (mut rows, damaged) = (rows.into_bytes(), seed % 3 > 0);

@@ -45,7 +45,11 @@ fn damage_gives_the_rows_before_it_and_then_its_place() {
         (csv, "B,1,234.5,6\n", "line 3: the row has 4 fields"),
         (csv, "\"B,1,2\nC,1,2\n", "line 3, column 1: the quote is never closed"),
         (csv, "\"B\"x,1,2\n", "line 3, column 1: text follows"),
-        (json, r#"{"symbol":"B","unit_price":null,"volume":7}"#, "line 2, field unit_price: the value is null"),
+        (
+            json,
+            r#"{"symbol":"B","unit_price":null,"volume":7}"#,
+            "line 2, field unit_price: the value is empty or null",
+        ),
         (json, r#"{"symbol":"B","volume":7}"#, "line 2, field unit_price: missing"),
         (json, r#"{"symbol":"B","unit_price":1,"volume":7,"volume":8}"#, "line 2, field volume: the name occurs twice"),
         (json, r#"{"symbol":"B","unit_pr"#, "line 2: the object is not valid JSON"),

@@ -9,7 +9,7 @@ fn decimal(digits: u32, scale: u8) -> Kind {
 }
 
 pub fn usable(found: Vec<Inferred>) -> Vec<Column> {
-    found.into_iter().filter_map(|found| Some(Column { name: found.name, kind: found.kind.ok()? })).collect()
+    found.into_iter().filter_map(|found| found.column().ok()).collect()
 }
 
 fn inferred(text: &str) -> Vec<Column> {
@@ -56,20 +56,40 @@ fn a_headerless_file_can_be_read_in_part() {
 
 #[test]
 fn an_unusable_column_carries_its_reason() {
-    let long = "x".repeat(241);
-    let text = format!(
-        r#"{{"null":1,"list":[],"gone":1,"long":"{long}","day":"01/02/2024","mixed":1}}
-           {{"null":null,"list":[],"long":"","day":"01/02/2024","mixed":"n/a","late":1}}"#
-    );
-    let found = infer(&mut file(text)).unwrap();
-    let reasons =
-        [(0, 2, "null"), (1, 1, "array"), (2, 2, "missing"), (3, 1, "240"), (4, 1, "month"), (6, 1, "missing")];
-    for (index, line, cause) in reasons {
-        let reason = found[index].kind.clone().unwrap_err();
-        assert!(reason.starts_with(&format!("line {line}, ")) && reason.contains(cause), "{reason}");
+    let found = infer(&mut file(r#"{"day":"01/02/2024","mixed":1} {"day":"01/02/2024","mixed":"some"}"#)).unwrap();
+    assert!(found[0].kind.clone().unwrap_err().contains("month"));
+    assert_eq!(found[1].kind, Ok(SYMBOL));
+    assert!(found[1].why_text.as_ref().unwrap().starts_with("line 1, field mixed: \"some\""));
+}
+
+#[test]
+fn only_fields_with_nulls_are_nullable() {
+    let csv = "id,n,t,word,ip\n1,5,2024-01-01,NA,::1\n2,NA,,x,N/A\n3,,NaT,,\\N\n";
+    let json = r#"{"id":1,"n":5,"word":""} {"id":2,"n":null,"word":"NA","late":true} {"id":3,"n":"","word":null}"#;
+    let csv_rows = ["1|5|2024-01-01T00:00:00Z|NA|6:1", "2|null|null|x|null", "3|null|null|null|null"];
+    for (text, rows) in [(csv, csv_rows), (json, ["1|5||null", "2|null|NA|1", "3|null|null|null"])] {
+        let found = inferred(text);
+        assert!(found.iter().all(|column| column.nullable == (column.name != "id")), "{found:?}");
+        assert_eq!(read(file(text), &found).rows, rows);
     }
-    assert_eq!(found[5].kind, Ok(SYMBOL));
-    assert!(found[5].why_text.as_ref().unwrap().starts_with("line 2, field mixed: \"n/a\""));
+}
+
+#[test]
+fn what_was_printed_from_a_double_is_rounded_and_nothing_else_is() {
+    let cases = [
+        ("0.30000000000000004\n-2.5", Kind::DOUBLE, "300000000000000 -2500000000000000"),
+        ("1\n2.5e-15\n3.5e-15\n1e-300", Kind::DOUBLE, "1000000000000000 2 4 0"),
+        ("1.5e-20\n1.25e-19", Kind::Double { scale: 21 }, "15 125"),
+        ("1e30\n0.123456789", Kind::Double { scale: 7 }, "10000000000000000000000000000000000000 1234568"),
+        ("0.1000000000000005000000000000000000000000000001", Kind::DOUBLE, "100000000000001"),
+        ("0.123456789012345678", decimal(18, 18), "123456789012345678"),
+        ("1e+05\n1234567890123456", INTEGER, "100000 1234567890123456"),
+    ];
+    for (values, kind, scaled) in cases {
+        let text = format!("x\n{values}\n");
+        assert_eq!(inferred(&text), columns(&[("x", kind)]), "{values}");
+        assert_eq!(read(file(&text), &inferred(&text)).rows.join(" "), scaled);
+    }
 }
 
 #[test]

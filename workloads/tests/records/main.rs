@@ -15,7 +15,7 @@ const COUNT: Kind = Kind::Number { scale: 0, min: 0, max: u32::MAX as i128 };
 const SYMBOL: Kind = Kind::Text { bytes: 8 };
 
 fn columns(list: &[(&str, Kind)]) -> Vec<Column> {
-    list.iter().map(|&(name, kind)| Column { name: name.into(), kind }).collect()
+    list.iter().map(|&(name, kind)| Column::new(name, kind)).collect()
 }
 
 /// Gives at most `step` bytes a read. If it is live, reading past the end is a failure.
@@ -44,11 +44,12 @@ fn file(input: impl AsRef<[u8]>) -> Source {
 
 fn show(columns: &[Column], mut record: &[u8]) -> String {
     let show_field = |column: &Column| {
-        let bytes = record.split_off(..column.kind.bytes()).unwrap();
+        let Some(bytes) = column.take(&mut record) else { return "null".into() };
         let number = |start: i128| bytes.iter().fold(start, |value, &byte| value << 8 | i128::from(byte));
         match column.kind {
             Kind::Timestamp => jiff::Timestamp::from_nanosecond(number(0)).unwrap().to_string(),
             Kind::Number { min, .. } => number(-i128::from(min < 0 && bytes[0] >= 0x80)).to_string(),
+            Kind::Double { .. } => number(-i128::from(bytes[0] >= 0x80)).to_string(),
             Kind::Text { .. } => str::from_utf8(bytes).unwrap().trim_end_matches('\0').into(),
             Kind::Bool => bytes[0].to_string(),
             Kind::Address => format!("{}:{:x}", bytes[0], number(0)),
