@@ -6,6 +6,8 @@ Run it where Intel's `bfrt_grpc` package can be imported, once bf_switchd runs t
 import argparse
 import importlib
 import json
+import os
+import re
 import secrets
 import sys
 from pathlib import Path
@@ -18,6 +20,9 @@ PORTS_PER_PIPE = 128
 ENTRIES_PER_CALL = 1024
 # Tofino 2 cuts a mirrored frame only at a multiple of this.
 CUT_BYTES = 4
+ADDRESS_BITS = 48
+BROADCAST = (1 << ADDRESS_BITS) - 1
+KEY_FILE = "operator.key"
 
 
 def port_list(text: str) -> list[int]:
@@ -45,6 +50,24 @@ def loop_port_of(ports: list[int], within_pipe: int) -> int:
     if loop_port in ports:
         sys.exit(f"error: port {loop_port} is the one that packets go round by; choose another")
     return loop_port
+
+
+def read_key() -> tuple[int, int]:
+    """The addresses of the operator's frames, and those of reports. They are drawn if the bundle has none."""
+    path = Path(os.environ.get("P4CEP_KEY_FILE") or Path(__file__).with_name(KEY_FILE))
+    try:
+        if not path.exists():
+            drawn = (b"\x02" + secrets.token_bytes(5) for _ in range(3))
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+                print(*(address.hex(":") for address in drawn), file=file)
+            print(f"wrote {path}; `watch` and `replay` need it in their copy of the bundle", file=sys.stderr)
+        addresses = path.read_text(errors="replace").lower().split()
+    except OSError as error:
+        sys.exit(f"error: cannot keep the operator's key in {path}: {error.strerror}")
+    if len(addresses) != 3 or not all(re.fullmatch("[0-9a-f][26ae](:[0-9a-f]{2}){5}", word) for word in addresses):
+        sys.exit(f"error: {path} holds no key; delete it, and a new one is drawn")
+    destination, source, reporter = (int(word.replace(":", ""), 16) for word in addresses)
+    return destination << ADDRESS_BITS | source, BROADCAST << ADDRESS_BITS | reporter
 
 
 class Chip:
@@ -75,10 +98,12 @@ class Chip:
                 data.append(self.data(table, entry["data"], entry["action"]))
             table.entry_add(self.target, keys, data)
 
-    def admit(self, ports: list[int], loop_port: int) -> None:
-        entries = [
-            {"key": {"port": port}, "action": "Ingress.admit", "data": {"loop_port": loop_port}} for port in ports
-        ]
+    def admit(self, ports: list[int], loop_port: int, operator: int) -> None:
+        """A tagged frame counts only if it has the operator's addresses."""
+        whole = (1 << 2 * ADDRESS_BITS) - 1
+        kinds = [{"tagged": 0, "addresses": [0, 0]}, {"tagged": 1, "addresses": [operator, whole]}]
+        admitted = {"priority": 1, "action": "Ingress.admit", "data": {"loop_port": loop_port}}
+        entries = [{"key": {"port": port, **kind}, **admitted} for port in ports for kind in kinds]
         self.fill("Ingress.ports", entries)
 
 
@@ -93,17 +118,21 @@ def main() -> None:
     except KeyError:
         sys.exit(f"error: the chip does not run the program {bundle['program']}; compile this bundle's .p4 and load it")
 
+    operator, reports = read_key()
     epoch = secrets.randbits(32)
     if arguments.keep_state:
-        epoch = next(mark.default_entry_get(chip.target))[0].to_dict()["epoch"]
+        running = next(mark.default_entry_get(chip.target))[0].to_dict()
+        if running["addresses"] != reports:
+            sys.exit(f"error: the chip has another key; copy its {KEY_FILE} to this bundle, or leave out --keep-state")
+        epoch = running["epoch"]
     else:
-        chip.admit([], loop_port)
+        chip.admit([], loop_port, operator)
         for register in bundle["registers"]:
             chip.program.table_get(register).entry_del(chip.target)
     for copies in bundle["tables"]:
         for name in copies["tables"]:
             chip.fill(name, copies["entries"])
-    header = {"epoch": epoch, "entries_id": bundle["entries_id"]}
+    header = {"epoch": epoch, "entries_id": bundle["entries_id"], "addresses": reports}
     mark.default_entry_set(chip.target, chip.data(mark, header, "Egress.head_report"))
     if arguments.keep_state:
         return
@@ -127,7 +156,7 @@ def main() -> None:
     loops.entry_mod(
         chip.target, [chip.key(loops, {"dev_port": loop_port})], [chip.data(loops, {"recirculation_enable": True})]
     )
-    chip.admit([loop_port, *ports], loop_port)
+    chip.admit([loop_port, *ports], loop_port, operator)
 
 
 if __name__ == "__main__":

@@ -13,11 +13,14 @@ use crate::lower::Settings;
 use crate::pipeline::{Entries, Entry, MatchKind, TableId};
 use crate::plan::OperatorKind;
 use crate::run::tables::TableData;
+use crate::wire::Key;
 
 /// BMv2's queues drop silently when they are full, and hold only 64 packets unless told otherwise.
 const QUEUE_DEPTH: u32 = 1 << 16;
 /// Far longer than a packet's passes take, unless they close windows or repeat.
 const DRAIN: Duration = Duration::from_millis(50);
+/// The table of an inline program that knows the operator's frames, and its action.
+const WITHHOLDING: [&str; 2] = ["inline__operator", "inline__withhold"];
 
 pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()
@@ -45,6 +48,8 @@ pub struct Installation<'a> {
     pub progress: ProgressBar,
     /// Whether to swap the program in even if the switch runs it, which clears its state.
     pub afresh: bool,
+    /// Identifies the P4 text if it is not the one that the query gives, and is otherwise 0.
+    pub edits: u32,
 }
 
 fn bytes(value: &BigUint, width: u32) -> Vec<u8> {
@@ -67,6 +72,17 @@ pub fn entries_id(entries: &[Entries]) -> u32 {
     hash.digest() as u32
 }
 
+/// 0 if the text is the generated one, whatever its comments and indentation, and otherwise a hash of it.
+pub fn edits(generated: &str, text: &str) -> u32 {
+    let code =
+        |text| Vec::from_iter(str::lines(text).map(str::trim).filter(|it| !it.is_empty() && !it.starts_with("//")));
+    if code(generated) == code(text) {
+        0
+    } else {
+        (xxhash_rust::xxh3::xxh3_64(code(text).join("\n").as_bytes()) as u32).max(1)
+    }
+}
+
 impl<'a> Installation<'a> {
     pub fn new(query: &'a Query, program: Program, tables: &TableData) -> Self {
         let without_data = query
@@ -84,6 +100,7 @@ impl<'a> Installation<'a> {
             without_data: without_data.collect(),
             progress: ProgressBar::hidden(),
             afresh: false,
+            edits: 0,
         }
     }
 
@@ -125,7 +142,7 @@ impl<'a> Installation<'a> {
     }
 
     /// Each copy of each table but the settings, with the entries for one bank.
-    fn contents(&self, bank: bool) -> Result<Vec<(TableId, &str, Vec<control::Entry>)>> {
+    fn contents(&self, bank: bool, key: Key) -> Result<Vec<(TableId, &str, Vec<control::Entry>)>> {
         let mut contents: Vec<(TableId, &str, Vec<control::Entry>)> = Vec::new();
         for (id, copies) in
             self.program.tables.iter().enumerate().filter(|&(id, _)| id != self.query.lowered.layout.settings)
@@ -145,6 +162,11 @@ impl<'a> Installation<'a> {
                 contents.push((id, &placed.table, same.unwrap_or_else(|| self.table_entries(id, placed, bank))));
             }
         }
+        if self.query.settings.inline.is_some() {
+            let ([table, action], key) = (WITHHOLDING, vec![Match::Exact(key.addresses.into())]);
+            let entry = control::Entry { key, action: action.into(), args: Vec::new(), priority: None };
+            contents.push((self.query.lowered.layout.settings, table, vec![entry]));
+        }
         Ok(contents)
     }
 
@@ -154,7 +176,7 @@ impl<'a> Installation<'a> {
         (&placed.table, self.spelled(id, placed, false, (0, settings.entry()), 1))
     }
 
-    fn first_settings(&self, report_port: u16) -> Settings {
+    fn first_settings(&self, report_port: u16, key: Key) -> Settings {
         let epoch = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), SystemTime::now()) as u32;
         Settings {
             bank: false,
@@ -162,6 +184,8 @@ impl<'a> Installation<'a> {
             report_port,
             epoch,
             entries: entries_id(&self.entries),
+            key,
+            edits: self.edits,
         }
     }
 
@@ -197,27 +221,27 @@ impl<'a> Installation<'a> {
 
     /// Fills a switch that was started with this program, and that nothing else can reach.
     pub async fn fill_started(&self, switch: &mut Switch, report_port: u16) -> Result<()> {
-        for (_, table, entries) in self.contents(false)? {
+        for (_, table, entries) in self.contents(false, Key::PUBLIC)? {
             switch.insert(table, &entries, |_| {}).await.map_err(|error| self.explain(error))?;
         }
-        let (table, settings) = self.settings_entry(self.first_settings(report_port));
+        let (table, settings) = self.settings_entry(self.first_settings(report_port, Key::PUBLIC));
         switch.insert(table, &[settings], |_| {}).await?;
         self.set_sessions(switch, report_port).await
     }
 
     /// With `replace`, a program that is not p4cep's is replaced too.
-    pub async fn load(&self, switch: &mut Switch, report_port: u16, replace: bool) -> Result<Change> {
+    pub async fn load(&self, switch: &mut Switch, report_port: u16, key: Key, replace: bool) -> Result<Change> {
         if let Some((a, b)) = self.query.settings.inline.filter(|&(a, b)| a == report_port || b == report_port) {
             bail!("ports {a} and {b} carry the inline traffic, so reports need another; give --report-port");
         }
         switch.lock()?;
         let running = switch.running().await?.filter(|running| !running.tables.is_empty());
         let ours = self.settings_entry(Settings::default()).0;
+        let is_ours = running.as_ref().is_some_and(|it| it.tables.iter().any(|table| table == ours) && !it.unfinished);
+        let current = if is_ours { settings_in(switch, ours).await? } else { None };
         let change = match &running {
-            Some(running)
-                if running.tables.iter().any(|table| table == ours) && !running.unfinished && !self.afresh =>
-            {
-                self.change_entries(switch, report_port).await?
+            _ if is_ours && !self.afresh && current.is_none_or(|current| current.edits == self.edits) => {
+                self.change_entries(switch, current, self.first_settings(report_port, key)).await?
             }
             Some(running) if !replace && !running.tables.iter().any(|table| table.starts_with(MARK)) => {
                 let tables = running.tables[..running.tables.len().min(3)].join(", ");
@@ -225,7 +249,7 @@ impl<'a> Installation<'a> {
                     "the switch runs a program that is not p4cep's (with the tables {tables}); pass --replace to replace it"
                 );
             }
-            _ => match self.swap(switch, report_port).await? {
+            _ => match self.swap(switch, report_port, key).await? {
                 staged if running.is_some() => Change::Swapped { early: matches!(staged, Staged::Displaced) },
                 _ => Change::Installed,
             },
@@ -234,10 +258,10 @@ impl<'a> Installation<'a> {
         Ok(change)
     }
 
-    async fn swap(&self, switch: &mut Switch, report_port: u16) -> Result<Staged> {
-        let contents = self.contents(false)?;
+    async fn swap(&self, switch: &mut Switch, report_port: u16, key: Key) -> Result<Staged> {
+        let contents = self.contents(false, key)?;
         let compiled = self.program.compile()?;
-        let (settings_table, settings) = self.settings_entry(self.first_settings(report_port));
+        let (settings_table, settings) = self.settings_entry(self.first_settings(report_port, key));
         let settings = [settings];
         let tables = Vec::from_iter(
             contents
@@ -266,17 +290,13 @@ impl<'a> Installation<'a> {
     }
 
     /// Fills the bank that is not in use, and moves every later packet to it with one write.
-    async fn change_entries(&self, switch: &mut Switch, report_port: u16) -> Result<Change> {
-        let current = settings_in(switch, self.settings_entry(Settings::default()).0).await?;
-        let wanted = Settings {
-            epoch: current.map_or(self.first_settings(0).epoch, |current| current.epoch),
-            ..self.first_settings(report_port)
-        };
+    async fn change_entries(&self, switch: &mut Switch, current: Option<Settings>, new: Settings) -> Result<Change> {
+        let wanted = Settings { epoch: current.unwrap_or(new).epoch, ..new };
         let in_bank = |entry: &control::Entry, bank: bool| entry.key[0] == Match::Exact(vec![bank.into()]);
         let is_banked = |id: TableId| self.query.lowered.switch.tables[id].bank.is_some();
         if let Some(current) = current.filter(|current| *current == Settings { bank: current.bank, ..wanted }) {
             let mut intact = true;
-            for (id, table, entries) in self.contents(current.bank)? {
+            for (id, table, entries) in self.contents(current.bank, wanted.key)? {
                 let found = switch
                     .entries(table)
                     .await?
@@ -289,7 +309,7 @@ impl<'a> Installation<'a> {
             }
         }
         let bank = current.is_some_and(|current| !current.bank);
-        let contents = self.contents(bank)?;
+        let contents = self.contents(bank, wanted.key)?;
         self.progress.set_length(contents.iter().map(|(.., entries)| entries.len() as u64).sum());
         for (id, table, _) in contents.iter().filter(|(id, ..)| self.without_data.contains(id)) {
             ensure!(
@@ -312,7 +332,7 @@ impl<'a> Installation<'a> {
             }
             outdated.push((table, in_use));
         }
-        self.set_sessions(switch, report_port).await?;
+        self.set_sessions(switch, wanted.report_port).await?;
         let (table, settings) = self.settings_entry(Settings { bank, ..wanted });
         if current.is_some() {
             switch.modify(table, &[settings]).await
@@ -365,7 +385,7 @@ impl<'a> Installation<'a> {
 /// What a program's settings table holds, if it has been loaded to the end.
 pub async fn settings_in(switch: &mut Switch, table: &str) -> Result<Option<Settings>> {
     let entries = switch.entries(table).await?;
-    Ok(entries.first().and_then(|entry| entry.args.first()).map(|packed| Settings::from_argument(packed)))
+    Ok(entries.first().and_then(|entry| Settings::from_arguments(&entry.args)))
 }
 
 fn ensure_same(table: &str, mut found: Vec<control::Entry>, written: &[control::Entry]) -> Result<()> {

@@ -9,8 +9,10 @@ use p4cep_controlplane::{Protocol, Switch};
 use super::switches::{Switches, require_splittable, table_files};
 use crate::bundle::Bundle;
 use crate::install::{self, Change, Installation};
+use crate::live::key_file;
 use crate::live::reports::greet;
 use crate::plan::InputKind;
+use crate::wire::Key;
 
 #[derive(clap::Args)]
 #[command(
@@ -50,6 +52,8 @@ impl Load {
         bundle.use_tables(&given);
         let mut installation = Installation::new(&bundle.query, bundle.program()?, &bundle.tables);
         installation.afresh = self.fresh;
+        installation.edits = install::edits(&bundle.query.program()?.text, &installation.program.text);
+        let key = key_file::for_loading(&self.bundle)?;
         let mut unsaved = Some(&given);
         let runtime = install::runtime()?;
         let inline = bundle.query.settings.inline;
@@ -65,9 +69,9 @@ impl Load {
             installation.progress = super::progress::bar("loading {bar:24} {human_pos}/{human_len} entries, {elapsed}");
             let change = runtime.block_on(async {
                 let mut switch = Switch::connect(address, &self.switches.options()).await?;
-                let change = installation.load(&mut switch, report_port, self.replace).await?;
+                let change = installation.load(&mut switch, report_port, key, self.replace).await?;
                 if matches!(change, Change::Installed | Change::Swapped { .. }) {
-                    self.tell_time(&mut switch, &bundle, report_port).await;
+                    self.tell_time(&mut switch, &bundle, report_port, key).await;
                 }
                 anyhow::Ok(change)
             });
@@ -95,10 +99,10 @@ impl Load {
     }
 
     /// P4Runtime cannot write registers, so the time goes in a frame. The program is in place whatever comes of it.
-    async fn tell_time(&self, switch: &mut Switch, bundle: &Bundle, report_port: u16) {
+    async fn tell_time(&self, switch: &mut Switch, bundle: &Bundle, report_port: u16, key: Key) {
         let Some(client) = switch.p4runtime() else { return };
         let cpu_port = self.switches.cpu_port;
-        let cause = match greet(client, &bundle.query.lowered, report_port == cpu_port).await {
+        let cause = match greet(client, &bundle.query.lowered, key, report_port == cpu_port).await {
             Ok(answered) if answered || report_port != cpu_port => return,
             Ok(_) => format!(
                 "the switch does not answer by its CPU port, so results cannot leave by it; \

@@ -13,6 +13,7 @@ use crate::Query;
 use crate::bundle::Bundle;
 use crate::host::counted;
 use crate::live::journeys::Journeys;
+use crate::live::key_file;
 use crate::live::replay::{Capture, Interface, Paced, SENDER, Spread, repeat_end};
 use crate::plan::{InputKind, NANOS_PER_SECOND, Plan};
 use crate::run::feed::{Feed, Frames};
@@ -137,7 +138,9 @@ impl Replay {
             capture.finish()?;
             damage
         } else {
-            let mut outlets = self.interfaces.iter().map(|name| Interface::open(name)).collect::<Result<Vec<_>>>()?;
+            let key = key_file::of_bundle(&self.bundle)?;
+            let mut outlets =
+                self.interfaces.iter().map(|name| Interface::open(name, key)).collect::<Result<Vec<_>>>()?;
             let damage = match split {
                 Some(split) => {
                     self.send(&bundle.query, supply, pace, pacer, &mut Spread::new(&bundle.query, split, &mut outlets))

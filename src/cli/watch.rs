@@ -12,7 +12,7 @@ use super::web::Web;
 use crate::bundle::Bundle;
 use crate::host::counted;
 use crate::live::line::{Inbox, Line};
-use crate::live::watch;
+use crate::live::{key_file, watch};
 
 /// Report packets that wait to be decoded, of at most half a kilobyte each.
 const BACKLOG: usize = 1 << 16;
@@ -56,7 +56,7 @@ impl Watch {
         let ((posted, arrivals), mut lines) = (mpsc::sync_channel(BACKLOG), Vec::new());
         let inbox = |line| Inbox { line, arrivals: posted.clone() };
         for interface in &self.interfaces {
-            lines.push(Line::interface(interface, inbox(lines.len()))?);
+            lines.push(Line::interface(interface, key_file::of_bundle(&self.bundle)?, inbox(lines.len()))?);
         }
         for address in &self.switches.addresses {
             let (options, cpu_port) = (self.switches.options(), self.switches.cpu_port);

@@ -21,6 +21,8 @@ use schedule::{Failure, Schedule};
 
 /// The table of ports, and the one that heads a report.
 const FIXED_TABLES: usize = 2;
+/// The port, whether there is a tag, and the addresses that hold the operator's key.
+const PORTS_KEY_BYTES: usize = 15;
 
 pub enum Misfit {
     /// Some state takes a further pass to write, and the pipeline has no `WriteBack`.
@@ -94,8 +96,9 @@ fn place(
             return Err(Misfit::Impossible(refusal(job, cause.into(), "group by fields of the input")));
         }
     }
-    let fixed =
-        Resources { tables: FIXED_TABLES, sram: 4, sram_reads: 2, hash_groups: 1, actions: 3, ..Resources::default() };
+    let (tcam, ternary_bytes) = (costs::tcam_width(PORTS_KEY_BYTES, true), PORTS_KEY_BYTES);
+    let ports = Resources { ternary_tables: 1, tcam, ternary_bytes, ..Resources::default() };
+    let fixed = Resources { tables: FIXED_TABLES, sram: 2, sram_reads: 2, actions: 3, ..ports };
     let mut schedule = Schedule::find(chip, &graph.jobs, fixed).map_err(|failure| {
         Misfit::TooLarge(match failure {
             Failure::TooDeep(job, needed) => refusal(

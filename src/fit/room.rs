@@ -53,6 +53,8 @@ impl Room<'_> {
             ));
         }
         let mut bytes_at = vec![0; 2 * chip.stages];
+        // The table of ports reads the operator's key.
+        bytes_at[0] = crate::wire::Key::PUBLIC.addresses.len();
         for (index, value) in graph.values.iter().enumerate() {
             let is_used =
                 |half: &Range<usize>| value.readers.iter().chain(&value.writer).any(|&job| half.contains(&times[job]));

@@ -5,7 +5,7 @@ mod summary;
 
 use anyhow::Result;
 
-use crate::lower::{END_OF_TIME, Lowered, Meaning};
+use crate::lower::{END_OF_TIME, Input, Lowered, Meaning};
 use crate::output::RowSink;
 use crate::pipeline::Entries;
 use crate::plan::{Fault, Plan};
@@ -64,6 +64,8 @@ impl Results<'_> {
             }
             // A run that lost its first frames shows as a step back.
             Meaning::Gap => self.summary.lost_frames += values[2].checked_sub(values[1]).unwrap_or(values[2]),
+            Meaning::Refused if values[0] == Input::UnknownLayout.code() => self.summary.has_unknown_layouts = true,
+            Meaning::Refused if values[0] == Input::Ahead.code() => self.summary.records_ahead += 1,
             Meaning::Refused => self.summary.refused_packets += 1,
             Meaning::Unread => self.summary.unread_frames += 1,
             Meaning::Name => {

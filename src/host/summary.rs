@@ -22,6 +22,10 @@ pub struct Summary {
     /// Words of reports that never reached the host.
     pub lost_words: u64,
     pub refused_packets: u64,
+    /// Whether UDP came to the port for records that was not the operator's, and had no layout of the query's.
+    pub has_unknown_layouts: bool,
+    /// Records of other hosts that would have moved the clock of a query over packets past the time of day.
+    pub records_ahead: u64,
     /// Frames that a chip could not follow.
     pub unread_frames: u64,
     /// Those that the built-in switch took for a chip.
@@ -113,6 +117,12 @@ impl Summary {
                 "record packet",
                 "record packets",
                 "did not have the layout in the bundle's manifest",
+            ),
+            (
+                self.records_ahead,
+                "record was",
+                "records were",
+                "stamped after the switch's time of day, and refused; set the sender's clock",
             ),
             (
                 self.unread_frames,

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 
 use super::line::{Line, News};
+use super::silence::Silence;
 use super::survey::Survey;
 use super::watch::{POLL, Watch};
-use super::{PATIENCE, drops, nonce, reports, utc_nanos};
+use super::{PATIENCE, drops, nonce, reports, unknown_layouts, utc_nanos};
 use crate::Query;
 use crate::bundle::Bundle;
 use crate::host::{Host, Reply, Summary};
@@ -42,6 +43,7 @@ pub struct Follower<'a> {
     pub ended: bool,
     /// When the oldest frame was sent that no report has followed.
     asked: Option<Instant>,
+    silence: Silence,
     pub dropped: u64,
     pub total: Summary,
     pub troubles: Vec<String>,
@@ -65,6 +67,7 @@ impl<'a> Follower<'a> {
             farewell: None,
             ended: false,
             asked: None,
+            silence: Silence::default(),
             dropped: 0,
             total: Summary::new(&query.plan),
             troubles: Vec::new(),
@@ -105,7 +108,7 @@ impl<'a> Follower<'a> {
         match self.farewell {
             Some(farewell) => self.ask(Kind::Sync, farewell),
             None if self.opening.is_some() => self.open(),
-            None => self.ask(Kind::Tick, 0),
+            None => self.ask(Kind::Heartbeat, 0),
         }
     }
 
@@ -184,6 +187,12 @@ impl<'a> Follower<'a> {
                     self.trouble("keys overflowed before this watch began, and their state is gone, so keys that overflow give no rows");
                 }
             }
+            Reply::Answer { kind, argument, clock } if kind == Kind::Heartbeat as u8 => {
+                let tick = self.silence.tick(clock, argument == 1, utc_nanos());
+                if let Some(time) = tick.filter(|_| !self.query.plan.sources.is_empty() && self.farewell.is_none()) {
+                    self.ask(Kind::Tick, time)?;
+                }
+            }
             Reply::Answer { kind, argument, .. } => {
                 self.ended |= self.farewell == Some(argument) || (self.watch.until_end && kind == Kind::End as u8);
             }
@@ -225,6 +234,9 @@ impl<'a> Follower<'a> {
     fn tell_losses(&mut self) {
         let recent = std::mem::replace(self.host.summary(), Summary::new(&self.query.plan));
         recent.losses(self.query).into_iter().for_each(|loss| (self.watch.warn)(self.about(loss)));
+        if recent.has_unknown_layouts && !self.total.has_unknown_layouts {
+            (self.watch.warn)(self.about(unknown_layouts()));
+        }
         add(&mut self.total, &recent);
         if self.total.lost_words > 0 && self.has_overflowed {
             self.trouble("keys that overflow may have missed events, so they give no more rows");
@@ -238,6 +250,8 @@ pub fn add(total: &mut Summary, part: &Summary) {
     total.lost_frames += part.lost_frames;
     total.lost_words += part.lost_words;
     total.refused_packets += part.refused_packets;
+    total.has_unknown_layouts |= part.has_unknown_layouts;
+    total.records_ahead += part.records_ahead;
     total.unread_frames += part.unread_frames;
     part.faults.iter().for_each(|(&fault, rows)| *total.faults.entry(fault).or_default() += rows);
 }

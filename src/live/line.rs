@@ -8,6 +8,8 @@ use p4cep_controlplane::{Address, Listener, Options, Protocol, Switch};
 use p4cep_workloads::link::{self, Outgoing};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use crate::lower::Settings;
+use crate::wire::Key;
 use crate::wire::reports::Header;
 
 const CHECK_DROPS_EVERY: Duration = Duration::from_millis(200);
@@ -37,8 +39,11 @@ impl Inbox {
         self.arrivals.send(Arrival { line: self.line, at: Instant::now(), news }).ok().context("the watch has ended")
     }
 
-    fn post_frame(&self, frame: impl AsRef<[u8]> + Into<Vec<u8>>) -> Result<()> {
-        Header::parse(frame.as_ref()).map_or(Ok(()), |header| self.post(News::Report(header, frame.into())))
+    /// Any host can send a frame that looks like a report, but not from the address that is part of the key.
+    fn post_frame(&self, key: Key, frame: impl AsRef<[u8]> + Into<Vec<u8>>) -> Result<()> {
+        Header::parse(frame.as_ref())
+            .filter(|_| key.is_source_of(frame.as_ref()))
+            .map_or(Ok(()), |header| self.post(News::Report(header, frame.into())))
     }
 
     fn post_failure(&self, ended: Result<()>) {
@@ -48,6 +53,7 @@ impl Inbox {
 
 pub struct Line {
     pub name: String,
+    key: Key,
     outlet: Outlet,
 }
 
@@ -57,10 +63,10 @@ enum Outlet {
 }
 
 impl Line {
-    pub fn interface(name: &str, inbox: Inbox) -> Result<Self> {
+    pub fn interface(name: &str, key: Key, inbox: Inbox) -> Result<Self> {
         let (receiver, sender) = (link::Receiver::open_with(name, Outgoing::Skip)?, link::Sender::open(name)?);
-        std::thread::spawn(move || inbox.post_failure(hear_interface(receiver, &inbox)));
-        Ok(Self { name: name.into(), outlet: Outlet::Interface(sender) })
+        std::thread::spawn(move || inbox.post_failure(hear_interface(receiver, key, &inbox)));
+        Ok(Self { name: name.into(), key, outlet: Outlet::Interface(sender) })
     }
 
     /// The switch must run the program `identity`, and report to `cpu_port`.
@@ -74,30 +80,31 @@ impl Line {
         let runtime = crate::install::runtime()?;
         let open = async move {
             let mut switch = Switch::connect(&address, &options).await?;
-            let port = super::require_program(&mut switch, identity).await?.report_port;
+            let Settings { report_port: port, key, .. } = super::require_program(&mut switch, identity).await?;
             ensure!(
                 port == cpu_port,
                 "its results leave by port {port}, and not by the CPU port {cpu_port}; watch that port with --iface"
             );
             let packets = switch.p4runtime().expect("the address says so").packet_in(Listener::Watcher).await?;
-            Ok((switch, packets))
+            Ok((switch, packets, key))
         };
         std::thread::spawn(move || match runtime.block_on(open) {
-            Ok((switch, packets)) => {
-                drop(opened.send(Ok(())));
-                inbox.post_failure(runtime.block_on(hear_stream(switch, packets, outgoing, &inbox)));
+            Ok((switch, packets, key)) => {
+                drop(opened.send(Ok(key)));
+                inbox.post_failure(runtime.block_on(hear_stream(switch, packets, outgoing, key, &inbox)));
             }
             Err(error) => drop(opened.send(Err(error))),
         });
-        is_open.recv().map_err(|_| anyhow!("a bug in p4cep: a thread panicked"))??;
-        Ok(Self { name, outlet: Outlet::PacketOut(outlet) })
+        let key = is_open.recv().map_err(|_| anyhow!("a bug in p4cep: a thread panicked"))??;
+        Ok(Self { name, key, outlet: Outlet::PacketOut(outlet) })
     }
 
     pub fn send(&mut self, frame: &[u8]) -> Result<()> {
+        let frame = self.key.sign(frame);
         match &mut self.outlet {
-            Outlet::Interface(sender) => sender.send(frame).and_then(|()| sender.flush())?,
+            Outlet::Interface(sender) => sender.send(&frame).and_then(|()| sender.flush())?,
             // A thread that has ended has posted the reason.
-            Outlet::PacketOut(outlet) => drop(outlet.send(frame.into())),
+            Outlet::PacketOut(outlet) => drop(outlet.send(frame)),
         }
         Ok(())
     }
@@ -105,17 +112,19 @@ impl Line {
     /// What to check if the switch has never answered.
     pub fn remedy(&self) -> &'static str {
         match self.outlet {
-            Outlet::Interface(_) => "is the bundle loaded, and is this interface linked to the report port?",
+            Outlet::Interface(_) => {
+                "is this interface linked to the report port, and is the bundle loaded, with the operator.key that it has here?"
+            }
             Outlet::PacketOut(_) => "was it started with --cpu-port?",
         }
     }
 }
 
-fn hear_interface(mut receiver: link::Receiver, inbox: &Inbox) -> Result<()> {
+fn hear_interface(mut receiver: link::Receiver, key: Key, inbox: &Inbox) -> Result<()> {
     let (mut checked, mut dropped) = (Instant::now(), 0);
     loop {
         if let Some(frame) = receiver.recv(CHECK_DROPS_EVERY)? {
-            inbox.post_frame(frame.bytes)?;
+            inbox.post_frame(key, frame.bytes)?;
         }
         if checked.elapsed() >= CHECK_DROPS_EVERY {
             let before = std::mem::replace(&mut dropped, receiver.dropped());
@@ -129,12 +138,13 @@ async fn hear_stream(
     mut switch: Switch,
     mut packets: p4cep_controlplane::PacketIn,
     mut outgoing: UnboundedReceiver<Vec<u8>>,
+    key: Key,
     inbox: &Inbox,
 ) -> Result<()> {
     let client = switch.p4runtime().expect("it gave the packets");
     loop {
         tokio::select! {
-            packet = packets.recv() => inbox.post_frame(packet?)?,
+            packet = packets.recv() => inbox.post_frame(key, packet?)?,
             frame = outgoing.recv() => match frame {
                 Some(frame) => client.packet_out(&frame).await?,
                 None => return Ok(()),

@@ -6,8 +6,10 @@ use anyhow::{Result, anyhow};
 use p4cep_workloads::link::Receiver;
 
 use super::interrupt::Interrupt;
-use super::{drops, utc_nanos};
+use super::silence::Silence;
+use super::{drops, key_file, unknown_layouts, utc_nanos};
 use crate::Query;
+use crate::host::Reply;
 use crate::output::RowSink;
 use crate::run::Outcome;
 use crate::run::embedded::Embedded;
@@ -15,12 +17,14 @@ use crate::run::feed::Frames;
 use crate::run::tables::TableData;
 use crate::switch::Fusion;
 use crate::web::Monitor;
-use crate::wire::Kind;
-use crate::wire::frames::Framer;
+use crate::wire::frames::{Framer, is_tagged};
+use crate::wire::{Key, Kind};
 
 /// The longest that a row waits to be written. The kernel hands a frame over well within it.
 const POLL: Duration = Duration::from_millis(50);
 const WARN_EVERY: Duration = Duration::from_secs(1);
+const OTHER_KEY: &str = "frames of EtherType 0x88b5 without this user's key are passed over; \
+                         if they come from `replay`, name its bundle's operator.key in P4CEP_KEY_FILE";
 
 /// Runs until Ctrl-C, which closes the open windows. `warn` takes losses as they are found.
 pub fn run(
@@ -35,14 +39,29 @@ pub fn run(
     let mut switch = Embedded::new(&query.plan, &query.lowered, tables.entries(query), Fusion::Fused, sink)?;
     let (mut receiver, interrupt, mut commands) = (Receiver::open(interface)?, Interrupt::catch()?, Framer::new(0));
     let (mut read, mut flushed, mut warned, mut told) = (0, 0, Instant::now(), Vec::new());
-    let mut stop_at = None;
+    // Live traffic needs no key, so a user who can keep none loses only `replay`.
+    let key = key_file::of_user().or_else(|error| {
+        warn(format!("{error:#}. Frames from `replay` are passed over"));
+        Key::random()
+    })?;
+    let (mut stop_at, mut admitted, mut silence) = (None, Vec::new(), Silence::default());
+    let (mut has_told_layouts, mut has_told_key) = (false, false);
+    // The kernel stamps frames on several processors, and the time of day can be set back.
+    let mut latest = 0;
+    let mut micros = |nanos: u64| {
+        latest = nanos.max(latest);
+        latest / 1000
+    };
     ready();
     let failure = loop {
         // Every frame up to this time has been read.
         let now = match receiver.recv(POLL) {
             Ok(Some(frame)) => {
                 read += 1;
-                switch.process(frame.bytes, frame.time / 1000)?;
+                if is_tagged(frame.bytes) && !key.signed(frame.bytes) && !std::mem::replace(&mut has_told_key, true) {
+                    warn(OTHER_KEY.into());
+                }
+                switch.process(key.admit(frame.bytes, &mut admitted), micros(frame.time))?;
                 frame.time
             }
             Ok(None) => utc_nanos().saturating_sub(POLL.as_nanos() as u64),
@@ -52,9 +71,19 @@ pub fn run(
             continue;
         }
         flushed = now;
-        switch.process(commands.command(Kind::Tick, 0), now / 1000)?;
+        switch.process(commands.command(Kind::Heartbeat, 0), micros(now))?;
         switch.flush()?;
-        switch.host.replies.clear();
+        for reply in std::mem::take(&mut switch.host.replies) {
+            if let Reply::Answer { kind, argument, clock } = reply
+                && kind == Kind::Heartbeat as u8
+                && let Some(time) = silence.tick(clock, argument == 1, now).filter(|_| !query.plan.sources.is_empty())
+            {
+                switch.process(commands.command(Kind::Tick, time), micros(now))?;
+            }
+        }
+        if switch.host.summary().has_unknown_layouts && !std::mem::replace(&mut has_told_layouts, true) {
+            warn(unknown_layouts());
+        }
         if let Some(monitor) = monitor.filter(|monitor| monitor.is_due()) {
             monitor.look_at(&mut switch, read, receiver.dropped(), false)?;
         }

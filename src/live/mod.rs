@@ -4,10 +4,12 @@ pub mod census;
 mod follower;
 pub mod interrupt;
 pub mod journeys;
+pub mod key_file;
 pub mod line;
 pub mod listen;
 pub mod replay;
 pub mod reports;
+mod silence;
 pub mod split;
 pub mod status;
 mod survey;
@@ -22,12 +24,20 @@ use crate::emit::MARK;
 use crate::host::counted;
 use crate::install::settings_in;
 use crate::lower::Settings;
+use crate::wire::RECORD_PORT;
 
 /// How long a switch may leave a frame unanswered.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) fn drops(frames: u64) -> String {
     format!("the kernel dropped {} that p4cep did not read in time", counted(frames, "frame", "frames"))
+}
+
+fn unknown_layouts() -> String {
+    format!(
+        "packets to UDP port {RECORD_PORT} with no layout of this query's are passed over; \
+         if they are records, their sender needs the current manifest"
+    )
 }
 
 fn utc_nanos() -> u64 {

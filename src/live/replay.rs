@@ -16,7 +16,7 @@ use crate::Query;
 use crate::plan::NANOS_PER_SECOND;
 use crate::run::feed::Frames;
 use crate::wire::frames::{Batch, Framer, batch_of};
-use crate::wire::{ETHERNET_BYTES, Kind, TAG_BYTES};
+use crate::wire::{ETHERNET_BYTES, Key, Kind, TAG_BYTES};
 
 /// The number that a replay's frames carry as their sender.
 pub const SENDER: u8 = 1;
@@ -27,6 +27,8 @@ const FRAMES_PER_PROGRESS: u64 = 4096;
 /// A replay's way into one switch.
 pub struct Interface {
     sender: link::Sender,
+    key: Key,
+    signed: Vec<u8>,
     /// The end marker, once it has been sent.
     end: Option<Vec<u8>>,
 }
@@ -36,8 +38,8 @@ fn kind_of(frame: &[u8]) -> Option<u8> {
 }
 
 impl Interface {
-    pub fn open(name: &str) -> Result<Self> {
-        Ok(Self { sender: link::Sender::open(name)?, end: None })
+    pub fn open(name: &str, key: Key) -> Result<Self> {
+        Ok(Self { sender: link::Sender::open(name)?, key, signed: Vec::new(), end: None })
     }
 }
 
@@ -51,10 +53,11 @@ fn explain(error: LinkError) -> anyhow::Error {
 impl Frames for Interface {
     #[inline]
     fn frame(&mut self, frame: &[u8], _time: u64, items: u64) -> Result<()> {
+        self.key.sign_into(frame, &mut self.signed);
         if items == 0 && kind_of(frame) == Some(Kind::End as u8) {
-            self.end = Some(frame.into());
+            self.end = Some(self.signed.clone());
         }
-        self.sender.send(frame).map_err(explain)
+        self.sender.send(&self.signed).map_err(explain)
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -65,7 +68,7 @@ impl Frames for Interface {
 pub fn repeat_end(interfaces: &mut [Interface]) -> Result<()> {
     for pause in END_AGAIN_AFTER {
         std::thread::sleep(pause);
-        for Interface { sender, end } in interfaces.iter_mut() {
+        for Interface { sender, end, .. } in interfaces.iter_mut() {
             end.iter().try_for_each(|end| sender.send(end).and_then(|()| sender.flush()))?;
         }
     }
@@ -80,7 +83,7 @@ pub struct Capture {
 
 impl Capture {
     pub fn create(path: &Path) -> Result<Self> {
-        let writer = File::create(path).and_then(Writer::new).with_context(|| cannot_write(path))?;
+        let writer = File::create(path).and_then(Writer::for_replay).with_context(|| cannot_write(path))?;
         Ok(Self { path: path.into(), writer, latest: 0 })
     }
 

@@ -8,9 +8,9 @@ use p4cep_controlplane::{Listener, P4Runtime, PacketIn};
 use super::{nonce, utc_nanos};
 use crate::lower::{Lowered, Meaning};
 use crate::pipeline::RegisterId;
-use crate::wire::Kind;
 use crate::wire::frames::Framer;
 use crate::wire::reports::{Assembler, Header};
+use crate::wire::{Key, Kind};
 
 const GREETING_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -35,6 +35,7 @@ pub fn probe(register: RegisterId, first: u32, count: u16) -> u64 {
 /// Hears packet-ins beside a watcher, if there is one, without taking any from it.
 pub struct Visit<'a> {
     lowered: &'a Lowered,
+    key: Key,
     packets: PacketIn,
     assembler: Assembler,
 }
@@ -48,8 +49,8 @@ pub struct Answer {
 }
 
 impl<'a> Visit<'a> {
-    pub async fn begin(client: &mut P4Runtime, lowered: &'a Lowered) -> Result<Self> {
-        Ok(Self { lowered, packets: client.packet_in(Listener::Visitor).await?, assembler: assembler(lowered) })
+    pub async fn begin(client: &mut P4Runtime, lowered: &'a Lowered, key: Key) -> Result<Self> {
+        Ok(Self { lowered, key, packets: client.packet_in(Listener::Visitor).await?, assembler: assembler(lowered) })
     }
 
     /// None if the switch does not answer in time.
@@ -60,8 +61,8 @@ impl<'a> Visit<'a> {
         patience: Duration,
     ) -> Result<Option<Answer>> {
         let (mut framer, ours) = (Framer::new(0), nonce());
-        client.packet_out(framer.command(kind, argument)).await?;
-        client.packet_out(framer.command(Kind::Sync, ours)).await?;
+        client.packet_out(&self.key.sign(framer.command(kind, argument))).await?;
+        client.packet_out(&self.key.sign(framer.command(Kind::Sync, ours))).await?;
         tokio::time::timeout(patience, self.answer_to(ours)).await.ok().transpose()
     }
 
@@ -69,7 +70,7 @@ impl<'a> Visit<'a> {
         let (mut cells, mut whole) = (Vec::new(), true);
         loop {
             let (frame, mut reports) = (self.packets.recv().await?, Vec::new());
-            let Some(header) = Header::parse(&frame) else { continue };
+            let Some(header) = Header::parse(&frame).filter(|_| self.key.is_source_of(&frame)) else { continue };
             whole &= self.assembler.take(header, &frame, &mut reports) == 0;
             for report in each(self.lowered, &reports) {
                 match report {
@@ -85,9 +86,9 @@ impl<'a> Visit<'a> {
 }
 
 /// Tells the switch the UTC time. False if no answer came back by the CPU port.
-pub async fn greet(client: &mut P4Runtime, lowered: &Lowered, reports_come_here: bool) -> Result<bool> {
+pub async fn greet(client: &mut P4Runtime, lowered: &Lowered, key: Key, reports_come_here: bool) -> Result<bool> {
     // Where no answer can come, the wait only keeps the stream open until the frame has arrived.
     let patience = if reports_come_here { GREETING_PATIENCE } else { GREETING_PATIENCE / 10 };
-    let mut visit = Visit::begin(client, lowered).await?;
+    let mut visit = Visit::begin(client, lowered, key).await?;
     Ok(visit.ask(client, (Kind::Hello, utc_nanos()), patience).await?.is_some())
 }

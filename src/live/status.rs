@@ -14,7 +14,7 @@ use super::survey::CELLS_PER_PROBE;
 use crate::Query;
 use crate::explain::{Definitions, Machine};
 use crate::host::Summary;
-use crate::lower::{Piece, Tally};
+use crate::lower::{Piece, Settings, Tally};
 use crate::pipeline::RegisterId;
 use crate::plan::{StoreId, Type, packets};
 use crate::wire::Kind;
@@ -153,7 +153,7 @@ pub async fn read(
         client.is_none() || (0..plan.stores.len()).any(is_by_client),
         "--client needs a pattern that is kept for each address, and the query has none"
     );
-    let port = super::require_program(switch, identity).await?.report_port;
+    let Settings { report_port: port, key, .. } = super::require_program(switch, identity).await?;
     let summary = crate::run::with_counters(query, switch, Summary::new(plan)).await?;
     let stores = || plan.stores.iter().map(|store| store.name.as_str());
     let mut sections = vec![
@@ -169,7 +169,7 @@ pub async fn read(
             sections.push(("slots in use".into(), vec![("unknown".into(), cause)]));
             return Ok(sections);
         }
-        Some(stream) => Some(Visit::begin(stream, &query.lowered).await?),
+        Some(stream) => Some(Visit::begin(stream, &query.lowered, key).await?),
         None => None,
     };
     let mut registers = Registers { query, switch, visit };

@@ -25,20 +25,29 @@ impl Lowering<'_> {
             });
             cases.push((is(Kind::Hello), hello));
         }
-        if self.plan.packets.is_some() && self.plan.sources.is_empty() {
-            let tick = self.block(|this| {
-                // Only once live traffic has set the clock going, or a replay would find it far ahead.
-                let live = !this.read("is_replayed", frames.replayed, &only) & this.clock().is_set();
-                let now = this.switch_time();
-                let now = live.select(now.to(63).to(64), this.clock());
-                let now = this.variable("now", now);
-                this.at_time(&now, answer);
-            });
-            cases.push((is(Kind::Tick), tick));
-        }
+        cases.push((is(Kind::Tick), self.block(|this| this.at_time(&frames.time, answer))));
+        let tell_of_records = |this: &mut Self| {
+            if !this.plan.sources.is_empty() {
+                let heard = this.read("has_heard", frames.heard, &only);
+                this.assign(&frames.time, heard.to(64));
+                [0u8, 1].into_iter().for_each(|cell| this.write(frames.heard, &only.like(cell), Expr::truth(false)));
+            }
+            answer(this);
+        };
+        let heartbeat = self.block(|this| {
+            if this.plan.packets.is_none() {
+                return tell_of_records(this);
+            }
+            // A replay would find the clock far ahead.
+            let (is_live, now) = (this.read("is_live", frames.is_live, &only), this.switch_time());
+            let now = is_live.select(now.to(63).to(64), this.clock());
+            let now = this.variable("now", now);
+            this.at_time(&now, tell_of_records);
+        });
+        cases.push((is(Kind::Heartbeat), heartbeat));
         cases.push((is(Kind::Probe), self.block(|this| this.probe(answer))));
         let refuse = self.block(|this| {
-            this.report(Meaning::Refused, vec![frames.left.clone()]);
+            this.report(Meaning::Refused, vec![frames.input.to(32)]);
             this.set(&frames.left, 0);
             this.set(&finished, 1);
         });

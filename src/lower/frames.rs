@@ -1,13 +1,14 @@
 //! The switch's pipeline from the top: what each kind of frame sets going.
 
-use num_bigint::BigUint;
-
 use super::parser::Parsed;
 use super::values::{Bits, Row};
-use super::{Lowering, Meaning};
-use crate::pipeline::{self, Entry, Expr, Key, MatchKind, Node, Place, RegisterId, Statement, Table, id};
+use super::{Lowering, Meaning, Settings};
+use crate::pipeline::{self, Expr, MatchKind, Node, Place, RegisterId, Statement, Table, id};
 use crate::plan::packets;
 use crate::wire::{self, Kind};
+
+/// How far the clock of a program that sends records may be ahead of the switch's, in nanoseconds.
+const CLOCK_SKEW: u64 = 100_000_000;
 
 /// What the parser found. Commands keep the numbers of their `Kind`.
 #[derive(Clone, Copy, Debug)]
@@ -16,8 +17,13 @@ pub enum Input {
     Malformed,
     Empty,
     Segment,
+    /// A record packet for this query that is not whole.
     Refused,
     Unread,
+    /// UDP to the port for records, which may be another protocol's.
+    UnknownLayout,
+    /// A record that would move the clock of a query over packets past the time of day.
+    Ahead,
     Records(usize),
 }
 
@@ -30,6 +36,8 @@ impl Input {
             Self::Segment => 19,
             Self::Refused => 20,
             Self::Unread => 21,
+            Self::UnknownLayout => 22,
+            Self::Ahead => 23,
             Self::Records(source) => 32 + source as u64,
         }
     }
@@ -59,42 +67,6 @@ impl Tally {
     ];
 }
 
-/// The one entry that every packet reads first. Changing it switches all the banked tables at once.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Settings {
-    pub bank: bool,
-    pub guarded: bool,
-    pub report_port: u16,
-    /// Drawn when the program is installed, so that a watcher can tell that state has started afresh.
-    pub epoch: u32,
-    /// Identifies the entries of the bank.
-    pub entries: u32,
-}
-
-impl Settings {
-    const PARTS: [(&str, u32); 5] = [("bank", 1), ("guarded", 1), ("report_port", 9), ("epoch", 32), ("entries", 32)];
-
-    pub fn entry(&self) -> Entry {
-        let values = [self.bank.into(), self.guarded.into(), self.report_port.into(), self.epoch, self.entries];
-        let packed = values
-            .iter()
-            .zip(Self::PARTS)
-            .rev()
-            .fold(0u128, |high, (&value, (_, width))| high << width | u128::from(value));
-        Entry { keys: vec![Key::exact(0u8, 1)], action: 0, arguments: vec![packed.into()] }
-    }
-
-    pub fn from_argument(argument: &[u8]) -> Self {
-        let mut packed = u128::try_from(BigUint::from_bytes_be(argument)).unwrap_or_default();
-        let [bank, guarded, report_port, epoch, entries] = Self::PARTS.map(|(_, width)| {
-            let value = packed & ((1 << width) - 1);
-            packed >>= width;
-            value as u32
-        });
-        Self { bank: bank == 1, guarded: guarded == 1, report_port: report_port as u16, epoch, entries }
-    }
-}
-
 #[derive(Clone)]
 pub struct Frames {
     pub resumed: Expr,
@@ -102,7 +74,7 @@ pub struct Frames {
     /// Where the unread payload bytes or records lie, and how many there are.
     pub offset: Expr,
     pub left: Expr,
-    /// A segment's stamp, or a command's argument.
+    /// A segment's stamp, a command's argument, or the latest time that a packet's records may have.
     pub time: Expr,
     pub flags: Expr,
     pub client: Expr,
@@ -112,9 +84,14 @@ pub struct Frames {
     pub tcp_sequence: Expr,
     pub guarded: Expr,
     bank: Expr,
+    /// The addresses that the operator's frames have, on a packet's first pass.
+    key: Expr,
     /// By sender: the sequence number that is due.
     pub expected: RegisterId,
-    pub replayed: RegisterId,
+    /// Whether the switch stamped the last segment itself.
+    pub is_live: RegisterId,
+    /// Whether a record packet, and one of an unknown layout, has come since the last heartbeat.
+    pub heard: RegisterId,
 }
 
 /// `WithoutPayload` as `WITHOUT_PAYLOAD`, after a prefix.
@@ -179,7 +156,7 @@ impl Lowering<'_> {
     pub fn declare_frames(&mut self) {
         let resumed = self.field("resumed", 1, Place::Metadata);
         let mut carried = |name, width| self.field(name, width, Place::Carried);
-        let settings = carried("settings", Settings::PARTS.iter().map(|(_, width)| width).sum());
+        let settings = carried("settings", Settings::parameters()[0].1);
         let [input, offset, left, time] =
             [("input", 16), ("offset", 32), ("left", 32), ("time", 64)].map(|(name, width)| carried(name, width));
         let [flags, client, server] =
@@ -194,8 +171,10 @@ impl Lowering<'_> {
         });
         self.layout.settings_parts = parts.to_vec();
         let [(_, latched), (_, guarded), ..] = parts;
-        let action = self.action("use_settings", &[("packed", settings.width)], |builder, packed| {
-            builder.assign(&settings, &packed[0]);
+        let key = self.field("operator_addresses", 96, Place::Metadata);
+        let action = self.action("use_settings", &Settings::parameters(), |builder, arguments| {
+            builder.assign(&settings, &arguments[0]);
+            builder.assign(&key, &arguments[1]);
             builder.assign(&bank, latched);
         });
         let comment = "One entry, read on a packet's first pass. Rewriting it moves every later packet to the other bank of entries.".into();
@@ -218,7 +197,8 @@ impl Lowering<'_> {
             .map(|source| wire::frames::layout_id(&self.plan.streams[source.stream].name, &source.layout))
             .collect();
         let expected = self.register("sequence_due", "For each sender, the number of its next frame.", 32, 256);
-        let replayed = self.register("replayed", "Whether the clock follows a replay's stamps.", 1, 1);
+        let is_live = self.register("stamps_live", "Whether the clock follows the switch's own time.", 1, 1);
+        let heard = self.register("heard", "Whether records, and unknown layouts, came since the heartbeat.", 1, 2);
         self.frames = Some(Frames {
             resumed,
             input,
@@ -233,8 +213,10 @@ impl Lowering<'_> {
             tcp_sequence,
             guarded,
             bank,
+            key,
             expected,
-            replayed,
+            is_live,
+            heard,
         });
 
         self.declare_report(Meaning::Fault, "fault", vec![16, 8]);
@@ -273,12 +255,12 @@ impl Lowering<'_> {
         let settings = self.layout.settings;
         self.push(Statement::Apply(settings, 0));
         let valid = |header| Expr::new(Node::Valid(header), 1);
-        self.when(valid(parsed.tag), |this| {
+        // A switch whose tables are empty has a key of zeros, and no key lacks the bit of a local address.
+        let from_operator = self.variable("from_operator", parsed.addresses.equals(&frames.key) & frames.key.bit(89));
+        let is_tagged = valid(parsed.tag);
+        self.when(&is_tagged & &from_operator, |this| {
             this.check_sequence(&parsed.sender, &parsed.sequence, parsed.kind.is(Kind::Stamped as u8))
         });
-        if let Some((batch, sender, sequence)) = &parsed.batch {
-            self.when(valid(*batch), |this| this.check_sequence(sender, sequence, Expr::truth(true)));
-        }
         let parser_error = self.field("parser_error", 1, Place::ParserError);
         let ignore = |this: &mut Self, what| {
             this.block(|this| {
@@ -287,13 +269,26 @@ impl Lowering<'_> {
             })
         };
         let is = |input: Input| frames.is(input);
-        let mut cases = Vec::from_iter(
-            self.plan.packets.map(|_| (is(Input::Segment), self.block(|this| this.stamp_segment(valid(parsed.tag))))),
+        let has_records = !frames.input.below(&frames.code_of(Input::Refused)) & Expr::truth(parsed.batch.is_some());
+        // A replayed packet is captured traffic, whichever port it went to.
+        let mut cases = vec![(&is_tagged & (!&from_operator | &has_records), ignore(self, Tally::OtherProtocols))];
+        cases.extend(
+            self.plan.packets.map(|_| (is(Input::Segment), self.block(|this| this.stamp_segment(is_tagged.clone())))),
         );
-        cases.push((
-            !frames.input.below(&frames.code_of(Input::Refused)),
-            vec![Statement::Comment("Records follow.".into())],
-        ));
+        if let Some((batch, sender, sequence)) = &parsed.batch {
+            cases.push((is(Input::UnknownLayout) & !&from_operator, self.block(Self::pass_over_unknown_layout)));
+            let admit = self.block(|this| {
+                this.when(valid(*batch), |this| this.check_sequence(sender, sequence, Expr::truth(true)));
+                this.write(frames.heard, &Expr::zero(32), Expr::truth(true));
+                this.when(is(Input::UnknownLayout), |this| this.assign(&frames.input, frames.code_of(Input::Refused)));
+                if this.plan.packets.is_some() {
+                    this.comment("Any host can send records, and must not move the clock that packets go by.");
+                    let limit = this.switch_time() + CLOCK_SKEW;
+                    this.assign(&frames.time, from_operator.select(limit.like(u64::MAX), limit));
+                }
+            });
+            cases.push((has_records, admit));
+        }
         cases.push((parser_error | is(Input::Malformed), ignore(self, Tally::Malformed)));
         cases.push((is(Input::Empty), ignore(self, Tally::WithoutPayload)));
         cases.push((is(Input::Fragment), ignore(self, Tally::Fragments)));
@@ -308,18 +303,27 @@ impl Lowering<'_> {
         self.first_of(cases);
     }
 
+    /// Its sender may have an outdated manifest. One report between two heartbeats says so, and cannot crowd out rows.
+    fn pass_over_unknown_layout(&mut self) {
+        let (frames, cell) = (self.frames().clone(), Expr::constant(1u8, 32));
+        let is_told = self.read("is_told", frames.heard, &cell);
+        self.when(!is_told, |this| {
+            this.write(frames.heard, &cell, Expr::truth(true));
+            this.report(Meaning::Refused, vec![frames.input.to(32)]);
+        });
+        self.tally(Tally::OtherProtocols);
+        self.set(&frames.input, 0);
+    }
+
     /// Sender 0 does not number its frames. A command carries the number of the next frame, and 0 starts a new run.
     fn check_sequence(&mut self, sender: &Expr, sequence: &Expr, counts: Expr) {
-        let Frames { expected, replayed, .. } = *self.frames();
+        let expected = self.frames().expected;
         self.when(sender.is_set(), |this| {
             let due = this.shared("due_sequence", 32);
             this.read_into(&due, expected, sender);
             this.write(expected, sender, sequence + counts.to(32));
-            this.when(!sequence.equals(&due) | sequence.is(0u8), |this| {
-                this.write(replayed, &Expr::zero(32), Expr::truth(true));
-                this.when(sequence.is_set(), |this| {
-                    this.report(Meaning::Gap, vec![sender.clone(), due, sequence.clone()])
-                });
+            this.when(!sequence.equals(&due) & sequence.is_set(), |this| {
+                this.report(Meaning::Gap, vec![sender.clone(), due, sequence.clone()])
             });
         });
     }
@@ -331,6 +335,7 @@ impl Lowering<'_> {
 
     fn stamp_segment(&mut self, stamped: Expr) {
         let frames = self.frames().clone();
+        self.write(frames.is_live, &Expr::zero(32), !&stamped);
         self.when(!stamped, |this| {
             let now = this.switch_time();
             this.assign(&frames.time, now.to(63).to(64));
@@ -390,7 +395,12 @@ impl Lowering<'_> {
                     Some(time) => {
                         let time = this.evaluate(&time, &row).value.to(64);
                         let time = this.keep("record_time", time);
-                        this.at_time(&time, proceed);
+                        let is_ahead = time.above(&frames.time) & Expr::truth(this.plan.packets.is_some());
+                        let refuse = |this: &mut Self| {
+                            this.assign(&handled, &handled + 1);
+                            this.report(Meaning::Refused, vec![frames.code_of(Input::Ahead).to(32)]);
+                        };
+                        this.either(is_ahead, refuse, |this| this.at_time(&time, proceed));
                     }
                     None => proceed(this),
                 }

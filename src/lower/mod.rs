@@ -23,6 +23,7 @@ mod prefixes;
 mod repeat;
 mod routes;
 mod scanner;
+mod settings;
 mod sketches;
 mod store;
 mod values;
@@ -38,9 +39,10 @@ use crate::target::{Target, TargetName};
 use analysis::Analysis;
 pub use cells::Piece;
 pub use chip::Fitted;
-pub use frames::{Settings, Tally};
+pub use frames::{Input, Tally};
 pub use passes::END_OF_TIME;
 pub use routes::FIRST_PORT_SESSION;
+pub use settings::Settings;
 
 pub const DEFAULT_SLOTS: u64 = 65_536;
 pub const MAX_SLOTS: u64 = 1 << 26;
@@ -76,7 +78,7 @@ pub enum Meaning {
     Answer,
     /// The hash, and the text.
     Name,
-    /// A record packet that is not laid out for this query: the records that it says it holds.
+    /// A record packet that was not taken: the `Input` that says why.
     Refused,
     /// The register, the index, and the value.
     Probe,

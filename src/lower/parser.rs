@@ -19,6 +19,7 @@ pub const AUTHENTICATION: u64 = 51;
 /// The headers that the rest of the pipeline reads.
 pub struct Parsed {
     pub tag: HeaderId,
+    pub addresses: Expr,
     pub kind: Expr,
     pub sender: Expr,
     pub sequence: Expr,
@@ -116,7 +117,7 @@ impl<'l, 'a> States<'l, 'a> {
     fn link_layer(&mut self) -> Parsed {
         let frames = self.frames.clone();
         let bytes = |count: usize| Expr::constant(count, 32);
-        let (ethernet, [_, ether_type]) = self.header("ethernet", [("addresses", 96), ("ether_type", 16)]);
+        let (ethernet, [addresses, ether_type]) = self.header("ethernet", [("addresses", 96), ("ether_type", 16)]);
         self.by_ether_type(
             "ethernet",
             vec![Step::Extract(ethernet, 0), set(&frames.offset, bytes(wire::ETHERNET_BYTES))],
@@ -136,8 +137,8 @@ impl<'l, 'a> States<'l, 'a> {
         let steps = vec![Step::Extract(tag, 0), set(&frames.time, time.to(63).to(64))];
         let of_kind = |kind: Kind| u64::from(wire::VERSION) << 8 | kind as u64;
         let named = self.lowering.plan.packets.map(|_| (of_kind(Kind::Name), "host_name"));
-        let commands =
-            [Kind::End, Kind::Sync, Kind::Tick, Kind::Hello, Kind::Probe].map(|kind| (of_kind(kind), "command"));
+        let commands = [Kind::End, Kind::Sync, Kind::Tick, Kind::Hello, Kind::Probe, Kind::Heartbeat]
+            .map(|kind| (of_kind(kind), "command"));
         let cases = Vec::from_iter([(of_kind(Kind::Stamped), "stamped")].into_iter().chain(commands).chain(named));
         self.select("tag", steps, Some(Expr::concat([version, kind.clone()])), &cases, "accept");
         let steps = vec![set(&frames.flags, flags), set(&frames.offset, bytes(wire::ETHERNET_BYTES + wire::TAG_BYTES))];
@@ -150,7 +151,7 @@ impl<'l, 'a> States<'l, 'a> {
         });
         let (vlan, [_, ether_type]) = self.header("vlan", [("tag_control", 16), ("ether_type", 16)]);
         self.by_ether_type("vlan", vec![Step::Extract(vlan, 0), self.skipped(bytes(4))], ether_type, false);
-        Parsed { tag, kind, sender, sequence, name, batch: None, window: 0, records: Vec::new() }
+        Parsed { tag, addresses, kind, sender, sequence, name, batch: None, window: 0, records: Vec::new() }
     }
 
     fn network_layer(&mut self) {
@@ -343,7 +344,7 @@ impl<'l, 'a> States<'l, 'a> {
             self.header("batch", [("layout", 32), ("sequence", 32), ("sender", 8), ("count", 8)]);
         parsed.batch = Some((batch, sender, sequence));
         let steps = vec![
-            self.mark(Input::Refused),
+            self.mark(Input::UnknownLayout),
             Step::Extract(batch, 0),
             self.skipped(Expr::constant(8 + wire::BATCH_BYTES, 32)),
             set(&frames.left, count.to(32)),
@@ -362,9 +363,10 @@ impl<'l, 'a> States<'l, 'a> {
             let end = &frames.offset + &frames.left * u64::from(self.lowering.pipeline.headers[stack].bytes);
             let whole = count.is_set() & end.equals(&self.ip_end) & !self.ip_end.above(&self.frame_length);
             let [marked, records] = ["records_of", "record"].map(|name| format!("{name}_{source}"));
-            self.test(&names[source], Vec::new(), whole, &marked, "accept");
+            self.test(&names[source], Vec::new(), whole, &marked, "refused");
             self.go(&marked, vec![self.mark(Input::Records(source))], &records);
         }
+        self.go("refused", vec![self.mark(Input::Refused)], "accept");
     }
 }
 

@@ -130,6 +130,7 @@ impl<'a> Reference<'a> {
                 }
             }
             Frame::Name(hash, name) => self.sink.host_name(hash, name),
+            Frame::Tick(time) => self.advance(time.into()),
             Frame::End => self.advance(i128::MAX),
             Frame::Other => {}
         }

@@ -25,6 +25,7 @@ pub enum Frame<'a> {
     Segment(Segment),
     Records { layout: u32, bytes: &'a [u8] },
     Name(u128, &'a [u8]),
+    Tick(u64),
     End,
     Other,
 }
@@ -40,10 +41,12 @@ pub fn parse(frame: &[u8]) -> Frame<'_> {
 fn try_parse(frame: &[u8]) -> Option<Frame<'_>> {
     let (mut ether_type, mut rest) = (number(frame, 12, 2)?, frame.get(wire::ETHERNET_BYTES..)?);
     let (mut flags, mut time) = (0, 0);
-    if ether_type == u128::from(wire::TAG_ETHER_TYPE) {
+    let is_tagged = ether_type == u128::from(wire::TAG_ETHER_TYPE) && wire::Key::PUBLIC.signed(frame);
+    if is_tagged {
         let (tag, after) = rest.split_at_checked(wire::TAG_BYTES)?;
         match tag[1] {
             kind if kind == Kind::End as u8 => return Some(Frame::End),
+            kind if kind == Kind::Tick as u8 => return Some(Frame::Tick(number(tag, 8, 8)? as u64)),
             kind if kind == Kind::Name as u8 => {
                 return Some(Frame::Name(number(after, 0, 16)?, after[16..].split(|&byte| byte == 0).next()?));
             }
@@ -85,7 +88,7 @@ fn try_parse(frame: &[u8]) -> Option<Frame<'_>> {
         _ => return None,
     };
     let end = stated.unwrap_or(rest.len());
-    if protocol == 17 && number(rest, start + 2, 2)? == u128::from(wire::RECORD_PORT) {
+    if protocol == 17 && !is_tagged && number(rest, start + 2, 2)? == u128::from(wire::RECORD_PORT) {
         return Some(Frame::Records {
             layout: number(rest, start + 8, 4)? as u32,
             bytes: rest.get(start + 8 + wire::BATCH_BYTES..end)?,

@@ -215,8 +215,10 @@ fn collect(
                 (0..Window::STRETCHES).for_each(|_| answered.send(()).unwrap_or_default());
                 return Ok(host.summary_with_matches());
             }
-            owed -= 1;
-            answered.send(()).unwrap_or_default();
+            if matches!(reply, Reply::Answer { kind, .. } if kind == Kind::Sync as u8) {
+                owed -= 1;
+                answered.send(()).unwrap_or_default();
+            }
         }
     }
 }

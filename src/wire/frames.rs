@@ -3,15 +3,16 @@
 use std::collections::HashSet;
 
 use p4cep_workloads::access_log::{Host, Request};
-use p4cep_workloads::capture::Packet;
+use p4cep_workloads::capture::{self, Packet};
 use p4cep_workloads::records::{Column, record_bytes};
 use pnet::packet::ipv4::{MutableIpv4Packet, checksum};
 
 use super::*;
+use crate::plan::NANOS_PER_SECOND;
 use crate::plan::packets::hash_of_name;
 
-/// Locally administered addresses.
-const MACS: [u8; 12] = [0x02, b'p', b'4', 0, 0, 1, 0x02, b'p', b'4', 0, 0, 2];
+/// Frames get the operator's key only on their way to a link, so no file holds it.
+const MACS: [u8; 12] = Key::PUBLIC.addresses;
 const TAGGED_BYTES: usize = ETHERNET_BYTES + TAG_BYTES;
 /// Ethernet, IPv4, UDP and the batch header.
 const BATCH_START: usize = ETHERNET_BYTES + 20 + 8 + BATCH_BYTES;
@@ -37,10 +38,16 @@ pub fn batch_of(frame: &[u8]) -> Option<(u32, u8, &[u8])> {
     Some((layout, head[BATCH_START - 1], records))
 }
 
-/// Whether a captured packet is a frame that a `Framer` made.
+#[inline]
+pub fn is_tagged(frame: &[u8]) -> bool {
+    frame.get(MACS.len()..ETHERNET_BYTES) == Some(&TAG_ETHER_TYPE.to_be_bytes())
+}
+
+/// Whether a captured packet is a frame that `replay --write` saved. In any other capture, a host may have forged it.
 #[inline]
 pub fn is_framed(packet: &Packet) -> bool {
-    packet.macs == MACS
+    packet.saved
+        && packet.macs == MACS
         && match packet.ether_type {
             TAG_ETHER_TYPE => packet.body.len() >= TAG_BYTES,
             0x0800 => ETHERNET_BYTES + packet.body.len() >= BATCH_START,
@@ -53,7 +60,7 @@ pub const SAVED_START_BYTES: usize = 24 + 16 + MACS.len();
 
 /// Whether a capture starts as those of `replay --write` do.
 pub fn is_saved_replay(start: &[u8]) -> bool {
-    start.get(..SAVED_START_BYTES).is_some_and(|start| start.ends_with(&MACS))
+    start.len() >= SAVED_START_BYTES && capture::is_saved(start, false) != Some(false)
 }
 
 /// Puts a packet that [`is_framed`] in `frame`, and gives the items in it. None for a command, which is no input.
@@ -148,6 +155,9 @@ impl Framer {
 
     pub fn command(&mut self, kind: Kind, argument: u64) -> &[u8] {
         self.tag(kind, 0, argument, 0);
+        // A chip has no stage to spare for a division, so it gets a tick in both units that records use.
+        self.frame
+            .extend((kind == Kind::Tick).then_some(argument / NANOS_PER_SECOND).iter().flat_map(|it| it.to_be_bytes()));
         self.frame.resize(60, 0);
         &self.frame
     }

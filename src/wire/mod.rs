@@ -2,7 +2,10 @@
 
 pub mod chip_reports;
 pub mod frames;
+mod key;
 pub mod reports;
+
+pub use key::Key;
 
 /// IEEE 802's two EtherTypes for local experiments.
 pub const TAG_ETHER_TYPE: u16 = 0x88b5;
@@ -25,7 +28,7 @@ pub const FLAG_LOGGED: u8 = 2;
 /// Its IPv6 source is the hash of a host name.
 pub const FLAG_NAMED: u8 = 4;
 
-/// What a tagged frame is for.
+/// What a tagged frame is for. It counts only if it has the operator's [`Key`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u8)]
 pub enum Kind {
@@ -35,7 +38,7 @@ pub enum Kind {
     End,
     /// Answer, so that the host knows that all earlier frames are done.
     Sync,
-    /// As `Sync`, and on live traffic move the clock to the switch's time.
+    /// Move the clock on to the time in the argument, close the windows that are due, then answer.
     Tick,
     /// Tells the UTC time, if the switch does not know it yet, and is answered.
     Hello,
@@ -46,4 +49,7 @@ pub enum Kind {
     Probe,
     /// For a chip, which answers `Hello` with its own time: the argument is what to add to that.
     Offset,
+    /// As `Tick`, with the switch's own time if it is stamping live traffic. For a query over records, the answer's
+    /// argument is 1 if some have come since the last heartbeat. A chip does not tell that.
+    Heartbeat,
 }

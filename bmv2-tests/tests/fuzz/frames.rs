@@ -77,7 +77,8 @@ fn no_frame_indexes_outside_a_register_and_both_forms_of_the_scan_agree() {
             match rng.u32(..16) {
                 0 => {
                     let kind =
-                        [Kind::End, Kind::Sync, Kind::Tick, Kind::Hello, Kind::Name, Kind::Probe][rng.usize(..6)];
+                        [Kind::End, Kind::Sync, Kind::Tick, Kind::Hello, Kind::Name, Kind::Probe, Kind::Heartbeat]
+                            [rng.usize(..7)];
                     let cells = rng.u64(..32) << 48 | rng.u64(..8) << 32 | rng.u64(..70);
                     frame = Framer::new(rng.u8(..)).command(kind, cells).into();
                     (0..rng.u32(..2)).for_each(|_| mutate::overwrite(&mut frame, rng));

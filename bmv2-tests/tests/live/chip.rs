@@ -7,7 +7,7 @@ use p4cep::bundle::Bundle;
 use p4cep::switch::chip::Loop;
 use p4cep::switch::{Fusion, Switch};
 use p4cep::wire::chip_reports::FIELDS_START;
-use p4cep::wire::{REPORT_ETHER_TYPE, VERSION};
+use p4cep::wire::{Key, REPORT_ETHER_TYPE, VERSION};
 use p4cep_workloads::clicks::Connection;
 use p4cep_workloads::link::{Outgoing, Receiver, Sender};
 
@@ -23,16 +23,20 @@ impl Drop for StopOnDrop<'_> {
 }
 
 /// Gives `test` the interface for traffic, and the one that is linked to the report port.
-fn with_chip(lab: &Lab, bundle: &str, test: impl FnOnce(&str, &str)) {
+pub fn with_chip(lab: &Lab, bundle: &str, test: impl FnOnce(&str, &str)) {
     let (Bundle { query, tables, .. }, [input, reports]) =
         (Bundle::open(&lab.path(bundle)).unwrap(), [(); 2].map(|()| lab.link(1500)));
     let mut ports = [&input, &reports].map(|[near, _]| Receiver::open_with(near, Outgoing::Skip).unwrap());
     let (mut out, stopped, started) = (Sender::open(&reports[0]).unwrap(), AtomicBool::new(false), Instant::now());
+    let (key, mut admitted) = (Key::random().unwrap(), Vec::new());
+    lab.write(&format!("{bundle}/operator.key"), &key.spelled());
     let mut run = || {
         let (pipeline, entries) = (&query.lowered.switch, tables.entries(&query));
         let numbers =
             [query.program().unwrap().identity, 7, p4cep::install::entries_id(&entries)].map(u32::to_be_bytes);
-        let header = [&[0xff; 12][..], &REPORT_ETHER_TYPE.to_be_bytes(), &[VERSION, 1], &numbers.concat()].concat();
+        let header =
+            [&[0xff; 6][..], &key.reporter, &REPORT_ETHER_TYPE.to_be_bytes(), &[VERSION, 1], &numbers.concat()]
+                .concat();
         let mut switch = Switch::new(pipeline, &entries, Fusion::Fused).unwrap();
         let mut round = Loop::new(pipeline, pipeline.staged.as_ref().unwrap());
         let mut mirror =
@@ -40,7 +44,8 @@ fn with_chip(lab: &Lab, bundle: &str, test: impl FnOnce(&str, &str)) {
         while !stopped.load(Ordering::Relaxed) {
             for port in &mut ports {
                 while let Some(frame) = port.recv(Duration::from_millis(1)).unwrap() {
-                    round.receive(&mut switch, frame.bytes, started.elapsed().as_micros() as u64, &mut mirror).unwrap();
+                    let frame = key.admit(frame.bytes, &mut admitted);
+                    round.receive(&mut switch, frame, started.elapsed().as_micros() as u64, &mut mirror).unwrap();
                 }
             }
             round.run_dry(&mut switch, &mut mirror).unwrap();

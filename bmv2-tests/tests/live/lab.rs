@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
+use p4cep::live::key_file;
+use p4cep::wire::Key;
 use p4cep_controlplane::testing::{Setup, TestSwitch, in_own_network};
 use p4cep_controlplane::{Protocol, toolchain};
+use p4cep_workloads::link::Sender;
 
 pub const P4CEP: &str = env!("CARGO_BIN_EXE_p4cep-under-test");
 pub const BOOKING: &str = include_str!("../../../workloads/clicks/booking.cep");
@@ -22,6 +25,7 @@ pub struct Lab {
 /// A switch with three ports. Over Thrift, results leave by port 1 unless that is inline.
 pub struct Bench {
     pub process: TestSwitch,
+    pub ports: [String; 3],
     /// The far end of each port's link.
     pub links: [String; 3],
     /// The options that name it: to `load` and `status`, to `replay`, and to `watch`.
@@ -55,6 +59,11 @@ fn system(line: &str) {
     assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
 }
 
+pub fn send(interface: &str, frames: &[Vec<u8>]) {
+    let mut sender = Sender::open(interface).unwrap();
+    frames.iter().try_for_each(|frame| sender.send(frame)).and_then(|()| sender.flush()).unwrap();
+}
+
 impl Lab {
     /// For a test that needs no interface.
     pub fn offline() -> Self {
@@ -82,6 +91,11 @@ impl Lab {
         fs::write(self.path(name), text).unwrap();
     }
 
+    /// Of a bundle that has been loaded.
+    pub fn key(&self, bundle: &str) -> Key {
+        read(&self.path(bundle).join(key_file::FILE_NAME)).parse().unwrap()
+    }
+
     /// A veth pair that carries nothing of the kernel's own.
     pub fn link(&self, mtu: u32) -> [String; 2] {
         let ends = ["near", "far"].map(|end| format!("{end}{}", self.number()));
@@ -102,16 +116,24 @@ impl Lab {
 
     pub fn switch_with_mtu(&self, protocol: Protocol, mtu: u32) -> Bench {
         let links = [(); 3].map(|()| self.link(mtu));
-        let interfaces = (0..).zip(links.iter().map(|[near, _]| near.clone())).collect();
+        let ports = links.clone().map(|[near, _]| near);
+        let interfaces = (0..).zip(ports.clone()).collect();
         let process = Setup { interfaces, ..Setup::new(protocol) }.start().unwrap();
         let (links, control) = (links.map(|[_, far]| far), format!("--switch {}", process.address));
         let reports = if protocol == Protocol::Thrift { format!("--iface {}", links[1]) } else { control.clone() };
-        Bench { process, input: format!("--iface {}", links[0]), links, control, reports }
+        Bench { process, input: format!("--iface {}", links[0]), ports, links, control, reports }
     }
 
     pub fn start(&self, arguments: &str) -> Job {
+        self.start_with(&[], arguments)
+    }
+
+    /// The lab's directory is the home, unless these variables say otherwise.
+    pub fn start_with(&self, variables: &[(&str, &str)], arguments: &str) -> Job {
         let outputs = ["out", "err"].map(|stream| self.path(&format!("{}.{stream}", self.number())));
         let mut command = Command::new(P4CEP);
+        command.env("HOME", self.directory.path()).env_remove("SUDO_UID").env_remove(key_file::VARIABLE);
+        command.env("XDG_CACHE_HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache")).envs(variables.to_vec());
         command.args(arguments.split(' ')).current_dir(self.directory.path());
         command.stdout(File::create(&outputs[0]).unwrap()).stderr(File::create(&outputs[1]).unwrap());
         Job { child: command.spawn().unwrap(), outputs }

@@ -22,6 +22,8 @@ macro_rules! over_both_protocols {
 mod chip;
 mod lab;
 mod loading;
+mod other_hosts;
 mod replaying;
+mod silence;
 mod traffic;
 mod watching;

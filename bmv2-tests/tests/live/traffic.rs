@@ -20,10 +20,13 @@ pub fn request(client: &mut Connection, padding: usize, page: &str) -> Vec<u8> {
     frame
 }
 
+pub fn nanos_now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64
+}
+
 /// The UTC time as rows give it.
 pub fn now() -> String {
-    let nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64;
-    let time = describe_row(&packets::columns()[..1], &[nanos]);
+    let time = describe_row(&packets::columns()[..1], &[nanos_now()]);
     time[time.find('2').unwrap()..][..19].into()
 }
 

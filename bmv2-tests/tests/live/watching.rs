@@ -59,13 +59,14 @@ fn lost_input_is_told_at_once_and_a_killed_switch_ends_the_watch(lab: &Lab, prot
     lab.run(&format!("load b {}", switch.control));
     let watch = lab.watch(&format!("b {}", switch.reports));
     let (mut framer, mut sender) = (Framer::new(7), Sender::open(&switch.links[0]).unwrap());
+    let key = lab.key("b");
     for is_lost in [false, true, true] {
         let frame = framer.packet(&Packet::from_ethernet(1, &[0; 60]));
         if !is_lost {
-            sender.send(frame).unwrap();
+            sender.send(&key.sign(frame)).unwrap();
         }
     }
-    sender.send(framer.command(Kind::End, 0)).and_then(|()| sender.flush()).unwrap();
+    sender.send(&key.sign(framer.command(Kind::End, 0))).and_then(|()| sender.flush()).unwrap();
     let cause = "2 frames of input never reached the switch";
     watch.having_said(cause).interrupt().failure(&format!("error: {cause}"));
 

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use p4cep_workloads::records::Kind as FieldKind;
+
 use super::super::frames::{Input, constant_name};
 use super::super::parser::States;
 use super::super::values::{Bits, Row, widths};
@@ -163,12 +165,20 @@ impl<'a> Lowering<'a> {
     }
 
     /// No packet has two of the sources and a command's argument, so they all share fields.
-    fn record_fields(&mut self, fields: &Fields) -> (Vec<RecordLayout>, Vec<Row>) {
+    ///
+    /// A tick's time lands in the fields of the first source that has a time, and so takes no stage. If that counts
+    /// seconds, its fields are given last.
+    fn record_fields(&mut self, fields: &Fields) -> (Vec<RecordLayout>, Vec<Row>, Vec<Expr>) {
         let mut pool = HashMap::from([((32, 0), fields.time[1].clone()), ((32, 1), fields.time[0].clone())]);
-        let (mut layouts, mut rows) = (Vec::new(), Vec::new());
+        let (mut layouts, mut rows, mut seconds) = (Vec::new(), Vec::new(), Vec::new());
+        let mut ticks = self.passes.clock.is_some();
         for source in &self.plan.sources {
             let stream = &self.plan.streams[source.stream];
             let (mut taken, mut layout, mut row) = (HashMap::<u32, usize>::new(), Vec::new(), Row::new());
+            let ticked = stream.time.filter(|_| ticks).map(|time| time.column);
+            ticks &= ticked.is_none();
+            let is_stamp = ticked.is_some_and(|column| source.layout[column].kind == FieldKind::Timestamp);
+            taken.extend(is_stamp.then_some((32, 1)));
             for (index, (column, wire)) in stream.columns.iter().zip(&source.layout).enumerate() {
                 let is_clock = self.passes.clock.is_some() && stream.time.is_some_and(|time| time.column == index);
                 if !is_clock && !self.analysis.needed[source.stream][index] {
@@ -176,25 +186,36 @@ impl<'a> Lowering<'a> {
                     row.push(Bits::unused(column));
                     continue;
                 }
-                let pieces = Vec::from_iter(field_widths(wire.kind.bytes() as u32).into_iter().map(|width| {
-                    let nth = *taken.entry(width).and_modify(|nth| *nth += 1).or_default();
-                    let field =
-                        pool.entry((width, nth)).or_insert_with(|| self.field(&column.name, width, fields.lasting));
+                let widths = field_widths(wire.kind.bytes() as u32).into_iter().enumerate();
+                let pieces = Vec::from_iter(widths.map(|(position, width)| {
+                    let mut own = || self.field(&column.name, width, fields.lasting);
+                    let field = if ticked != Some(index) {
+                        let nth = *taken.entry(width).and_modify(|nth| *nth += 1).or_default();
+                        pool.entry((width, nth)).or_insert_with(own).clone()
+                    } else if is_stamp {
+                        fields.time[1 - position].clone()
+                    } else {
+                        seconds.push_mut(own()).clone()
+                    };
                     layout.push((column.name.clone(), width, Some(field.clone())));
-                    field.clone()
+                    field
                 }));
                 row.push(Bits::of(self.variable(&column.name, Expr::concat(pieces).to(column.ty.bits()))));
             }
             layouts.push(layout);
             rows.push(row);
         }
-        (layouts, rows)
+        // A tick has 64 bits of seconds, and any higher ones stay zero.
+        while seconds.iter().map(|field| field.width).sum::<u32>() > 64 {
+            seconds.remove(0);
+        }
+        (layouts, rows, seconds)
     }
 
     fn records_on_chip(&mut self, fields: &Fields) {
-        let (layouts, rows) = self.record_fields(fields);
+        let (layouts, rows, seconds) = self.record_fields(fields);
         self.chip_parser(|states| {
-            states.chip_link_layer(fields, None);
+            states.chip_link_layer(fields, None, &seconds);
             states.chip_network_layer(fields, None);
             states.chip_records(fields, &layouts);
             ((), "accept")
@@ -208,6 +229,9 @@ impl<'a> Lowering<'a> {
             let (own, is_source) = (self.evaluate(&own, row).value, fields.is(Input::Records(source)));
             time = if is_timed.is_always_zero() { own } else { is_source.select(own.to(63), time.to(63)) };
             is_timed = is_timed | is_source;
+        }
+        if !is_timed.is_always_zero() {
+            is_timed = is_timed | fields.asks(Kind::Tick);
         }
         let turn = self.take_turn(fields, &Expr::zero(1), Expr::truth(true), fields.is_row(false));
         if self.passes.clock.is_some() {
@@ -253,7 +277,8 @@ impl<'a> Lowering<'a> {
             match this.plan.packets {
                 Some(_) => this.when(fields.asks(Kind::Name), |this| this.report(Meaning::Name, Vec::new())),
                 None => {
-                    this.when(fields.is(Input::Refused), |this| this.report(Meaning::Refused, vec![Expr::zero(32)]))
+                    let is_refused = fields.is(Input::Refused) | fields.is(Input::UnknownLayout);
+                    this.when(is_refused, |this| this.report(Meaning::Refused, vec![fields.input.to(32)]))
                 }
             }
         });
@@ -265,7 +290,8 @@ impl<'a> Lowering<'a> {
         let repeats = self.save_repeats();
         let (may_answer, goes_onward) = self.outlast_rows(fields, turn, repeats);
         self.assign(&fields.passes, &fields.passes + 1);
-        let starts_sweep = &may_answer & (fields.asks(Kind::End) | fields.asks(Kind::Tick));
+        let starts_sweep =
+            &may_answer & Expr::any([Kind::End, Kind::Tick, Kind::Heartbeat].map(|kind| fields.asks(kind)));
         let (starts_sweep, goes_on, has_swept) = match self.run_windows(fields, time, &turn.is_served & is_timed) {
             Some(is_last) => {
                 (starts_sweep, fields.is_in(Phase::Sweeping) & !&is_last, fields.is_in(Phase::Sweeping) & is_last)

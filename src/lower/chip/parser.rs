@@ -50,7 +50,13 @@ impl States<'_, '_> {
     }
 
     /// Gives the headers that may follow Ethernet's, the tag first: a test for each, and its bytes.
-    pub fn chip_link_layer(&mut self, fields: &Fields, segment: Option<&Segment>) -> Vec<(Expr, usize)> {
+    /// `seconds` are the fields that take a tick's time in that unit, from the highest.
+    pub fn chip_link_layer(
+        &mut self,
+        fields: &Fields,
+        segment: Option<&Segment>,
+        seconds: &[Expr],
+    ) -> Vec<(Expr, usize)> {
         let mut optional = Vec::new();
         let inner = |tags: usize| {
             let vlan = if tags < VLAN_TAGS { format!("vlan_{tags}") } else { "unread".into() };
@@ -60,17 +66,8 @@ impl States<'_, '_> {
                     .chain(VLAN_TYPES.map(|kind| (kind, vlan.clone()))),
             )
         };
+        // The template's table of ports, which checks the operator's key, takes these for the first two headers.
         let (ethernet, [_, ether_type]) = self.header("ethernet", [("addresses", 96), ("ether_type", 16)]);
-        let cases = [vec![(wire::TAG_ETHER_TYPE.into(), "tag".into())], inner(0)].concat();
-        self.switch("ethernet", vec![Step::Extract(ethernet, 0)], ether_type, &cases, "accept");
-        for tags in 0..VLAN_TAGS {
-            let name = format!("vlan_{tags}");
-            let (vlan, [_, ether_type]) = self.header(&name, [("tag_control", 16), ("ether_type", 16)]);
-            self.switch(&name, vec![Step::Extract(vlan, 0)], ether_type, &inner(tags + 1), "accept");
-            optional.push((self.has(vlan), 4));
-        }
-        self.ends_as("unread", fields, Input::Unread);
-
         let layout = [
             ("version", 8),
             ("kind", 8),
@@ -81,21 +78,39 @@ impl States<'_, '_> {
             ("time_low", 32),
             ("ether_type", 16),
         ];
-        let (tag, [version, kind, flags, sender, sequence, high, low, ether_type]) = self.header("tag", layout);
+        let (tag, [version, kind, flags, sender, sequence, high, low, inner_type]) = self.header("tag", layout);
+        let cases = [vec![(wire::TAG_ETHER_TYPE.into(), "tag".into())], inner(0)].concat();
+        self.switch("ethernet", vec![Step::Extract(ethernet, 0)], ether_type, &cases, "accept");
+        for tags in 0..VLAN_TAGS {
+            let name = format!("vlan_{tags}");
+            let (vlan, [_, ether_type]) = self.header(&name, [("tag_control", 16), ("ether_type", 16)]);
+            self.switch(&name, vec![Step::Extract(vlan, 0)], ether_type, &inner(tags + 1), "accept");
+            optional.push((self.has(vlan), 4));
+        }
+        self.ends_as("unread", fields, Input::Unread);
+
         let mut steps = vec![Step::Extract(tag, 0), set(&fields.sender, sender), set(&fields.sequence, sequence)];
         steps.extend([set(&fields.time[0], low), set(&fields.time[1], high)]);
         steps.extend(segment.map(|segment| set(&segment.flags, flags)));
         let of_kind = |kind: Kind| u64::from(wire::VERSION) << 8 | kind as u64;
         let mut cases = vec![(of_kind(Kind::Stamped), if segment.is_some() { "stamped" } else { "refused" }.into())];
         let for_packets = [Kind::Name, Kind::Offset].into_iter().filter(|_| segment.is_some());
-        for kind in [Kind::End, Kind::Sync, Kind::Tick, Kind::Hello, Kind::Probe].into_iter().chain(for_packets) {
-            let name = format!("{kind:?}");
-            self.go(&name, vec![set(&fields.input, fields.command(kind))], "accept");
+        let for_all = [Kind::End, Kind::Sync, Kind::Tick, Kind::Hello, Kind::Probe, Kind::Heartbeat];
+        for kind in for_all.into_iter().chain(for_packets) {
+            let (name, mut steps) = (format!("{kind:?}"), vec![set(&fields.input, fields.command(kind))]);
+            if kind == Kind::Tick && !seconds.is_empty() {
+                let unused = ("unused", 64 - seconds.iter().map(|field| field.width).sum::<u32>());
+                let layout = [unused].into_iter().chain(seconds.iter().map(|field| ("seconds", field.width)));
+                let (tick, values) = self.lowering.header("tick", &Vec::from_iter(layout.filter(|it| it.1 > 0)), 1);
+                steps.push(Step::Extract(tick, 0));
+                steps.extend(seconds.iter().rev().zip(values.iter().rev()).map(|(field, value)| set(field, value)));
+            }
+            self.go(&name, steps, "accept");
             cases.push((of_kind(kind), name));
         }
         self.switch("tag", steps, Expr::concat([version, kind]), &cases, "accept");
         if segment.is_some() {
-            self.switch("stamped", Vec::new(), ether_type, &inner(0), "accept");
+            self.switch("stamped", Vec::new(), inner_type, &inner(0), "accept");
         }
         optional.insert(0, (self.has(tag), wire::TAG_BYTES));
         optional
@@ -212,10 +227,14 @@ impl States<'_, '_> {
         };
         let lengths = std::collections::BTreeSet::from_iter((0..columns.len()).map(length_of));
         let cases = Cases::from_iter(lengths.iter().map(|length| (*length, format!("batch_of_{length}"))));
-        self.switch("udp_length", Vec::new(), length, &cases, "refused");
+        self.switch("udp_length", Vec::new(), length, &cases, "other_length");
         let (batch, [layout]) = self.header("batch", [("layout", 32)]);
         let (numbering, [sequence, sender, count]) =
             self.header("numbering", [("sequence", 32), ("sender", 8), ("count", 8)]);
+        let known =
+            Cases::from_iter(self.lowering.layout.record_layouts.iter().map(|&it| (it.into(), "refused".into())));
+        self.switch("other_length", vec![Step::Extract(batch, 0)], layout.clone(), &known, "unknown_layout");
+        self.ends_as("unknown_layout", fields, Input::UnknownLayout);
         for length in lengths {
             let sources = (0..columns.len()).filter(|&source| length_of(source) == length);
             let cases = Cases::from_iter(
@@ -226,7 +245,7 @@ impl States<'_, '_> {
                 vec![Step::Extract(batch, 0)],
                 layout.clone(),
                 &cases,
-                "refused",
+                "unknown_layout",
             );
         }
         for (source, pieces) in columns.iter().enumerate() {

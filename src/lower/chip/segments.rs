@@ -114,7 +114,7 @@ impl Lowering<'_> {
             reaches_payload,
         };
         let (optional, window) = self.chip_parser(|states| {
-            let optional = states.chip_link_layer(fields, Some(&segment));
+            let optional = states.chip_link_layer(fields, Some(&segment), &[]);
             states.chip_network_layer(fields, Some(&segment));
             states.tcp(fields, &segment);
             let window = states.payload(&segment.left, set_to(&segment.reaches_payload, 1));
@@ -125,7 +125,7 @@ impl Lowering<'_> {
         (frames.tcp_sequence, frames.flags) = (segment.tcp_sequence.clone(), segment.flags.clone());
 
         let now = self.time_of_day(fields);
-        let takes_now = !&optional[0].0 | fields.asks(Kind::Hello) | fields.asks(Kind::Tick);
+        let takes_now = !&optional[0].0 | fields.asks(Kind::Hello) | fields.asks(Kind::Heartbeat);
         self.when(fields.is_first_pass() & takes_now, |this| {
             fields.time.iter().zip(limbs(&now, false)).for_each(|(half, now)| this.assign(half, now))
         });
@@ -173,11 +173,11 @@ impl Lowering<'_> {
             let mut moves = is_segment.clone();
             if this.plan.windows().next().is_some() {
                 let (register, is_live) =
-                    (this.register("is_live", "Whether ticks move the clock.", 8, 1), this.flag("ticks"));
+                    (this.register("is_live", "Whether heartbeats move the clock.", 8, 1), this.flag("ticks"));
                 this.alu(register, &Expr::zero(1), &is_live, |cell| {
                     vec![case(&is_segment, (!has_tag).to(8), None), otherwise(None, cell.clone())]
                 });
-                moves = moves | is_live.bit(0) & fields.asks(Kind::Tick);
+                moves = moves | fields.asks(Kind::Tick) | is_live.bit(0) & fields.asks(Kind::Heartbeat);
             }
             let ahead = this.move_clock(&joined(&fields.time), &moves, clock);
             // By the upper halves alone, which is to within a few seconds.

@@ -31,7 +31,7 @@ impl LinkLayer {
     #[inline]
     pub fn decode(self, time: u64, frame: &[u8], cut: bool) -> Packet<'_> {
         let (macs, ether_type, body) = self.split(frame).unwrap_or((NO_MACS, 0, &[]));
-        Packet { time, macs, ether_type, body, cut }
+        Packet { time, macs, ether_type, body, cut, saved: false }
     }
 
     #[inline(always)]

@@ -6,6 +6,7 @@
 mod link_layer;
 mod pcap;
 mod pcapng;
+mod saved;
 mod writer;
 
 use std::ops::Range;
@@ -15,6 +16,7 @@ use crate::source::{InputError, Next, Source};
 use link_layer::LinkLayer;
 use pcap::Pcap;
 use pcapng::Pcapng;
+pub use saved::is_saved;
 pub use writer::Writer;
 
 /// How many bytes [`recognise`] needs.
@@ -33,6 +35,8 @@ pub struct Packet<'a> {
     pub body: &'a [u8],
     /// Whether the capture kept less than the whole frame.
     pub cut: bool,
+    /// Whether it comes from a saved replay, and not from a link.
+    pub saved: bool,
 }
 
 impl<'a> Packet<'a> {
@@ -86,14 +90,16 @@ impl Reader {
         loop {
             let bytes = self.source.available();
             let block = match &mut self.format {
-                Format::Pcap(pcap) => pcap.block(bytes),
+                Format::Pcap(pcap) => pcap.block(bytes, self.source.ended()),
                 Format::Pcapng(pcapng) => pcapng.block(bytes),
                 Format::Unknown => self.choose_format(),
             };
             match block.map_err(|cause| self.error(&cause))? {
                 Block::Packet { length, frame, link, time, cut } => {
                     self.packets += 1;
-                    return Ok(Next::Item(link.decode(time, &self.source.consume(length)[frame], cut)));
+                    let saved = matches!(&self.format, Format::Pcap(pcap) if pcap.saved);
+                    let packet = link.decode(time, &self.source.consume(length)[frame], cut);
+                    return Ok(Next::Item(Packet { saved, ..packet }));
                 }
                 Block::Other { length } => _ = self.source.consume(length),
                 Block::Incomplete if self.source.ended() => return self.end(),
@@ -112,7 +118,7 @@ impl Reader {
         self.format = match bytes {
             _ if bytes.len() < MAGIC_BYTES => return Ok(Block::Incomplete),
             _ if bytes.starts_with(&pcapng::MAGIC) => Format::Pcapng(Pcapng::default()),
-            _ => match Pcap::from_header(bytes)? {
+            _ => match Pcap::from_header(bytes, self.source.ended())? {
                 Some(pcap) => {
                     self.format = Format::Pcap(pcap);
                     return Ok(Block::Other { length: pcap::FILE_HEADER_BYTES });

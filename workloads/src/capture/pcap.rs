@@ -6,7 +6,7 @@ use crate::source::NANOS_PER_SECOND;
 pub const FILE_HEADER_BYTES: usize = 24;
 pub const NANOSECOND_MAGIC: u32 = 0xa1b2_3c4d;
 const MICROSECOND_MAGIC: u32 = 0xa1b2_c3d4;
-const RECORD_HEADER_BYTES: usize = 16;
+pub const RECORD_HEADER_BYTES: usize = 16;
 /// Above the largest frame that Linux aggregates, so that a longer one is a sign of damage.
 const MAX_FRAME_BYTES: u32 = 1 << 20;
 
@@ -15,6 +15,8 @@ pub struct Pcap {
     order: ByteOrder,
     nanos_per_tick: u64,
     link: LinkLayer,
+    /// Whether it is a saved replay.
+    pub(super) saved: bool,
 }
 
 pub fn recognise(bytes: &[u8]) -> bool {
@@ -27,25 +29,25 @@ fn order_and_tick(bytes: &[u8]) -> Option<(ByteOrder, u64)> {
 }
 
 impl Pcap {
-    /// None until the whole header is there.
-    pub fn from_header(bytes: &[u8]) -> Result<Option<Self>, String> {
+    /// None until enough of the file is there.
+    pub fn from_header(bytes: &[u8], ended: bool) -> Result<Option<Self>, String> {
         let (order, nanos_per_tick) = order_and_tick(bytes).ok_or("this is not a pcap or pcapng capture")?;
         if bytes.len() < FILE_HEADER_BYTES {
             return Ok(None);
         }
         // The upper half describes a frame check sequence, which lies past IP's length like any padding.
         let link = LinkLayer::from_number(order.u32(bytes, 20) as u16)?;
-        Ok(Some(Self { order, nanos_per_tick, link }))
+        Ok(super::is_saved(bytes, ended).map(|saved| Self { order, nanos_per_tick, link, saved }))
     }
 
     #[inline(always)]
-    pub(super) fn block(&mut self, bytes: &[u8]) -> Result<Block, String> {
+    pub(super) fn block(&mut self, bytes: &[u8], ended: bool) -> Result<Block, String> {
         if bytes.len() < RECORD_HEADER_BYTES {
             return Ok(Block::Incomplete);
         }
         let [seconds, ticks, captured, original] = self.order.four_words(bytes, 0);
         if original == 0 && recognise(bytes) {
-            return self.restart(bytes);
+            return self.restart(bytes, ended);
         }
         if captured > MAX_FRAME_BYTES {
             return Err(format!("the capture is damaged: a packet claims {captured} bytes"));
@@ -84,8 +86,8 @@ impl Pcap {
 
     /// Files joined with `cat` have a file header between packets.
     #[cold]
-    fn restart(&mut self, bytes: &[u8]) -> Result<Block, String> {
-        let Some(next) = Self::from_header(bytes)? else { return Ok(Block::Incomplete) };
+    fn restart(&mut self, bytes: &[u8], ended: bool) -> Result<Block, String> {
+        let Some(next) = Self::from_header(bytes, ended)? else { return Ok(Block::Incomplete) };
         *self = next;
         Ok(Block::Other { length: FILE_HEADER_BYTES })
     }

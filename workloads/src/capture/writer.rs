@@ -11,6 +11,10 @@ const ETHERNET: u32 = 1;
 /// libpcap and Wireshark refuse longer Ethernet frames.
 const SNAP_LENGTH: u32 = 256 << 10;
 
+pub(super) fn header(mark: u32) -> Vec<u8> {
+    [NANOSECOND_MAGIC, VERSION_2_4, 0, mark, SNAP_LENGTH, ETHERNET].map(u32::to_le_bytes).concat()
+}
+
 pub struct Writer<W: Write> {
     output: BufWriter<W>,
 }
@@ -18,9 +22,17 @@ pub struct Writer<W: Write> {
 impl<W: Write> Writer<W> {
     /// Buffers `output` itself.
     pub fn new(output: W) -> io::Result<Self> {
+        Self::with_mark(output, 0)
+    }
+
+    /// For a capture that [`super::is_saved`] knows as a saved replay.
+    pub fn for_replay(output: W) -> io::Result<Self> {
+        Self::with_mark(output, super::saved::MARK)
+    }
+
+    fn with_mark(output: W, mark: u32) -> io::Result<Self> {
         let mut output = BufWriter::with_capacity(BUFFER_BYTES, output);
-        let header = [NANOSECOND_MAGIC, VERSION_2_4, 0, 0, SNAP_LENGTH, ETHERNET];
-        output.write_all(header.map(u32::to_le_bytes).as_flattened())?;
+        output.write_all(&header(mark))?;
         Ok(Self { output })
     }
 
