@@ -12,8 +12,9 @@ SPEED ?= max
 TRACE = target/linear-road/$(L)x$(SECONDS)
 # For `make fuzz`: more rounds for each search.
 SEEDS ?= 5000
+TOFINO_TESTS = $(CARGO) test --release --workspace --test tofino -- --include-ignored --nocapture
 
-.PHONY: build test test-tofino lint bench sweep soak fuzz linear-road
+.PHONY: build test test-tofino test-tofino-model lint bench sweep soak fuzz linear-road
 
 build:
 	$(CARGO) build --release --workspace --bins --examples
@@ -24,7 +25,11 @@ test:
 
 # Takes most of an hour, and needs p4c-barefoot and bfas.
 test-tofino:
-	P4CEP_REQUIRE_TOOLCHAIN=1 $(CARGO) test --release --workspace --test tofino -- --include-ignored --nocapture compiler
+	P4CEP_REQUIRE_TOOLCHAIN=tofino,system $(TOFINO_TESTS) compiler::
+
+# Also needs tofino_test_harness, of Intel's model.
+test-tofino-model:
+	P4CEP_REQUIRE_TOOLCHAIN=tofino,tofino-model $(TOFINO_TESTS) model::
 
 lint:
 	$(CARGO) fmt --all --check

@@ -7,6 +7,6 @@ RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-
 COPY --from=rust /usr/local/cargo /usr/local/cargo
 COPY --from=rust /usr/local/rustup /usr/local/rustup
 ENV CARGO_HOME=/usr/local/cargo RUSTUP_HOME=/usr/local/rustup PATH=/usr/local/cargo/bin:$PATH \
-    CARGO_TARGET_DIR=/target P4CEP_REQUIRE_TOOLCHAIN=1
+    CARGO_TARGET_DIR=/target P4CEP_REQUIRE_TOOLCHAIN=bmv2,mininet,system
 WORKDIR /p4cep
 CMD ["cargo", "test", "--release", "--locked", "-p", "p4cep-controlplane", "-p", "p4cep-bmv2-tests"]

@@ -12,6 +12,8 @@ use std::path::{Path, PathBuf};
 use std::{env, process::Command};
 
 pub const P4C: &str = "p4c-bm2-ss";
+/// The program of Intel's model of Tofino 1 that needs no driver.
+pub const TOFINO_MODEL: &str = "tofino_test_harness";
 /// No program, but needed like one by the switches that are started here.
 pub const NAMESPACES: &str = "network namespaces";
 const CACHED_PROGRAMS: usize = 200;
@@ -46,6 +48,7 @@ pub fn remedy(name: &str) -> &'static str {
             "Install p4lang-bmv2 (see https://github.com/p4lang/behavioral-model), or use the p4lang/p4c Docker image"
         }
         "p4c-barefoot" | "bfas" => "Get the Tofino back end of https://github.com/p4lang/p4c, or Intel's P4 Studio",
+        TOFINO_MODEL => "Build simple_test_harness, in pkgsrc/tofino-model of https://github.com/p4lang/open-p4studio",
         "mn" | "mnexec" => "Install Mininet: `apt install mininet` on Debian and Ubuntu",
         "unshare" | "nsenter" => "Install util-linux",
         "ip" => "Install iproute2",
@@ -54,13 +57,33 @@ pub fn remedy(name: &str) -> &'static str {
     }
 }
 
+/// Programs that are installed together. All others are of the group `system`.
+const GROUPS: [(&str, &[&str]); 6] = [
+    ("bmv2", &[P4C, "simple_switch", "simple_switch_grpc", "simple_switch_CLI"]),
+    ("mininet", &["mn", "mnexec"]),
+    ("tofino", &["p4c-barefoot", "bfas"]),
+    ("tofino-model", &[TOFINO_MODEL]),
+    ("viewers", &["chromium", "dot", "groff", "man"]),
+    ("system", &[]),
+];
+
+/// `groups` are separated by commas, and 1 stands for all.
+fn is_required(name: &str, groups: &str) -> bool {
+    let known = GROUPS.map(|(group, _)| group);
+    let listed = if groups == "1" { known.into() } else { Vec::from_iter(groups.split_terminator(',')) };
+    assert!(groups == "0" || listed.iter().all(|group| known.contains(group)), "`{groups}` is no list of {known:?}");
+    listed.contains(&GROUPS.iter().find(|(_, names)| names.contains(&name)).map_or("system", |(group, _)| group))
+}
+
 /// Whether a test that needs these programs can run.
 ///
 /// # Panics
-/// If one is missing and `P4CEP_REQUIRE_TOOLCHAIN` is 1.
+/// If one is missing whose group `P4CEP_REQUIRE_TOOLCHAIN` lists.
 pub fn available(names: &[&str]) -> bool {
-    let Some(missing) = names.iter().find_map(|name| find(name).err()) else { return true };
-    assert!(env::var_os("P4CEP_REQUIRE_TOOLCHAIN").is_none_or(|value| value != "1"), "{missing}");
+    let groups = env::var("P4CEP_REQUIRE_TOOLCHAIN").unwrap_or_default();
+    let missing = names.iter().filter_map(|name| Some((is_required(name, &groups), find(name).err()?)));
+    let Some((is_required, missing)) = missing.min_by_key(|(is_required, _)| !is_required) else { return true };
+    assert!(!is_required, "{missing}");
     let line = format!("SKIPPED {}: {missing}\n", std::thread::current().name().unwrap_or("test"));
     // The test harness captures eprintln!, but not this.
     let _ = io::stderr().write_all(line.as_bytes());
@@ -174,5 +197,21 @@ mod tests {
         }
         assert_eq!(fs::read_dir(&directory).unwrap().count(), CACHED_PROGRAMS + 1);
         assert!(directory.path().join("notes.txt").exists());
+    }
+
+    #[test]
+    fn each_group_of_programs_is_required_on_its_own() {
+        let programs = [P4C, "mn", "bfas", TOFINO_MODEL, "dot", "ip"];
+        let required = |groups| Vec::from_iter(programs.into_iter().filter(|name| is_required(name, groups)));
+        assert_eq!(required("bmv2,mininet,system"), [P4C, "mn", "ip"]);
+        assert_eq!(required("tofino"), ["bfas"]);
+        assert_eq!(required("1"), programs);
+        assert!(required("").is_empty() && required("0").is_empty());
+    }
+
+    #[test]
+    #[should_panic(expected = "is no list of")]
+    fn a_misspelled_group_is_no_reason_to_skip() {
+        is_required(P4C, "bmv");
     }
 }
