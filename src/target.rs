@@ -14,6 +14,8 @@ pub enum TargetName {
     Tofino,
     /// Tofino 2, with T2NA
     Tofino2,
+    /// Tofino 2M, which has 12 stages
+    Tofino2m,
 }
 
 impl TargetName {
@@ -22,6 +24,7 @@ impl TargetName {
             Self::Bmv2 => &BMV2,
             Self::Tofino => &TOFINO,
             Self::Tofino2 => &TOFINO2,
+            Self::Tofino2m => &TOFINO2M,
         }
     }
 }
@@ -213,26 +216,34 @@ pub const TOFINO: Target = Target {
     ..BMV2
 };
 
+const TOFINO2_CHIP: Chip = Chip {
+    title: "Tofino 2",
+    architecture: "t2na",
+    family: "tf2",
+    stages: 20,
+    spare_stages: 5,
+    least_spare_stages: [4, 3],
+    has_split_memory: true,
+    power: Power { tcam_search: 15, sram_read: 13, sram_write: 16, register_block: 2 },
+    alu_reach: 12,
+    computed_words: 42,
+    crossing_bytes: 200,
+    loop_port: 6,
+    packets_per_second: 1_500_000_000,
+    ..TOFINO_CHIP
+};
+
 pub const TOFINO2: Target = Target {
     name: "tofino2",
     scan_bytes: 128,
     cells_per_store: 1 << 16,
     cells_per_declared_store: 1 << 16,
-    chip: Some(Chip {
-        title: "Tofino 2",
-        architecture: "t2na",
-        family: "tf2",
-        stages: 20,
-        spare_stages: 5,
-        least_spare_stages: [4, 3],
-        has_split_memory: true,
-        power: Power { tcam_search: 15, sram_read: 13, sram_write: 16, register_block: 2 },
-        alu_reach: 12,
-        computed_words: 42,
-        crossing_bytes: 200,
-        loop_port: 6,
-        packets_per_second: 1_500_000_000,
-        ..TOFINO_CHIP
-    }),
+    chip: Some(TOFINO2_CHIP),
     ..TOFINO
+};
+
+pub const TOFINO2M: Target = Target {
+    name: "tofino2m",
+    chip: Some(Chip { title: "Tofino 2M", stages: 12, spare_stages: 3, least_spare_stages: [2, 2], ..TOFINO2_CHIP }),
+    ..TOFINO2
 };

@@ -1,5 +1,6 @@
 //! Cases that every engine must agree on: a corpus of files, and seeded random queries with their input.
 
+mod chips;
 pub mod corpus;
 pub mod random_for_chips;
 pub mod random_packets;
@@ -12,7 +13,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::Result;
-use p4cep::output::{Destination, Format, Printer};
+use p4cep::host::Summary;
+use p4cep::output::{Destination, Format, Printer, RowSink};
 use p4cep::plan::InputKind;
 use p4cep::run::feed::Feed;
 use p4cep::run::tables::TableData;
@@ -84,6 +86,18 @@ impl Case {
     }
 
     pub fn run_for(&self, target: TargetName, engine: Engine, slots: u64) -> Result<(Answer, u64)> {
+        self.run_with(target, slots, |query, tables, feed, sink| {
+            let outcome = p4cep::run::run(query, engine, feed, tables, sink, || {})?;
+            outcome.damage.map_or(Ok(outcome.summary), Err)
+        })
+    }
+
+    fn run_with(
+        &self,
+        target: TargetName,
+        slots: u64,
+        run: impl FnOnce(&Query, &TableData, Feed, &mut dyn RowSink) -> Result<Summary> + Send,
+    ) -> Result<(Answer, u64)> {
         p4cep::with_deep_stack(|| {
             let directory = tempfile::tempdir()?;
             let (query, tables, mut inputs) = self.compile(target, slots, directory.path())?;
@@ -91,12 +105,11 @@ impl Case {
             let captured = Captured::default();
             let mut printer =
                 Printer::new(&query.plan, Format::Jsonl, Destination::Stream(Box::new(captured.clone())))?;
-            let outcome = p4cep::run::run(&query, engine, Feed::of(inputs), &tables, &mut printer, || {})?;
-            outcome.damage.map_or(Ok(()), Err)?;
+            let summary = run(&query, &tables, Feed::of(inputs), &mut printer)?;
             let mut rows =
                 Vec::from_iter(std::str::from_utf8(captured.0.borrow().get_ref())?.lines().map(String::from));
             rows.sort_unstable();
-            Ok((Answer { rows, losses: outcome.summary.losses(&query) }, outcome.summary.overflow.iter().sum()))
+            Ok((Answer { rows, losses: summary.losses(&query) }, summary.overflow.iter().sum()))
         })
     }
 
@@ -120,7 +133,7 @@ impl Case {
 
 impl Answer {
     #[track_caller]
-    fn expect(&self, context: &str, ran: Result<(Answer, u64)>) -> u64 {
+    pub fn expect(&self, context: &str, ran: Result<(Answer, u64)>) -> u64 {
         let (expected, (answer, overflow)) = (self, ran.unwrap_or_else(|error| panic!("{context}{error:#}")));
         let first_difference = (0..=answer.rows.len().max(expected.rows.len()))
             .find(|&row| answer.rows.get(row) != expected.rows.get(row));

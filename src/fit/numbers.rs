@@ -87,7 +87,8 @@ impl Circuit {
                 if varying.is_empty() {
                     return vec![ZERO; width];
                 }
-                let crc = self.cook(&Rules::always(self.joined(&varying).crc(container(width))));
+                let bytes = padded(&varying, varying.len().next_multiple_of(8));
+                let crc = self.cook(&Rules::always(self.joined(&bytes).crc(container(width))));
                 self.bits_in(&crc, width)
             }
             Node::Parameter(_) | Node::Valid(_) => unreachable!("lowering keeps these from a chip's statements"),

@@ -87,30 +87,49 @@ fn ternary_rules(pipeline: &Pipeline, unit: &Unit) -> Resources {
     Resources { tcam: cost.tcam.max((2 * of_one_rank + 1) / 3), ..cost }
 }
 
+/// Such a key is its own address, and its data lies beside it.
+fn is_own_address(table: &Table, lookup: &Lookup) -> bool {
+    lookup.keys.iter().map(|key| key.width).sum::<u32>() <= 10 && table.size <= 1024
+}
+
+/// The size to declare so that all of a table's entries go in. The default entry may take a row of a TCAM, and hashing
+/// fills only about nine tenths of an exact table.
+pub fn declared_size(table: &Table, lookup: &Lookup) -> u64 {
+    match table.keys.iter().all(|&(_, kind)| kind == MatchKind::Exact) {
+        true if is_own_address(table, lookup) => table.size,
+        true => table.size + table.size.div_ceil(8),
+        false => table.size + 1,
+    }
+}
+
+/// The entries that the TCAM blocks for so many can hold, besides the default entry.
+pub fn tcam_room(entries: usize) -> u64 {
+    (entries as u64 + 1).next_multiple_of(TCAM_ROWS) - 1
+}
+
 fn look_up(pipeline: &Pipeline, unit: &Unit, lookup: &Lookup) -> Resources {
     let (table, key_bytes) = (&pipeline.tables[lookup.table], bytes_fetched(&lookup.keys));
+    let size = declared_size(table, lookup);
     let written = |action: &Vec<Statement>| {
         let given = action.iter().flat_map(Statement::expressions).filter(|value| value.value().is_none());
         given.map(|value| u64::from(value.width)).sum()
     };
     let data_bits: u64 = unit.actions.iter().map(written).max().unwrap_or(0);
     // Action data lies in blocks side by side, each 128 bits wide.
-    let data = blocks(table.size.max(1024), data_bits.next_power_of_two());
+    let data = blocks(size.max(1024), data_bits.next_power_of_two());
     let data_reads = data_bits.div_ceil(128) as usize;
     if table.keys.iter().any(|&(_, kind)| kind != MatchKind::Exact) {
         let sram = if data_bits > 16 { data } else { 0 };
         let has_single_bit = lookup.keys.iter().any(|key| key.width == 1 && key.value().is_none());
-        return ternary(key_bytes, has_single_bit, table.size)
+        return ternary(key_bytes, has_single_bit, size)
             + Resources { sram, sram_reads: sram.min(data_reads), ..Resources::default() };
     }
     let entry_bits = 8 * key_bytes as u64 + 8;
-    let per_word = (128 / entry_bits).min(table.size.div_ceil(4 * 1024)).clamp(1, 4);
-    let ways = table.size.div_ceil(1024 * per_word).max(4).next_multiple_of(4);
+    let per_word = (128 / entry_bits).min(size.div_ceil(4 * 1024)).clamp(1, 4);
+    let ways = size.div_ceil(1024 * per_word).max(4).next_multiple_of(4);
     let sram = (ways * entry_bits.div_ceil(128)) as usize
         + data.max(blocks(ways * per_word * 1024, data_bits.next_power_of_two()));
-    // Such a key is its own address, and its data lies beside it.
-    let is_small = lookup.keys.iter().map(|key| key.width).sum::<u32>() <= 10 && table.size <= 1024 && data_bits <= 32;
-    let sram = if is_small { 1 } else { sram };
+    let sram = if is_own_address(table, lookup) && data_bits <= 32 { 1 } else { sram };
     let sram_reads = 4 * entry_bits.div_ceil(128) as usize + data_reads;
     Resources { sram, sram_reads, exact_bytes: key_bytes, hash_groups: key_bytes.div_ceil(16), ..Resources::default() }
 }

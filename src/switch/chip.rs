@@ -55,6 +55,11 @@ impl Loop {
         Ok(())
     }
 
+    /// Drops the frame that last set out to go round, as a full queue does. False if none is going round.
+    pub fn drop_newest(&mut self) -> bool {
+        self.circling.pop_back().is_some()
+    }
+
     fn turn(&mut self, switch: &mut Switch, micros: u64, mirror: &mut Mirror) -> Result<bool, Error> {
         let Some(frame) = self.circling.pop_front() else { return Ok(false) };
         self.pass(switch, &frame[FIELDS_START..], true, micros, mirror)?;

@@ -82,8 +82,10 @@ impl Codegen<'_> {
     }
 }
 
-/// Called by generated code, with a number's words from the lowest.
-pub unsafe extern "C" fn crc(words: *const u8, bytes: u64) -> u64 {
-    // SAFETY: the code has put that many bytes on its stack.
-    crc32fast::hash(unsafe { std::slice::from_raw_parts(words, bytes as usize) }).into()
+/// Called by generated code, with a number's words from the lowest. A chip hashes the highest byte first.
+pub unsafe extern "C" fn crc(words: *mut u8, bytes: u64) -> u64 {
+    // SAFETY: the code has put that many bytes on its stack, and does not read them again.
+    let bytes = unsafe { std::slice::from_raw_parts_mut(words, bytes as usize) };
+    bytes.reverse();
+    crc32fast::hash(bytes).into()
 }

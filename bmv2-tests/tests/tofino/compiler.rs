@@ -26,16 +26,18 @@ fn succeed(command: &mut Command) -> Result<String> {
 }
 
 /// Stages, SRAM blocks, TCAM blocks and ALUs.
-fn compile(query: &Query, bundle: &Path) -> Result<[usize; 4]> {
+pub fn compile(query: &Query, bundle: &Path) -> Result<[usize; 4]> {
     let (target, chip) = (query.target().name, query.target().chip.as_ref().expect("it is for a chip"));
     let mut compiler = Command::new("p4c-barefoot");
     compiler.args(["--target", target, "--arch", chip.architecture, "-g", "-o", "out", "--bf-rt-schema", "bfrt.json"]);
     succeed(compiler.arg("query.p4").current_dir(bundle))?;
     // The compiler accepts too many stages, and only the assembler does not.
     succeed(Command::new("bfas").args(["-o", ".", "query.bfa"]).current_dir(bundle.join("out/pipe")))?;
-    if !std::fs::read_to_string(bundle.join("out/pipe/query.bfa"))?.contains("parse_ipv4") {
-        eprintln!("NOT JUDGED: the parser, since this p4c-barefoot drops its branches; docs/tofino.md names the fix");
-    }
+    let assembly = std::fs::read_to_string(bundle.join("out/pipe/query.bfa"))?;
+    ensure!(
+        assembly.contains("parse_ipv4"),
+        "this p4c-barefoot drops a parser's branches; docs/tofino.md names the fix"
+    );
     let used: Value = serde_json::from_slice(&std::fs::read(bundle.join("out/pipe/logs/resources.json"))?)?;
     let stages = used["resources"]["mau"]["mau_stages"].as_array().context("no stages are listed")?;
     let count = |path: &str| stages.iter().filter_map(|stage| stage.pointer(path)?.as_array()).map(Vec::len).sum();
@@ -66,7 +68,7 @@ fn judge(query: &Query, bundle: &Path) -> Result<String> {
     Ok(figures)
 }
 
-fn directory(label: &str, target: TargetName) -> PathBuf {
+pub fn directory(label: &str, target: TargetName) -> PathBuf {
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(target.target().name).join(label);
     let _ = std::fs::remove_dir_all(&directory);
     directory
@@ -96,7 +98,7 @@ fn judge_all(least: usize, cases: impl IntoIterator<Item = (String, Case, Target
     assert!(failures.is_empty() && fitted >= least, "{fitted} fitted, and these failed: {failures:?}");
 }
 
-fn workload(name: &str) -> Case {
+pub fn workload(name: &str) -> Case {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../workloads").join(name);
     Case { query: std::fs::read_to_string(path).unwrap(), inputs: Vec::new() }
 }

@@ -9,8 +9,7 @@ use super::CHIPS;
 const EXACT: &str = include_str!("../../../workloads/linear-road/linear_road.cep");
 const FOR_CHIPS: &str = include_str!("../../../workloads/linear-road/linear_road_tofino.cep");
 
-fn inputs() -> Vec<(String, Vec<u8>)> {
-    let scenario = Scenario { expressways: 1, seconds: 700, traffic: 40, days: 1, seed: 1 };
+pub fn inputs(scenario: Scenario) -> Vec<(String, Vec<u8>)> {
     let [mut trace, mut tolls, mut segments] = [const { Vec::new() }; 3];
     let askers = scenario.write_trace(&mut trace).unwrap().askers;
     scenario.write_toll_history(askers.into_iter(), &mut tolls).unwrap();
@@ -20,7 +19,7 @@ fn inputs() -> Vec<(String, Vec<u8>)> {
 
 #[test]
 fn accidents_expenditures_and_travel_times_are_exact() {
-    let inputs = inputs();
+    let inputs = inputs(Scenario { expressways: 1, seconds: 700, traffic: 40, days: 1, seed: 1 });
     let [exact, for_chips] = [EXACT, FOR_CHIPS].map(|query| Case { query: query.into(), inputs: inputs.clone() });
     let [(exact, _), (expected, _)] = [&exact, &for_chips].map(|case| case.run(Engine::Reference, 1).unwrap());
     for stream in ["accident", "expenditure", "travel"] {

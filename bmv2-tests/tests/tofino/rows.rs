@@ -3,7 +3,7 @@
 use p4cep::run::Engine;
 use p4cep_bmv2_tests::{Case, corpus, lengthened, random_for_chips, random_packets, random_records};
 
-use super::CHIPS;
+use super::{CHIPS, REFUSED};
 
 /// `least_share` of the cases must fit, and some of those must overflow.
 fn compare(seeds: std::ops::Range<u64>, generate: fn(u64) -> Case, least_share: f64) {
@@ -39,11 +39,11 @@ fn other_random_stream_queries_agree_or_are_refused() {
 }
 
 #[test]
-fn the_corpus_holds_where_it_fits() {
+fn the_corpus_holds_but_for_the_cases_that_no_chip_can_run() {
     for target in CHIPS {
         for (name, case, expected) in corpus::all() {
             let fitted = [1, 65_536].map(|slots| case.expect_on_chip(&name, target, slots, &expected).is_some());
-            assert!(fitted == [true; 2] || case.inputs[0].0 != "packets", "{name} does not fit {target:?}");
+            assert_eq!(fitted, [!REFUSED.contains(&name.as_str()); 2], "whether {name} fits {target:?}");
         }
     }
 }

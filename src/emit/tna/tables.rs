@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::units::{Control, runs};
 use crate::emit::expressions::literal;
-use crate::pipeline::{Entries, Entry, Expr, FieldId, Lookup, MatchKind, Node, Statement, TableId, Unit, ones};
+use crate::pipeline::{Entries, Entry, Expr, FieldId, Lookup, MatchKind, Node, Statement, TableId, Unit, costs, ones};
 
 /// Where one bit of a key of the pipeline's table went.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -76,7 +76,8 @@ fn parameter_of(value: &Expr) -> Option<(usize, u32, u32)> {
 }
 
 impl Control<'_> {
-    pub fn lookup(&mut self, unit: &Unit, Lookup { table: id, keys }: &Lookup, stage: usize) {
+    pub fn lookup(&mut self, unit: &Unit, lookup: &Lookup, stage: usize) {
+        let Lookup { table: id, keys } = lookup;
         let (spelling, table) = (self.spelling, &self.spelling.pipeline.tables[*id]);
         let is_exact = table.keys.iter().all(|&(_, kind)| kind == MatchKind::Exact);
         let (mut printed, mut sources) = (Vec::<(String, FieldId, u32, u32)>::new(), Vec::new());
@@ -131,15 +132,12 @@ impl Control<'_> {
             "}".into(),
             format!("actions = {{ {listed} }}"),
             format!("const default_action = {on_miss}({zeros});"),
-            format!("size = {};", table.size),
+            format!("size = {};", costs::declared_size(table, lookup)),
         ];
         let lines = Vec::from_iter(["key = {".into()].into_iter().chain(printed.iter().map(key)).chain(closing));
         // A table too large for one stage is left to the compiler to spread.
-        let pinned = if crate::pipeline::costs::of(spelling.pipeline, unit).0 == 1 {
-            format!("@stage({stage}) ")
-        } else {
-            String::new()
-        };
+        let pinned =
+            if costs::of(spelling.pipeline, unit).0 == 1 { format!("@stage({stage}) ") } else { String::new() };
         // Otherwise a table that lists every key takes one of the few hash outputs.
         let plain = if is_exact { "@use_hash_action(0) " } else { "" };
         self.declare_block(format!("{pinned}{plain}table {}", unit.name), &lines, "}");

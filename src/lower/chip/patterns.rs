@@ -90,7 +90,7 @@ impl Lowering<'_> {
             keys: keys.iter().map(|key| (id(key), MatchKind::Ternary)).collect(),
             actions: vec![action],
             on_miss: 0,
-            size: entries.len().next_multiple_of(512) as u64,
+            size: crate::pipeline::costs::tcam_room(entries.len()),
         };
         let table = self.declare_table(table, entries);
         self.push(Statement::Apply(table, 0));

@@ -13,7 +13,7 @@ use super::frames::field_widths;
 use super::parser::{Cases, set_to};
 use crate::automata::strides::{self, STOPPED, Strides};
 use crate::diagnostic::Result;
-use crate::pipeline::costs::tcam_width;
+use crate::pipeline::costs::{tcam_room, tcam_width};
 use crate::pipeline::{Entry, Expr, HeaderId, Key, MatchKind, Place, Statement, Step, Table, id};
 use crate::plan::Plan;
 use crate::target::{Chip, Target};
@@ -61,7 +61,7 @@ impl Scanning {
         let (scanner, rules) = (scanner_of(&plan.predicates)?, rules_of(&plan.predicates));
         let guarded = Vec::from_iter((0..rules.len()).filter(|&rule| rules[rule].guarded));
         let most_entries =
-            |stride: usize| TCAM_ROWS * (TCAM_FOR_SCANNING / tcam_width(3 + stride + guarded.len(), true));
+            |stride: usize| TCAM_ROWS * (TCAM_FOR_SCANNING / tcam_width(3 + stride + guarded.len(), true)) - 1;
         let with_stride = |stride: usize| {
             let (mut strides, most_entries) = (Strides::new(&scanner, &rules, stride)?, most_entries(stride));
             let mut entries = vec![strides.entries(stride, most_entries)?];
@@ -231,7 +231,7 @@ impl Lowering<'_> {
         let table_with = |this: &mut Self, tail: Option<usize>| {
             let tails = tail.iter().flat_map(|&tail| &scanning.entries[tail]).map(|tail| entry(tail, false));
             let entries = Vec::from_iter(scanning.entries[0].iter().map(|whole| entry(whole, true)).chain(tails));
-            let size = entries.len().next_multiple_of(TCAM_ROWS) as u64;
+            let size = tcam_room(entries.len());
             let name = tail.map_or("scan".into(), |tail| format!("scan_or_last_{}", scanning.stride >> tail));
             let keys = [&state, &tests, &is_whole, &bytes].map(|key| (id(key), MatchKind::Ternary)).to_vec();
             let comment = format!("The automaton of all the regexes. States from {STOPPED:#x} up are verdicts.");

@@ -1,5 +1,8 @@
 //! Keeps packets in order although later ones overtake those that go round: each takes a ticket, and circles until it
 //! is served. One whose state takes a second pass holds its turn until then.
+//!
+//! A full queue drops packets, and their turns with them. The loop keeps its order, so each packet that is still there
+//! passes once in each lap of another, and the oldest has made the most passes. That one takes over the lost turns.
 
 use super::super::{Lowering, Meaning};
 use super::frames::{Fields, Phase};
@@ -9,8 +12,8 @@ use crate::wire::Kind;
 
 /// If all state goes by the client, only those that may share a slot need wait for each other.
 const QUEUES_OF_CLIENTS: u64 = 1024;
-/// After this many passes, the packet ahead was dropped on its way round. The longest scan takes far fewer.
-const PATIENCE: u16 = 0x8000;
+/// No packet waits on once this bit of its passes is set. The longest scan takes half as many.
+const PATIENCE_BIT: u32 = 15;
 
 /// Tests that tell what becomes of the packet in this pass.
 pub struct Turn {
@@ -55,10 +58,11 @@ impl Lowering<'_> {
         self.when(&is_first & &queues_up, |this| {
             this.alu(next, &index, &ticket, |cell| vec![otherwise(cell + 1, cell.clone())])
         });
-        let (is_overdue, wants_turn) =
-            (&is_waiting & passes.is(PATIENCE) & &queues_up, (&is_first | &is_waiting) & &queues_up);
-        let is_overdue = self.variable("is_overdue", is_overdue);
-        self.report_dropped(&is_overdue);
+        // Only a packet that has a ticket ever waits.
+        let wants_turn = &is_first & &queues_up | &is_waiting;
+        let is_oldest = self.field("is_oldest", 8, Place::Carried);
+        let takes_over = self.variable("takes_over", is_oldest.bit(0));
+        let gives_up = self.variable("gives_up_turn", &is_waiting & passes.bit(PATIENCE_BIT));
         let is_writing = fields.is_in(Phase::WritingBack) & Expr::truth(self.on_chip().attempt.writes_back);
         self.when(&is_writing, |this| this.push(Statement::WriteBack));
         let (serving, served) = (
@@ -68,15 +72,27 @@ impl Lowering<'_> {
         self.alu(serving, &index, &served, |cell| {
             let is_mine = cell.equals(&ticket);
             vec![
-                case(is_writing, cell + 1, None),
-                case(is_overdue, ticket.clone(), None),
+                case(&is_writing, cell + 1, None),
+                case(&takes_over, ticket.clone(), None),
                 case(&wants_turn & &is_ready & &may_write, None, is_mine.to(8)),
                 case(&wants_turn & &is_ready, is_mine.select(cell + 1, cell.clone()), is_mine.to(8)),
             ]
         });
         let is_served = served.bit(0);
+        let comment = "For each queue, the passes that its oldest packet has made.";
+        let most_passes = self.register("most_passes", comment, 16, queues);
+        self.alu(most_passes, &index, &is_oldest, |cell| {
+            let (leads, no) = (cell.below(passes), Expr::zero(8));
+            let most = leads.select(passes.clone(), cell.clone());
+            vec![
+                case(&is_served, passes.clone(), no.clone()),
+                case(&is_waiting & &is_ready & !&takes_over, most.clone(), leads.to(8)),
+                case(&is_waiting | is_writing, most, no),
+            ]
+        });
+        self.report_dropped(&(takes_over | &gives_up & !&is_served));
         let may_answer = if is_by_client { &is_first } else { &is_served } & fields.is_command();
-        Turn { holds: &is_served & may_write, waits: &wants_turn & !&is_served, is_served, may_answer }
+        Turn { holds: &is_served & may_write, waits: &wants_turn & !&is_served & !gives_up, is_served, may_answer }
     }
 
     fn queues_by_client(&mut self) -> bool {
@@ -95,8 +111,8 @@ impl Lowering<'_> {
         }
         let (is_row, goes_round) = (fields.is_row(self.plan.packets.is_some()), &turn.waits | &turn.holds | &repeats);
         let ends = fields.asks(Kind::End) & (&turn.may_answer | fields.is_in(Phase::Onward));
-        let gives_up = self
-            .variable("gives_up", fields.asks(Kind::End) & fields.is_in(Phase::Onward) & fields.passes.is(u16::MAX));
+        let is_late = fields.is_in(Phase::Onward) & fields.passes.bit(PATIENCE_BIT);
+        let gives_up = self.variable("gives_up", fields.asks(Kind::End) & is_late);
         self.report_dropped(&gives_up);
         let (register, is_quiet) =
             (self.register("circling", "The rows that are going round.", 16, 1), self.flag("is_quiet"));
@@ -104,7 +120,7 @@ impl Lowering<'_> {
             vec![
                 case(&is_row & fields.is_first_pass() & &goes_round, cell + 1, None),
                 case(&is_row & !fields.is_first_pass() & !&goes_round, cell - 1, None),
-                case(gives_up, cell.like(0u8), None),
+                case(gives_up, cell.like(0u8), Expr::constant(1u8, 8)),
                 case(&ends, None, cell.is(0u8).to(8)),
             ]
         });
