@@ -1,6 +1,7 @@
 //! P4Runtime, as simple_switch_grpc serves it.
 
 mod codec;
+mod election;
 mod packets;
 mod proto;
 mod relay;

@@ -1,6 +1,7 @@
 //! Packet-in and packet-out, for programs that declare no controller headers.
 
-use super::session::{QUEUED_PACKETS, Rank, Standing, packet_message};
+use super::election::{ElectionId, Rank, Standing};
+use super::session::{QUEUED_PACKETS, packet_message};
 use super::{P4Runtime, relay};
 use crate::error::Doing;
 use crate::liveness::within;
@@ -46,8 +47,8 @@ impl PacketIn {
             return Ok(packet);
         }
         Err(match &*self.standing.borrow() {
-            Err(cause) => Error::Connection(cause.clone()),
-            Ok(_) => interrupted(),
+            Standing::Ended(cause) => Error::Connection(cause.clone()),
+            _ => interrupted(),
         })
     }
 }
@@ -57,30 +58,43 @@ fn interrupted() -> Error {
 }
 
 impl P4Runtime {
+    /// Becomes primary with this rank, unless a watcher is. Gives the primary.
+    async fn rise_to(&mut self, rank: Rank, sink: &mpsc::Sender<Vec<u8>>) -> Result<ElectionId> {
+        let switch = self.rpc.switch.clone();
+        loop {
+            let session = self.session().await?;
+            if session.settled().await? == Standing::Taken {
+                self.session = None;
+                continue;
+            }
+            // In place before the switch can make us primary, so that the first packet is not missed.
+            if let Ok(mut own) = session.sinks.own.lock() {
+                *own = Some(sink.clone());
+            }
+            let primary = session.primary().await?;
+            if primary.rank() < Some(rank) {
+                session.bid(primary.term(), rank).await?;
+            } else if session.is_primary() || primary.rank() == Some(Rank::Watcher) {
+                return Ok(primary);
+            } else if !session.announcement().await {
+                return Err(Error::Connection(format!("another p4cep holds the packets of the switch at {switch}")));
+            }
+        }
+    }
+
     /// The switch needs `--cpu-port`. A new receiver ends the one before it.
     pub async fn packet_in(&mut self, listener: Listener) -> Result<PacketIn> {
         let (switch, limit) = (self.rpc.switch.clone(), self.rpc.timeout);
         let (sink, packets) = mpsc::channel(QUEUED_PACKETS);
+        let was_watcher = self.session().await?.id.rank() == Some(Rank::Watcher);
+        let source =
+            self.rise_to(if listener == Listener::Watcher { Rank::Watcher } else { Rank::Visitor }, &sink).await?;
         let session = self.session().await?;
-        let watched = || Error::Refused(format!("another p4cep is already watching the switch at {switch}"));
-        let primary = session.primary().await?;
-        if listener == Listener::Watcher && primary.rank() == Some(Rank::Watcher) && primary != session.id {
-            return Err(watched());
-        }
-        // In place before the switch can make us primary, so that the first packet is not missed.
-        if let Ok(mut own) = session.sinks.own.lock() {
-            *own = Some(sink.clone());
-        }
-        let was_watcher = session.id.rank() == Some(Rank::Watcher);
-        session.raise(if listener == Listener::Watcher { Rank::Watcher } else { Rank::Visitor }).await?;
-        let ours = session.id;
-        let source = session.primary_where(|id| id == ours || id.rank() != Some(Rank::Visitor)).await?;
-        let standing = session.standing.clone();
-        session.primary().await?;
+        let (ours, standing) = (session.id, session.standing.clone());
         self.route = Some(match listener {
             Listener::Watcher if source != ours => {
                 self.session = None;
-                return Err(watched());
+                return Err(Error::Refused(format!("another p4cep is already watching the switch at {switch}")));
             }
             Listener::Watcher if !was_watcher => {
                 let socket = relay::bind(ours).doing("open the socket for visitors")?;
@@ -126,7 +140,8 @@ impl P4Runtime {
         }
         let session = self.session().await?;
         // The switch drops a backup's packets without a word.
-        if session.primary().await? != session.id {
+        session.primary().await?;
+        if !session.is_primary() {
             return Err(interrupted());
         }
         session.send(packet_message(packet.into())).await

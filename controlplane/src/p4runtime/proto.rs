@@ -258,6 +258,8 @@ pub struct Arbitration {
     pub device_id: u64,
     #[prost(message, optional, tag = "3")]
     pub election_id: Option<Uint128>,
+    #[prost(message, optional, tag = "4")]
+    pub status: Option<Status>,
 }
 
 #[derive(Clone, Message)]
@@ -321,6 +323,10 @@ pub struct UpdateError {
 
 #[derive(Clone, Message)]
 pub struct Status {
+    #[prost(int32, tag = "1")]
+    pub code: i32,
+    #[prost(string, tag = "2")]
+    pub message: String,
     #[prost(message, repeated, tag = "3")]
     pub details: Vec<Any>,
 }

@@ -3,8 +3,9 @@
 //! The socket is abstract, so it leaves no file, and is named after the watcher's election id, which the switch tells
 //! every client. Packets travel each way behind their length.
 
+use super::election::ElectionId;
 use super::proto::StreamMessage;
-use super::session::{ElectionId, Sinks, packet_message};
+use super::session::{Sinks, packet_message};
 use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net;

@@ -4,57 +4,26 @@
 //! need only carry the primary's election id. So p4cep's processes rank themselves by their need for packets, and all
 //! write under the id of whichever of them is primary. They never use the id of another controller.
 
-use super::proto::{Arbitration, Packet, StreamMessage, Uint128};
+use super::election::{ElectionId, Rank, Standing};
+use super::proto::{Arbitration, Packet, StreamMessage};
 use super::rpc::Rpc;
 use crate::liveness::{until_dead, within};
 use crate::{Error, Result};
 use futures_util::stream;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use tokio::sync::{broadcast, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Streaming};
 
-/// The high half of our election ids, less the rank in its last byte.
-const TAG: u64 = u64::from_be_bytes(*b"p4cep\0\0\0");
 pub(super) const QUEUED_PACKETS: usize = 4096;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Rank {
-    Writer = 1,
-    Visitor,
-    Watcher,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct ElectionId(pub u128);
-
-impl ElectionId {
-    /// Within a rank, the first to come stays primary.
-    fn new(rank: Rank) -> Self {
-        let nanoseconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-        Self(u128::from(TAG | rank as u64) << 64 | u128::from(!nanoseconds))
-    }
-
-    /// None for another controller's id.
-    pub fn rank(self) -> Option<Rank> {
-        [Rank::Writer, Rank::Visitor, Rank::Watcher].into_iter().find(|&rank| self.message().high == TAG | rank as u64)
-    }
-
-    pub fn message(self) -> Uint128 {
-        Uint128 { high: (self.0 >> 64) as u64, low: self.0 as u64 }
-    }
-}
 
 /// Where packet-ins go. Those that nobody has asked for are dropped.
 pub(super) struct Sinks {
     pub own: Mutex<Option<mpsc::Sender<Vec<u8>>>>,
     pub copies: broadcast::Sender<Vec<u8>>,
 }
-
-/// The primary's id, or why the stream has ended.
-pub(super) type Standing = Result<ElectionId, String>;
 
 pub(super) struct Session {
     rpc: Rpc,
@@ -70,19 +39,22 @@ impl Session {
     pub async fn open(rpc: &Rpc, take_over: bool) -> Result<Self> {
         let deadline = Instant::now() + rpc.timeout;
         let mut session = loop {
-            // Id 0 displaces nobody, and the reply names the primary. Another process may be asking just now.
-            let id = if take_over { ElectionId::new(Rank::Writer) } else { ElectionId(0) };
+            // No id displaces nobody, and the reply names the primary. BMv2 lets only one client at a time have none.
+            let id = if take_over { ElectionId::new(0, Rank::Writer) } else { ElectionId::NONE };
             match within(rpc.timeout, &rpc.switch, Self::join(rpc, id)).await? {
                 Some(session) => break session,
                 None if Instant::now() < deadline => sleep(Duration::from_millis(10)).await,
                 None => return Err(foreign_primary(rpc, id)),
             }
         };
-        let primary = session.primary_where(|_| true).await?;
-        if primary != session.id && primary.rank().is_none() {
-            return Err(foreign_primary(rpc, primary));
+        match session.settled().await? {
+            Standing::Primary(primary) if primary.rank().is_none() && take_over => session.start_term(primary).await?,
+            Standing::Primary(primary) if primary.rank().is_some() && !take_over => {
+                session.bid(0, Rank::Writer).await?
+            }
+            _ => {}
         }
-        session.raise(Rank::Writer).await?;
+        session.primary().await?;
         Ok(session)
     }
 
@@ -100,44 +72,65 @@ impl Session {
             Err(status) if status.code() == Code::InvalidArgument => return Ok(None),
             Err(status) => return Err(rpc.refused(&status)),
         };
-        let primary = first.as_ref().and_then(announced_primary);
-        let primary = primary.ok_or_else(|| Error::Refused(format!("{} did not answer arbitration", rpc.switch)))?;
-        let (announce, standing) = watch::channel(Ok(primary));
+        let reply = first.and_then(|first| first.arbitration);
+        let reply = reply.ok_or_else(|| Error::Refused(format!("{} did not answer arbitration", rpc.switch)))?;
+        let (announce, standing) = watch::channel(Standing::of(&reply, &rpc.switch));
         let sinks = Arc::new(Sinks { own: Mutex::default(), copies: broadcast::Sender::new(QUEUED_PACKETS) });
         let mut tasks = JoinSet::new();
         tasks.spawn(listen(rpc.clone(), responses, announce, sinks.clone()));
         Ok(Some(Self { rpc: rpc.clone(), id, requests, standing, sinks, tasks }))
     }
 
-    /// The id to write under.
+    /// The id to write under. If the switch has no primary, this session becomes it.
     pub async fn primary(&mut self) -> Result<ElectionId> {
-        let primary = self.primary_where(|_| true).await?;
-        if primary.rank().is_some() { Ok(primary) } else { Err(foreign_primary(&self.rpc, primary)) }
-    }
-
-    /// Waits for a primary that `suits`. One below our own id is news from before the switch had that id.
-    pub async fn primary_where(&mut self, suits: impl Fn(ElectionId) -> bool) -> Result<ElectionId> {
-        let (ours, switch, limit) = (self.id, &self.rpc.switch, self.rpc.timeout);
-        let settled = |standing: &Standing| !matches!(standing, Ok(id) if id.0 < ours.0 || !suits(*id));
-        match timeout(limit, self.standing.wait_for(settled)).await {
-            Ok(Ok(standing)) => standing.clone().map_err(Error::Connection),
-            _ => Err(Error::Connection(format!(
-                "the switch at {switch} did not answer arbitration within {limit:?}, or another p4cep holds its packets"
-            ))),
+        loop {
+            match self.settled().await? {
+                Standing::Ours(primary) => return Ok(primary),
+                Standing::Primary(primary) if primary.rank().is_some() => return Ok(primary),
+                Standing::Primary(primary) => return Err(foreign_primary(&self.rpc, primary)),
+                Standing::Vacant(highest) => self.start_term(highest).await?,
+                Standing::Taken => return Err(foreign_primary(&self.rpc, self.id)),
+                Standing::Ended(cause) => return Err(Error::Connection(cause)),
+            }
         }
     }
 
-    /// Whether the switch announces another primary in time.
+    /// Waits for the answer to our last bid. An id that ours would beat is news from before the switch had that.
+    pub async fn settled(&mut self) -> Result<Standing> {
+        let (ours, switch, limit) = (self.id, &self.rpc.switch, self.rpc.timeout);
+        let is_stale = |standing: &Standing| match *standing {
+            Standing::Ours(id) => id < ours,
+            Standing::Primary(id) | Standing::Vacant(id) => id <= ours && ours != ElectionId::NONE,
+            _ => false,
+        };
+        match timeout(limit, self.standing.wait_for(|standing| !is_stale(standing))).await {
+            Ok(Ok(standing)) => Ok(standing.clone()),
+            _ => Err(Error::Connection(format!("the switch at {switch} did not answer arbitration within {limit:?}"))),
+        }
+    }
+
+    pub fn is_primary(&self) -> bool {
+        *self.standing.borrow() == Standing::Ours(self.id)
+    }
+
+    /// Whether the switch announces another primary, or none, in time.
     pub async fn announcement(&mut self) -> bool {
         matches!(timeout(self.rpc.timeout, self.standing.changed()).await, Ok(Ok(())))
     }
 
-    pub async fn raise(&mut self, rank: Rank) -> Result<()> {
-        if self.id.rank() < Some(rank) {
-            self.id = ElectionId::new(rank);
-            self.send(arbitration(&self.rpc, self.id)).await?;
+    async fn start_term(&mut self, highest: ElectionId) -> Result<()> {
+        let switch = &self.rpc.switch;
+        match highest.next_term() {
+            Some(term) => self.bid(term, Rank::Writer).await,
+            None => {
+                Err(Error::Refused(format!("the switch at {switch} takes no primary above election id {}", highest.0)))
+            }
         }
-        Ok(())
+    }
+
+    pub async fn bid(&mut self, term: u64, rank: Rank) -> Result<()> {
+        self.id = ElectionId::new(term, rank);
+        self.send(arbitration(&self.rpc, self.id)).await
     }
 
     pub async fn send(&self, message: StreamMessage) -> Result<()> {
@@ -152,13 +145,9 @@ pub(super) fn packet_message(payload: Vec<u8>) -> StreamMessage {
 }
 
 fn arbitration(rpc: &Rpc, id: ElectionId) -> StreamMessage {
-    let arbitration = Arbitration { device_id: rpc.device_id, election_id: Some(id.message()) };
+    let election_id = (id != ElectionId::NONE).then(|| id.message());
+    let arbitration = Arbitration { device_id: rpc.device_id, election_id, status: None };
     StreamMessage { arbitration: Some(arbitration), packet: None }
-}
-
-fn announced_primary(message: &StreamMessage) -> Option<ElectionId> {
-    let Uint128 { high, low } = message.arbitration.as_ref()?.election_id.clone().unwrap_or_default();
-    Some(ElectionId(u128::from(high) << 64 | u128::from(low)))
 }
 
 fn foreign_primary(rpc: &Rpc, id: ElectionId) -> Error {
@@ -175,12 +164,13 @@ async fn listen(
         loop {
             let message = match rpc.reached(responses.message().await) {
                 Ok(Ok(Some(message))) => message,
-                Ok(Ok(None)) => return Error::Connection(format!("the switch at {} closed the stream", rpc.switch)),
-                Ok(Err(status)) => return rpc.refused(&status),
-                Err(error) => return error,
+                Ok(Ok(None)) => return Standing::Ended(format!("the switch at {} closed the stream", rpc.switch)),
+                Ok(Err(status)) if status.code() == Code::InvalidArgument => return Standing::Taken,
+                Ok(Err(status)) => return Standing::Ended(rpc.refused(&status).to_string()),
+                Err(error) => return Standing::Ended(error.to_string()),
             };
-            if let Some(primary) = announced_primary(&message) {
-                announce.send_if_modified(|standing| std::mem::replace(standing, Ok(primary)) != Ok(primary));
+            if let Some(new) = message.arbitration.map(|reply| Standing::of(&reply, &rpc.switch)) {
+                announce.send_if_modified(|standing| std::mem::replace(standing, new.clone()) != new);
             }
             let Some(Packet { payload }) = message.packet else { continue };
             if sinks.copies.receiver_count() > 0 {
@@ -192,9 +182,8 @@ async fn listen(
             }
         }
     };
-    let error = tokio::select! {
-        error = dispatch => error,
-        error = until_dead(|| rpc.ping()) => error,
-    };
-    announce.send_modify(|standing| *standing = Err(error.to_string()));
+    announce.send_replace(tokio::select! {
+        last = dispatch => last,
+        error = until_dead(|| rpc.ping()) => Standing::Ended(error.to_string()),
+    });
 }
