@@ -181,7 +181,7 @@ impl Replay {
             Supply::Files(files) => {
                 let paced = matches!(pace, Pace::Recorded(_)) && !plan.sources.is_empty();
                 let feed = Feed {
-                    batch: query.records_per_packet().min(self.batch.into()),
+                    batch: query.records_per_packet().min(self.batch.into()).min(pace.most_in_batch()),
                     paced,
                     sender: SENDER,
                     ..Feed::of(files)

@@ -17,6 +17,13 @@ pub enum Pace {
 #[error("a speed or rate must be a number above 0, not {0}")]
 pub struct PaceError(f64);
 
+impl Pace {
+    /// The records that may share a packet: at a given rate, those of a hundredth of a second.
+    pub fn most_in_batch(self) -> usize {
+        if let Self::Rate(per_second) = self { ((per_second / 100.0) as usize).max(1) } else { usize::MAX }
+    }
+}
+
 /// Every deadline counts from the first call, so oversleeping does not add up.
 pub struct Pacer {
     pace: Pace,
@@ -47,7 +54,8 @@ impl Pacer {
             Pace::FlatOut => return Duration::ZERO,
             Pace::Recorded(_) if stamp < self.latest_stamp => return Duration::ZERO,
             Pace::Recorded(multiple) => (stamp - first_stamp) as f64 / NANOS_PER_SECOND as f64 / multiple,
-            Pace::Rate(per_second) => self.items as f64 / per_second,
+            // A frame leaves when its last item is due.
+            Pace::Rate(per_second) => self.items.saturating_add(items.saturating_sub(1)) as f64 / per_second,
         };
         self.latest_stamp = stamp;
         self.items = self.items.saturating_add(items);
@@ -82,7 +90,7 @@ mod tests {
 
     #[test]
     fn a_rate_counts_items_and_ignores_stamps() {
-        assert_eq!(delays(Pace::Rate(4.0), &[(0, 9000, 8), (0, 0, 1), (2100, 5, 1)]), [0, 2000, 150]);
+        assert_eq!(delays(Pace::Rate(4.0), &[(0, 9000, 8), (0, 0, 1), (2100, 5, 1)]), [1750, 2000, 150]);
     }
 
     #[test]

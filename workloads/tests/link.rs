@@ -161,3 +161,26 @@ fn a_missing_capability_is_named() {
     assert!(Receiver::open("lo").err().unwrap().to_string().contains("CAP_NET_RAW"));
     assert!(Sender::open("lo").err().unwrap().to_string().contains("CAP_NET_RAW"));
 }
+
+#[test]
+fn frames_of_every_flow_leave_by_one_queue() {
+    if Command::new("ethtool").arg("--version").output().is_err() || !enter_namespace() {
+        return;
+    }
+    ip("link add wide numtxqueues 4 numrxqueues 4 type veth peer name other numtxqueues 4 numrxqueues 4");
+    ["link set wide up", "link set other up"].into_iter().for_each(ip);
+    let ethtool = |arguments: &str| Command::new("ethtool").args(arguments.split(' ')).output().unwrap().stdout;
+    // With these settings a veth keeps its queues apart, and counts each.
+    ["-K wide tso off", "-K other gro on"].into_iter().for_each(|arguments| drop(ethtool(arguments)));
+    let udp = |port: u8| {
+        let ip = [8, 0, 0x45, 0, 0, 46, 0, 0, 0, 0, 64, 17, 0, 0, 192, 0, 2, 1, 192, 0, 2, 2];
+        [&[2; 12][..], &ip, &[1, port, 1, port, 0, 26], &[0; 20]].concat()
+    };
+    let (frames, mut receiver) =
+        (Vec::from_iter((0..100).flat_map(|at| [udp(at), frame(at.into(), 60)])), Receiver::open("other").unwrap());
+    send("wide", &frames);
+    expect(&mut receiver, &frames);
+    let counts = String::from_utf8(ethtool("-S other")).unwrap();
+    let used = counts.lines().filter(|line| line.contains("_xdp_packets:") && !line.ends_with(" 0"));
+    assert_eq!(Vec::from_iter(used.filter_map(|line| line.split(' ').next_back())), ["200"], "{counts}");
+}

@@ -79,3 +79,15 @@ fn the_built_in_switch_takes_a_replay_from_an_interface() {
         assert_eq!(live.interrupt().success().rows(), lab.run("run booking.cep clicks.pcap").rows());
     });
 }
+
+#[test]
+fn a_rate_spreads_the_records_over_packets() {
+    let lab = Lab::offline();
+    lab.write("sums.cep", SUMS);
+    lab.write("trades.csv", &"1,S,1\n".repeat(60));
+    lab.run("gen sums.cep -o b");
+    for (rate, frames) in [(20, 61), (1000, 7), (1_000_000, 2)] {
+        lab.run(&format!("replay b trades.csv --rate {rate} --write t.pcap"))
+            .said(&format!("60 inputs as {frames} frames"));
+    }
+}

@@ -4,6 +4,8 @@
 //! packet sockets directly.
 
 #[cfg(target_os = "linux")]
+mod affinity;
+#[cfg(target_os = "linux")]
 mod receiver;
 #[cfg(target_os = "linux")]
 mod ring;

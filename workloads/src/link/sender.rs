@@ -1,4 +1,7 @@
 //! Sends frames in batches, one system call for each.
+//!
+//! A card's queues overtake each other, and the kernel picks one by the sending processor or by the frame's flow. So all
+//! frames leave from one processor, and under one protocol in which the kernel finds no flows.
 
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
@@ -6,12 +9,15 @@ use std::{io, mem, thread};
 
 use pnet::packet::ethernet::EtherTypes;
 
+use super::affinity::Processor;
 use super::socket::{PacketSocket, check};
 use super::{Fault, LinkError};
 
 const BATCH_FRAMES: usize = 64;
 const ETHERNET_BYTES: usize = 14;
 const VLAN_TAG_BYTES: usize = 4;
+/// IEEE 802's EtherType for local experiments. The frames keep their own.
+const OPAQUE_PROTOCOL: u16 = 0x88b5;
 const RETRY_PAUSE: Duration = Duration::from_micros(50);
 /// A full queue and a dead link give the same error, so only time tells them apart.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -19,6 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub struct Sender {
     interface: String,
     socket: PacketSocket,
+    processor: Option<Processor>,
     /// The waiting frames, end to end.
     bytes: Vec<u8>,
     lengths: Vec<usize>,
@@ -27,7 +34,13 @@ pub struct Sender {
 impl Sender {
     pub fn open(interface: &str) -> Result<Self, LinkError> {
         let socket = open_socket(interface).map_err(|fault| fault.on(interface))?;
-        Ok(Self { interface: interface.into(), socket, bytes: Vec::new(), lengths: Vec::new() })
+        Ok(Self {
+            interface: interface.into(),
+            socket,
+            processor: Processor::current(),
+            bytes: Vec::new(),
+            lengths: Vec::new(),
+        })
     }
 
     /// The interface's MTU when it was opened.
@@ -70,17 +83,20 @@ impl Sender {
         // SAFETY: zero is valid for every field of both.
         let (mut vectors, mut messages): ([libc::iovec; BATCH_FRAMES], [libc::mmsghdr; BATCH_FRAMES]) =
             unsafe { mem::zeroed() };
-        let mut start = 0;
+        let (mut start, mut address) = (0, self.socket.address(OPAQUE_PROTOCOL));
         for ((vector, message), &length) in vectors.iter_mut().zip(&mut messages).zip(&self.lengths) {
             *vector = libc::iovec { iov_base: self.bytes[start..].as_ptr().cast_mut().cast(), iov_len: length };
             message.msg_hdr.msg_iov = vector;
             message.msg_hdr.msg_iovlen = 1;
+            message.msg_hdr.msg_name = (&raw mut address).cast();
+            message.msg_hdr.msg_namelen = size_of_val(&address) as _;
             start += length;
         }
+        let _pinned = self.processor.filter(|_| !self.lengths.is_empty()).and_then(Processor::pin);
         let (mut sent, mut refused_since) = (0, None);
         while sent < self.lengths.len() {
             let rest = &mut messages[sent..self.lengths.len()];
-            // SAFETY: each message points to one vector and that to a queued frame, and all outlive the call.
+            // SAFETY: each message points to the address and to one vector, and that to a queued frame, and all outlive the call.
             match check(unsafe {
                 libc::sendmmsg(self.socket.socket.as_raw_fd(), rest.as_mut_ptr(), rest.len() as _, 0)
             }) {

@@ -48,9 +48,8 @@ impl PacketSocket {
         }
     }
 
-    /// Protocol 0 receives nothing.
-    pub fn bind(&self, protocol: u16) -> Result<(), Fault> {
-        let address = libc::sockaddr_ll {
+    pub fn address(&self, protocol: u16) -> libc::sockaddr_ll {
+        libc::sockaddr_ll {
             sll_family: libc::AF_PACKET as u16,
             sll_protocol: protocol.to_be(),
             sll_ifindex: self.index,
@@ -58,7 +57,12 @@ impl PacketSocket {
             sll_pkttype: 0,
             sll_halen: 0,
             sll_addr: [0; 8],
-        };
+        }
+    }
+
+    /// Protocol 0 receives nothing.
+    pub fn bind(&self, protocol: u16) -> Result<(), Fault> {
+        let address = self.address(protocol);
         // SAFETY: the pointer and the length describe `address`.
         check(unsafe { libc::bind(self.socket.as_raw_fd(), (&raw const address).cast(), size_of_val(&address) as _) })?;
         Ok(())

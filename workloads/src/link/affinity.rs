@@ -1,0 +1,39 @@
+//! Keeps a thread on one processor for a while.
+
+use std::mem;
+
+#[derive(Clone, Copy)]
+pub struct Processor(usize);
+
+/// Gives the thread its processors back when it is dropped, so that the threads that it starts are not confined.
+pub struct Pinned(libc::cpu_set_t);
+
+fn allow(processors: &libc::cpu_set_t) -> bool {
+    // SAFETY: the pointer and the length describe the set, which is only read.
+    unsafe { libc::sched_setaffinity(0, size_of_val(processors), processors) == 0 }
+}
+
+impl Processor {
+    pub fn current() -> Option<Self> {
+        // SAFETY: it takes no argument.
+        let number = unsafe { libc::sched_getcpu() };
+        (0..libc::CPU_SETSIZE).contains(&number).then_some(Self(number as usize))
+    }
+
+    /// None if the thread may no longer run there.
+    pub fn pin(self) -> Option<Pinned> {
+        // SAFETY: zero is an empty set, the processor's number is within one, and the length is that of the set.
+        let (before, only) = unsafe {
+            let [mut before, mut only]: [libc::cpu_set_t; 2] = mem::zeroed();
+            libc::CPU_SET(self.0, &mut only);
+            (libc::sched_getaffinity(0, size_of_val(&before), &mut before) == 0).then_some((before, only))?
+        };
+        allow(&only).then(|| Pinned(before))
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        allow(&self.0);
+    }
+}
