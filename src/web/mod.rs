@@ -10,7 +10,6 @@ mod snapshot;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -50,7 +49,8 @@ pub struct Reading {
 
 pub struct Monitor<'a> {
     query: &'a Query,
-    pub address: SocketAddr,
+    /// Of the page, with its token and without the scheme or the last slash.
+    pub address: String,
     board: Arc<Board>,
     recent: RefCell<Recent>,
     started: Cell<Instant>,
@@ -65,10 +65,10 @@ pub struct Monitor<'a> {
 impl<'a> Monitor<'a> {
     /// Starts the server. With no port it takes the default one, or else any that is free.
     pub fn start(query: &'a Query, printer: Printer, port: Option<u16>) -> Result<Self> {
-        let board = Arc::new(Board::new(query));
+        let board = Arc::new(Board::new(query)?);
         let monitor = Self {
             query,
-            address: server::start(board.clone(), port)?,
+            address: format!("{}/{}", server::start(board.clone(), port)?, board.token),
             board,
             recent: Recent::new(&query.plan, printer).into(),
             started: Instant::now().into(),

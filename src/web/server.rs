@@ -13,6 +13,7 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::json;
+use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
 
 use super::metrics;
@@ -30,6 +31,8 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; c
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 pub struct Board {
+    /// Every user of the machine can reach the port, so the page and its data lie under this secret path.
+    pub token: String,
     page: String,
     snapshot: Mutex<Arc<Snapshot>>,
     asked: Mutex<Option<Instant>>,
@@ -40,9 +43,13 @@ fn locked<T>(value: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Board {
-    pub fn new(query: &Query) -> Self {
+    pub fn new(query: &Query) -> Result<Self> {
+        let mut secret = [0; 16];
+        getrandom::fill(&mut secret).ok().context("the system gives no random numbers")?;
+        let token = format!("{:032x}", u128::from_be_bytes(secret));
         let values = json!({ "file": explain::printable(&query.file), "figures": explain::machine_figures(query) });
-        Self { page: explain::page(include_str!("page.html"), values), snapshot: Mutex::default(), asked: None.into() }
+        let page = explain::page(include_str!("page.html"), values);
+        Ok(Self { token, page, snapshot: Mutex::default(), asked: None.into() })
     }
 
     pub fn publish(&self, snapshot: Snapshot) {
@@ -61,19 +68,25 @@ impl Board {
     fn answer<Body>(&self, request: &Request<Body>) -> Response<String> {
         let refusal = |status, why: &str| (status, "text/plain", format!("{why}\n"));
         let found = |kind, body| (StatusCode::OK, kind, body);
-        let (status, kind, body) = match request.uri().path() {
+        let path = request.uri().path();
+        let is_token = |start: &str| bool::from(start.as_bytes().ct_eq(format!("/{}", self.token).as_bytes()));
+        let guarded = path.split_at_checked(1 + self.token.len()).filter(|(start, _)| is_token(start));
+        let (status, kind, body) = match guarded.map_or(path, |(_, rest)| rest) {
             _ if !is_for_loopback(request) => {
                 refusal(StatusCode::FORBIDDEN, "ask for this page as localhost or 127.0.0.1")
             }
             _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
                 refusal(StatusCode::METHOD_NOT_ALLOWED, "this page can only be read")
             }
+            "/metrics" => found("text/plain; version=0.0.4", metrics::text(&self.read())),
+            _ if guarded.is_none() => refusal(StatusCode::FORBIDDEN, "open the whole address that p4cep printed"),
             "/" => found("text/html", self.page.clone()),
             "/page.js" => found("text/javascript", include_str!("page.js").into()),
             "/page.css" => found("text/css", [explain::STYLE, include_str!("page.css")].concat()),
             "/state" => found("application/json", serde_json::to_string(&*self.read()).unwrap_or_default()),
-            "/metrics" => found("text/plain; version=0.0.4", metrics::text(&self.read())),
-            _ => refusal(StatusCode::NOT_FOUND, "there is no such page; try / or /metrics"),
+            _ => {
+                refusal(StatusCode::NOT_FOUND, "there is no such page; the address that p4cep printed ends in a slash")
+            }
         };
         let response = Response::builder()
             .status(status)
@@ -81,6 +94,7 @@ impl Board {
             .header(header::CONTENT_SECURITY_POLICY, POLICY)
             .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
             .header(header::CACHE_CONTROL, "no-store")
+            .header(header::REFERRER_POLICY, "no-referrer")
             .header(header::ALLOW, "GET, HEAD")
             .header("cross-origin-resource-policy", "same-origin");
         response.body(body).expect("the headers are well formed")

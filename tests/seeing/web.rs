@@ -19,6 +19,7 @@ struct Served {
     child: Child,
     said: Lines<BufReader<ChildStderr>>,
     address: String,
+    token: String,
     rows: std::path::PathBuf,
 }
 
@@ -30,8 +31,8 @@ impl Served {
         let mut child = command.stdin(Stdio::piped()).stdout(out).stderr(Stdio::piped()).spawn().unwrap();
         let mut said = BufReader::new(child.stderr.take().unwrap()).lines();
         let first = said.next().unwrap().unwrap();
-        let address = first.strip_prefix("serving http://").expect(&first).trim_end_matches('/').into();
-        Self { child, said, address, rows }
+        let (address, token) = first.strip_prefix("serving http://").and_then(|it| it.split_once('/')).expect(&first);
+        Self { child, said, address: address.into(), token: token.trim_end_matches('/').into(), rows }
     }
 
     fn ended(folder: &TempDir, arguments: &str) -> Self {
@@ -141,13 +142,29 @@ fn only_requests_for_loopback_are_answered() {
         ("GET /../a.log HTTP/1.1\r\nHost: localhost", 404),
         ("no request at all", 400),
     ] {
-        let answer = served.ask(head);
+        let answer = served.ask(&head.replacen(" /", &format!(" /{}/", served.token), 1));
         assert!(answer[9..].starts_with(&status.to_string()), "{head}: {answer}");
         assert_eq!(answer.contains("kiosk.example.org"), status == 200);
     }
     let port = served.address.rsplit(':').next().unwrap();
     let second = p4cep(&folder, &format!("run q.cep a.log --web --web-port {port}"));
     assert!(!second.succeeded && second.said.contains("give another --web-port"), "{}", second.said);
+}
+
+#[test]
+fn only_the_metrics_can_be_read_without_the_token() {
+    let folder = folder(&[("q.cep", BOOKING), ("a.log", LOG)]);
+    let [served, other] = [(); 2].map(|()| Served::ended(&folder, "run q.cep a.log"));
+    let get = |path: &str| served.ask(&format!("GET {path} HTTP/1.1\r\nHost: localhost"));
+    for start in [String::new(), "/".into(), format!("/{}", other.token), format!("/{}", &served.token[..31])] {
+        for page in ["/", "/state", "/page.js", "/metrics/../state"] {
+            let answer = get(&format!("{start}{page}"));
+            assert!(answer.starts_with("HTTP/1.1 403") && !answer.contains(&served.token), "{start}{page}: {answer}");
+        }
+    }
+    let metrics = get("/metrics");
+    assert!(metrics.contains("p4cep_rows_total") && !metrics.contains(&served.token) && !metrics.contains("kiosk"));
+    assert!(get(&format!("/{}/state", served.token)).contains("kiosk.example.org"));
 }
 
 #[test]
@@ -162,7 +179,7 @@ fn a_browser_shows_matches_states_and_losses_and_text_stays_text() {
     let metrics = served.metrics();
     assert_eq!(metrics[r#"matches_total{pattern="<img src=x onerror=alert(1)>&lt;\\'\\u{1b}[31m"}"#], 1);
     assert_eq!((metrics[r#"rows_total{stream="a\\nb"}"#], metrics["lost_total{what=\"rows\"}"]), (4, 1));
-    if let Some(page) = browser::open(&format!("http://{}/", served.address)) {
+    if let Some(page) = browser::open(&format!("http://{}/{}/", served.address, served.token)) {
         let cell = format!("<td>{}</td>", browser::as_text(&who.replace('\u{202e}', "\\u{202e}")));
         assert!(page.contains(&cell) && !browser::has_element(&page, "img"), "{page}");
         assert!(page.contains("1 row was lost to a division by zero") && page.contains("4 of 65,536"), "{page}");
