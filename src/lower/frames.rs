@@ -363,11 +363,9 @@ impl Lowering<'_> {
                 self.block(|this| this.section("handle_segment", "A segment whose payload has been scanned.", segment));
             cases.push((frames.is(Input::Segment), block));
         }
-        for (source, (stack, fields)) in parsed.records.iter().enumerate() {
-            cases.push((
-                frames.is(Input::Records(source)),
-                self.block(|this| this.handle_records(source, *stack, fields)),
-            ));
+        for (source, (stack, row)) in parsed.records.iter().enumerate() {
+            cases
+                .push((frames.is(Input::Records(source)), self.block(|this| this.handle_records(source, *stack, row))));
         }
         cases.push((
             Expr::truth(true),
@@ -376,12 +374,8 @@ impl Lowering<'_> {
         self.when(!finished, |this| this.first_of(cases));
     }
 
-    fn handle_records(&mut self, source: usize, stack: pipeline::HeaderId, fields: &[Option<Expr>]) {
+    fn handle_records(&mut self, source: usize, stack: pipeline::HeaderId, row: &Row) {
         let (frames, stream) = (self.frames().clone(), self.plan.sources[source].stream);
-        let column = |(field, column): (&Option<Expr>, &crate::plan::Column)| {
-            field.as_ref().map_or_else(|| Bits::unused(column), |field| Bits::of(field.to(column.ty.bits())))
-        };
-        let row: Row = fields.iter().zip(self.columns(stream)).map(column).collect();
         let detours = self.plan_detours(stream);
         let handled = self.field("records_handled", 32, Place::Metadata);
         let paused = Expr::any(detours.iter().map(|(_, detour)| detour.waiting.clone())) | self.busy();
@@ -389,11 +383,11 @@ impl Lowering<'_> {
             this.when(!paused, |this| {
                 let proceed = |this: &mut Self| {
                     this.assign(&handled, &handled + 1);
-                    this.send(stream, &row);
+                    this.send(stream, row);
                 };
                 match this.plan.time_of(stream).filter(|_| this.passes.clock.is_some()) {
                     Some(time) => {
-                        let time = this.evaluate(&time, &row).value.to(64);
+                        let time = this.evaluate(&time, row).value.to(64);
                         let time = this.keep("record_time", time);
                         let is_ahead = time.above(&frames.time) & Expr::truth(this.plan.packets.is_some());
                         let refuse = |this: &mut Self| {

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 
 use super::Lowering;
 use super::frames::{Frames, Input};
+use super::values::{Bits, Row};
 use crate::pipeline::{Expr, HeaderId, Place, State, StateId, Step, id};
 use crate::plan::packets;
 use crate::wire::{self, Kind};
@@ -28,7 +29,7 @@ pub struct Parsed {
     pub batch: Option<(HeaderId, Expr, Expr)>,
     pub window: StateId,
     /// For each source: the stack of its records, and their columns.
-    pub records: Vec<(HeaderId, Vec<Option<Expr>>)>,
+    pub records: Vec<(HeaderId, Row)>,
 }
 
 /// Parser states by name, so that one can lead to another that is written later.
@@ -409,25 +410,37 @@ impl Lowering<'_> {
     }
 
     /// Columns that the query does not read are merged into padding, which costs nothing to parse.
-    fn record_stack(&mut self, source: usize) -> (HeaderId, Vec<Option<Expr>>) {
+    fn record_stack(&mut self, source: usize) -> (HeaderId, Row) {
         let source = &self.plan.sources[source];
         let (stream, mut layout, mut places) =
-            (&self.plan.streams[source.stream], Vec::<(&str, u32)>::new(), Vec::new());
+            (&self.plan.streams[source.stream], Vec::<(String, u32)>::new(), Vec::new());
         let is_clock = |index| self.passes.clock.is_some() && stream.time.is_some_and(|time| time.column == index);
         for (index, column) in source.layout.iter().enumerate() {
-            let (bits, needed) =
-                (8 * column.kind.bytes() as u32, self.analysis.needed[source.stream][index] || is_clock(index));
-            match layout
-                .last_mut()
-                .filter(|(_, width)| !needed && places.last() == Some(&None) && width + bits <= self.target.max_width)
-            {
-                Some((_, width)) => *width += bits,
-                None => layout.push((if needed { &column.name } else { "unused" }, bits)),
+            let needed = self.analysis.needed[source.stream][index] || is_clock(index);
+            let mut follows_padding = places.last() == Some(&None);
+            let flag = column.nullable.then(|| (format!("{}_null", column.name), 8));
+            for (name, bits) in flag.into_iter().chain([(column.name.clone(), 8 * column.kind.bytes() as u32)]) {
+                match layout
+                    .last_mut()
+                    .filter(|(_, width)| !needed && follows_padding && width + bits <= self.target.max_width)
+                {
+                    Some((_, width)) => *width += bits,
+                    None => layout.push((if needed { name } else { "unused".into() }, bits)),
+                }
+                follows_padding = true;
             }
             places.push(needed.then(|| layout.len() - 1));
         }
+        let layout = Vec::from_iter(layout.iter().map(|(name, bits)| (name.as_str(), *bits)));
         let elements = self.target.records_per_pass;
         let (stack, fields) = self.header(&stream.name, &layout, elements);
-        (stack, places.into_iter().map(|place| place.map(|field| fields[field].clone())).collect())
+        let bits = |(place, column): (Option<usize>, &crate::plan::Column)| match place {
+            Some(field) => Bits {
+                value: fields[field].to(column.ty.bits()),
+                null: if column.nullable { fields[field - 1].to(1) } else { Expr::truth(false) },
+            },
+            None => Bits::unused(column),
+        };
+        (stack, places.into_iter().zip(&stream.columns).map(bits).collect())
     }
 }

@@ -178,8 +178,6 @@ impl<'a> Planner<'a> {
                 named.filter(|&column| is_stamp(&layout[column])).or(layout.iter().position(is_stamp)).or(named)
             }
         };
-        // The switch's parser does not read null flags yet, so a null is a bad row.
-        layout.iter_mut().for_each(|column| column.nullable = false);
         if let Some(clock) = column.filter(|_| self.needs_a_clock()).map(|column| &mut layout[column]) {
             clock.nullable = false;
             if let Kind::Number { min, max, .. } = &mut clock.kind {

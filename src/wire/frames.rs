@@ -27,6 +27,7 @@ pub fn layout_id(stream: &str, columns: &[Column]) -> u32 {
     let mut text = stream.to_lowercase();
     for column in columns {
         text += &format!(" {}:{}", column.name.to_lowercase(), crate::emit::describe_kind(column.kind));
+        text += if column.nullable { "?" } else { "" };
     }
     xxhash_rust::xxh3::xxh3_64(text.as_bytes()) as u32
 }

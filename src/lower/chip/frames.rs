@@ -182,10 +182,17 @@ impl<'a> Lowering<'a> {
             for (index, (column, wire)) in stream.columns.iter().zip(&source.layout).enumerate() {
                 let is_clock = self.passes.clock.is_some() && stream.time.is_some_and(|time| time.column == index);
                 if !is_clock && !self.analysis.needed[source.stream][index] {
-                    layout.push(("unused".into(), 8 * wire.kind.bytes() as u32, None));
+                    layout.push(("unused".into(), 8 * wire.bytes() as u32, None));
                     row.push(Bits::unused(column));
                     continue;
                 }
+                let flag = wire.nullable.then(|| {
+                    let name = format!("{}_null", column.name);
+                    let nth = *taken.entry(8).and_modify(|nth| *nth += 1).or_default();
+                    let field = pool.entry((8, nth)).or_insert_with(|| self.field(&name, 8, fields.lasting)).clone();
+                    layout.push((name.clone(), 8, Some(field.clone())));
+                    self.variable(&name, field.to(1))
+                });
                 let widths = field_widths(wire.kind.bytes() as u32).into_iter().enumerate();
                 let pieces = Vec::from_iter(widths.map(|(position, width)| {
                     let mut own = || self.field(&column.name, width, fields.lasting);
@@ -200,7 +207,8 @@ impl<'a> Lowering<'a> {
                     layout.push((column.name.clone(), width, Some(field.clone())));
                     field
                 }));
-                row.push(Bits::of(self.variable(&column.name, Expr::concat(pieces).to(column.ty.bits()))));
+                let value = self.variable(&column.name, Expr::concat(pieces).to(column.ty.bits()));
+                row.push(Bits { value, null: flag.unwrap_or(Expr::truth(false)) });
             }
             layouts.push(layout);
             rows.push(row);
