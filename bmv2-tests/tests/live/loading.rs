@@ -7,6 +7,7 @@ use crate::lab::{BOOKING, Lab, visits, wait_until};
 over_both_protocols!(
     loading_twice_changes_nothing_and_another_program_is_swapped_in,
     a_foreign_program_stays_unless_told,
+    an_edited_program_is_installed,
     a_predicate_change_under_traffic_loses_and_invents_no_match,
     table_data_changes_live_and_a_full_table_changes_nothing,
     a_switch_killed_during_a_load_is_an_error,
@@ -40,6 +41,29 @@ fn loading_twice_changes_nothing_and_another_program_is_swapped_in(lab: &Lab, pr
     lab.run(&format!("load small {}", switch.control)).said("swapped in the new program; state starts afresh");
     watch.finish().failure("watch the bundle that is loaded");
     lab.fails(&format!("status b {}", switch.control), "install the bundle with `p4cep load`");
+}
+
+fn an_edited_program_is_installed(lab: &Lab, protocol: Protocol) {
+    let switch = lab.switch(protocol);
+    lab.write("q.cep", "STREAM s (x UINT32); select x from s where x > 71;");
+    lab.write("s.csv", "x\n72\n90\n");
+    lab.run("gen q.cep -o b");
+    let generated = std::fs::read_to_string(lab.path("b/q.p4")).unwrap();
+    let edited = generated.replace("x > 71)", "x > 80)");
+    assert_ne!(edited, generated);
+    for (text, said, rows) in [
+        (generated.clone(), "installed the program", 2),
+        (format!("// Checked.\n{generated}"), "up to date", 2),
+        (edited.clone(), "swapped in the new program", 1),
+        (edited, "up to date", 1),
+        (generated, "swapped in the new program", 2),
+    ] {
+        lab.write("b/q.p4", &text);
+        lab.run(&format!("load b {}", switch.control)).said(said);
+        let watch = lab.watch(&format!("b {} --until-end", switch.reports));
+        lab.run(&format!("replay b s.csv {}", switch.input));
+        assert_eq!(watch.finish().success().rows().len(), rows);
+    }
 }
 
 fn a_foreign_program_stays_unless_told(lab: &Lab, protocol: Protocol) {

@@ -23,6 +23,7 @@ mod chip;
 mod lab;
 mod loading;
 mod other_hosts;
+mod released;
 mod replaying;
 mod silence;
 mod traffic;
