@@ -202,3 +202,40 @@ fn written_frames_read_back_through_gzip() {
     packed.write_all(&writer.finish().unwrap()).unwrap();
     assert_eq!(read(&packed.finish().unwrap()), (packets, None));
 }
+
+#[test]
+fn a_stated_fcs_is_left_out_and_a_cut_inside_it_is_none() {
+    let frame = [FRAME, b"FCS!"].concat();
+    let frames = |file: &[u8]| Vec::from_iter(read(file).0.into_iter().map(|(_, frame, cut)| (frame, cut)));
+    for build in [LITTLE, BIG] {
+        for (missing, kept) in [(0, 19), (3, 19), (4, 19), (5, 18)] {
+            let file = build.pcap(0xa1b2_c3d4, 0x2400_0001, &frame[..23 - missing], missing as u32);
+            assert_eq!(frames(&file), [(FRAME[..kept].to_vec(), kept < 19)]);
+        }
+        assert_eq!(frames(&build.pcap(0xa1b2_c3d4, 0x2000_0001, &frame, 0)), [(frame.clone(), false)]);
+        let interface = |fcs| build.block(1, &[build.halves(1, 0), 0, build.halves(13, 1)], &[fcs]);
+        let packet = |interface, flags| {
+            let options = build.words(&[build.halves(2, 4), flags, 0]);
+            build.block(6, &[interface, 0, 0, 23, 23], &[&frame[..], &[0], &options].concat())
+        };
+        let file =
+            [build.section(), interface(4), interface(32), interface(0), packet(0, 1), packet(1, 0), packet(2, 4 << 5)];
+        assert_eq!(frames(&file.concat()), vec![(FRAME.to_vec(), false); 3]);
+    }
+}
+
+#[test]
+fn a_crc_is_left_out_where_ip_states_no_length() {
+    for (headers, is_left_out) in [
+        (&b"\x08\x00\x45\0\0\0"[..], true),
+        (b"\x81\x00\0\x07\x86\xdd\x60\0\0\0\0\0", true),
+        (b"\x08\x00\x45\0\0\x30", false),
+    ] {
+        let (frame, mut crc) = ([&FRAME[..12], headers, b"the rest of the packet"].concat(), flate2::Crc::new());
+        crc.update(&frame);
+        let with_crc = [&frame[..], &crc.sum().to_le_bytes()].concat();
+        let seen = |frame: &[u8]| read(&LITTLE.pcap(0xa1b2_c3d4, 1, frame, 0)).0.remove(0).1;
+        assert_eq!(seen(&frame), frame);
+        assert_eq!(seen(&with_crc), if is_left_out { frame } else { with_crc });
+    }
+}

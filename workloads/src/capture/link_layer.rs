@@ -28,10 +28,11 @@ impl LinkLayer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn decode(self, time: u64, frame: &[u8], cut: bool) -> Packet<'_> {
         let (macs, ether_type, body) = self.split(frame).unwrap_or((NO_MACS, 0, &[]));
-        Packet { time, macs, ether_type, body, cut, saved: false }
+        let packet = Packet { time, macs, ether_type, body, cut, saved: false };
+        if self == Self::Ethernet { super::fcs::without_unstated(packet, frame) } else { packet }
     }
 
     #[inline(always)]

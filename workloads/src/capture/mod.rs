@@ -3,6 +3,7 @@
 //! The framing is not left to pcap-parser, which allocates for a packet's options, lacks the obsolete packet block
 //! and reads `if_tsoffset` as little-endian in every file.
 
+mod fcs;
 mod link_layer;
 mod pcap;
 mod pcapng;
@@ -31,7 +32,7 @@ pub struct Packet<'a> {
     pub macs: [u8; 12],
     /// Zero if the frame is too short for its link header, or if a link without EtherTypes does not carry IP.
     pub ether_type: u16,
-    /// All captured bytes after the EtherType, VLAN tags included.
+    /// All captured bytes after the EtherType, VLAN tags included. An FCS is left out where it matters.
     pub body: &'a [u8],
     /// Whether the capture kept less than the whole frame.
     pub cut: bool,

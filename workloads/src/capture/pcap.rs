@@ -1,6 +1,6 @@
 //! The framing of a classic pcap file.
 
-use super::{Block, ByteOrder, LinkLayer};
+use super::{Block, ByteOrder, LinkLayer, fcs};
 use crate::source::NANOS_PER_SECOND;
 
 pub const FILE_HEADER_BYTES: usize = 24;
@@ -9,12 +9,15 @@ const MICROSECOND_MAGIC: u32 = 0xa1b2_c3d4;
 pub const RECORD_HEADER_BYTES: usize = 16;
 /// Above the largest frame that Linux aggregates, so that a longer one is a sign of damage.
 const MAX_FRAME_BYTES: u32 = 1 << 20;
+/// In the link type's word, whose highest four bits then count the FCS in pairs of bytes.
+const STATES_FCS: u32 = 1 << 26;
 
 #[derive(Clone, PartialEq)]
 pub struct Pcap {
     order: ByteOrder,
     nanos_per_tick: u64,
     link: LinkLayer,
+    fcs_bytes: u32,
     /// Whether it is a saved replay.
     pub(super) saved: bool,
 }
@@ -35,9 +38,10 @@ impl Pcap {
         if bytes.len() < FILE_HEADER_BYTES {
             return Ok(None);
         }
-        // The upper half describes a frame check sequence, which lies past IP's length like any padding.
-        let link = LinkLayer::from_number(order.u32(bytes, 20) as u16)?;
-        Ok(super::is_saved(bytes, ended).map(|saved| Self { order, nanos_per_tick, link, saved }))
+        let link_word = order.u32(bytes, 20);
+        let link = LinkLayer::from_number(link_word as u16)?;
+        let fcs_bytes = if link_word & STATES_FCS != 0 { 2 * (link_word >> 28) } else { 0 };
+        Ok(super::is_saved(bytes, ended).map(|saved| Self { order, nanos_per_tick, link, fcs_bytes, saved }))
     }
 
     #[inline(always)]
@@ -60,13 +64,8 @@ impl Pcap {
             return Ok(Block::Incomplete);
         }
         let time = u64::from(seconds) * NANOS_PER_SECOND + u64::from(ticks) * self.nanos_per_tick;
-        Ok(Block::Packet {
-            length,
-            frame: RECORD_HEADER_BYTES..length,
-            link: self.link,
-            time,
-            cut: captured < original,
-        })
+        let (kept, cut) = fcs::without_stated(captured, original, self.fcs_bytes);
+        Ok(Block::Packet { length, frame: RECORD_HEADER_BYTES..RECORD_HEADER_BYTES + kept, link: self.link, time, cut })
     }
 
     /// Nothing marks a packet's start, but likely headers that lead from one to the next are seldom chance.

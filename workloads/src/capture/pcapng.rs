@@ -1,6 +1,6 @@
 //! The framing of a pcapng file: sections, interfaces and the three kinds of packet block.
 
-use super::{Block, ByteOrder, LinkLayer};
+use super::{Block, ByteOrder, LinkLayer, fcs};
 use crate::source::{MAX_ITEM_BYTES, NANOS_PER_SECOND};
 
 pub const MAGIC: [u8; 4] = SECTION.to_le_bytes();
@@ -14,7 +14,9 @@ const ENHANCED_PACKET: u32 = 6;
 
 const END_OF_OPTIONS: u16 = 0;
 const IF_TSRESOL: u16 = 9;
+const IF_FCSLEN: u16 = 13;
 const IF_TSOFFSET: u16 = 14;
+const PACKET_FLAGS: u16 = 2;
 
 /// Type and length before the body, and the length again after it.
 const FRAMING_BYTES: usize = 12;
@@ -32,6 +34,7 @@ struct Interface {
     /// Checked at each packet, because an unsupported interface that captured nothing does no harm.
     link_type: u16,
     snap_length: u32,
+    fcs_bytes: u32,
     tick: Tick,
     offset_seconds: i64,
 }
@@ -100,7 +103,9 @@ impl Pcapng {
         let interface = self.interface(interface)?;
         let time = interface.time(u64::from(high) << 32 | u64::from(low));
         let time = time.ok_or("the packet's time is outside the years 1970 to 2262")?;
-        let packet = interface.packet(block, 28, captured, original, time);
+        let options = block.get(28 + (captured as usize).next_multiple_of(4)..block.len() - 4).unwrap_or_default();
+        let own_fcs = if options.is_empty() { None } else { fcs_in_flags(options, self.order) };
+        let packet = interface.packet(block, 28, [captured, original, own_fcs.unwrap_or(interface.fcs_bytes)], time);
         self.last_time = time;
         packet
     }
@@ -108,7 +113,12 @@ impl Pcapng {
     fn simple_packet(&self, block: &[u8]) -> Result<Block, String> {
         let interface = self.interface(0)?;
         let original = self.order.u32(block, 8);
-        interface.packet(block, 12, original.min(interface.snap_length), original, self.last_time)
+        interface.packet(
+            block,
+            12,
+            [original.min(interface.snap_length), original, interface.fcs_bytes],
+            self.last_time,
+        )
     }
 
     #[inline]
@@ -121,21 +131,23 @@ impl Interface {
     #[cold]
     fn parse(block: &[u8], order: ByteOrder) -> Result<Self, String> {
         let snap_length = Some(order.u32(block, 12)).filter(|&length| length != 0).unwrap_or(u32::MAX);
-        let mut interface =
-            Self { link_type: order.u16(block, 8), snap_length, tick: Tick::Nanos(1000), offset_seconds: 0 };
-        let mut options = &block[16..block.len() - 4];
-        while !options.is_empty() {
-            let length = usize::from(order.u16(options, 2));
-            let split = options[4..].split_at_checked(length.next_multiple_of(4));
-            let (value, rest) = split.ok_or_else(|| damaged("an option is longer than its block"))?;
-            match (order.u16(options, 0), length) {
-                (END_OF_OPTIONS, _) => break,
+        let mut interface = Self {
+            link_type: order.u16(block, 8),
+            snap_length,
+            fcs_bytes: 0,
+            tick: Tick::Nanos(1000),
+            offset_seconds: 0,
+        };
+        for option in options(&block[16..block.len() - 4], order) {
+            let (code, value) = option.ok_or_else(|| damaged("an option is longer than its block"))?;
+            match (code, value.len()) {
                 (IF_TSRESOL, 1) => interface.tick = Tick::from_resolution(value[0])?,
                 (IF_TSOFFSET, 8) => interface.offset_seconds = i64::from_le_bytes(order.little_endian(value, 0)),
                 (IF_TSRESOL | IF_TSOFFSET, _) => return Err(damaged("a time option has the wrong length")),
+                // Some programs count it in bits and some in bytes, and no FCS has eight bytes.
+                (IF_FCSLEN, 1) => interface.fcs_bytes = (if value[0] < 8 { value[0] } else { value[0] / 8 }).into(),
                 _ => {}
             }
-            options = rest;
         }
         Ok(interface)
     }
@@ -151,14 +163,30 @@ impl Interface {
     }
 
     #[inline]
-    fn packet(&self, block: &[u8], start: usize, captured: u32, original: u32, time: u64) -> Result<Block, String> {
+    fn packet(&self, block: &[u8], start: usize, lengths: [u32; 3], time: u64) -> Result<Block, String> {
+        let [captured, original, fcs_bytes] = lengths;
         if captured as usize > block.len() - start - 4 {
             return Err(damaged("a packet is longer than its block"));
         }
         let link = LinkLayer::from_number(self.link_type)?;
-        let frame = start..start + captured as usize;
-        Ok(Block::Packet { length: block.len(), frame, link, time, cut: captured < original })
+        let (kept, cut) = fcs::without_stated(captured, original, fcs_bytes);
+        Ok(Block::Packet { length: block.len(), frame: start..start + kept, link, time, cut })
     }
+}
+
+/// The code and value of each option, or None for one that is longer than its block.
+fn options(mut bytes: &[u8], order: ByteOrder) -> impl Iterator<Item = Option<(u16, &[u8])>> {
+    std::iter::from_fn(move || {
+        let head = bytes.split_off(..4)?;
+        let (code, length) = (order.u16(head, 0), usize::from(order.u16(head, 2)));
+        (code != END_OF_OPTIONS).then(|| Some((code, &bytes.split_off(..length.next_multiple_of(4))?[..length])))
+    })
+}
+
+/// A packet's own length of FCS overrides its interface's, unless it is 0.
+fn fcs_in_flags(bytes: &[u8], order: ByteOrder) -> Option<u32> {
+    let (_, flags) = options(bytes, order).map_while(|it| it).find(|it| it.0 == PACKET_FLAGS && it.1.len() == 4)?;
+    Some(order.u32(flags, 0) >> 5 & 0xf).filter(|&bytes| bytes > 0)
 }
 
 impl Tick {
