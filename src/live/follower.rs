@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 
 use super::line::{Line, News};
+use super::receipts::Receipts;
 use super::silence::Silence;
 use super::survey::Survey;
 use super::watch::{POLL, Watch};
 use super::{PATIENCE, drops, nonce, reports, unknown_layouts, utc_nanos};
 use crate::Query;
 use crate::bundle::Bundle;
-use crate::host::{Host, Reply, Summary};
+use crate::host::{Host, Reply, Summary, counted};
 use crate::install::entries_id;
 use crate::lower::Meaning;
 use crate::output::RowSink;
@@ -38,9 +39,11 @@ pub struct Follower<'a> {
     has_overflowed: bool,
     /// Until the opening probe is answered: the time until which an earlier watcher had keys.
     pub opening: Option<u64>,
-    /// The argument of the last frame that we send.
+    /// The argument of our own end of input, once it has been sent.
     farewell: Option<u64>,
-    pub ended: bool,
+    receipts: Receipts,
+    /// Whether the last receipt is to be sent once the rows have been written.
+    owes_receipt: bool,
     /// When the oldest frame was sent that no report has followed.
     asked: Option<Instant>,
     silence: Silence,
@@ -65,7 +68,8 @@ impl<'a> Follower<'a> {
             has_overflowed: false,
             opening: Some(0),
             farewell: None,
-            ended: false,
+            receipts: Receipts::default(),
+            owes_receipt: false,
             asked: None,
             silence: Silence::default(),
             dropped: 0,
@@ -84,31 +88,47 @@ impl<'a> Follower<'a> {
         self.query.plan.stores.len() as u16
     }
 
-    /// The answer to the probe ends the opening, so a chip gets it only once its clock has been set.
+    /// The answer leads to a probe, and that one's answer ends the opening.
     pub fn open(&mut self) -> Result<()> {
-        self.ask(Kind::Hello, utc_nanos())?;
-        if self.query.target().chip.is_some() { Ok(()) } else { self.ask_for_overflow() }
+        self.ask(Kind::Hello, utc_nanos())
     }
 
     fn ask_for_overflow(&mut self) -> Result<()> {
         self.ask(Kind::Probe, reports::probe(self.query.lowered.layout.on_host_until, 0, self.stores()))
     }
 
-    pub fn take_leave(&mut self) -> Result<()> {
-        if self.farewell.is_some() {
+    /// Closes the open windows, in the switch and here. Another program on the switch is not ours to end, so this waits
+    /// for the opening.
+    pub fn end_input(&mut self) -> Result<()> {
+        if self.farewell.is_some() || self.opening.is_some() || self.receipts.has_input_ended() {
             return Ok(());
         }
         let farewell = *self.farewell.insert(nonce());
-        self.ask(Kind::Sync, farewell)
+        self.ask(Kind::End, farewell)
+    }
+
+    /// The rows so far must have been written.
+    pub fn settle(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.owes_receipt) && !self.has_ended() {
+            self.ask(Kind::Receipt, self.receipts.argument())?;
+        }
+        Ok(())
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.receipts.is_settled || (self.query.target().chip.is_some() && self.receipts.has_input_ended())
     }
 
     /// A busy switch may drop any frame, so whatever is still unanswered is asked again.
+    /// The rows so far must have been written.
     pub fn heartbeat(&mut self) -> Result<()> {
         self.tell_losses();
+        self.owes_receipt |= self.receipts.has_input_ended();
         match self.farewell {
-            Some(farewell) => self.ask(Kind::Sync, farewell),
+            _ if self.receipts.has_input_ended() => self.settle(),
+            Some(farewell) => self.ask(Kind::End, farewell),
             None if self.opening.is_some() => self.open(),
-            None => self.ask(Kind::Heartbeat, 0),
+            None => self.ask(Kind::Receipt, self.receipts.argument()).and_then(|()| self.ask(Kind::Heartbeat, 0)),
         }
     }
 
@@ -147,6 +167,15 @@ impl<'a> Follower<'a> {
         self.asked = None;
         let mut whole = Vec::new();
         let missing = self.assembler.take(header, frame, &mut whole);
+        let numbers = (header.first_word, self.assembler.due().unwrap_or(header.first_word));
+        if let Some(words) = self.receipts.take(&self.query.lowered, &whole, numbers) {
+            let words = counted(words.into(), "word", "words");
+            self.note_trouble(format!("the switch sent {words} of results while nothing watched, so rows are missing"));
+        }
+        if self.receipts.has_input_ended() {
+            self.owes_receipt = true;
+            return Ok(());
+        }
         if missing > 0 {
             self.host.summary().lost_words += u64::from(missing);
             self.host.give_up_overflow();
@@ -172,8 +201,8 @@ impl<'a> Follower<'a> {
             }
             Reply::Cell { .. } => {}
             // A chip answers with its own time, which counts from its start until it has been told the difference.
-            Reply::Answer { kind, argument, .. } if is_chip && kind == Kind::Hello as u8 => {
-                if argument < LONGEST_UPTIME {
+            Reply::Answer { kind, argument, .. } if kind == Kind::Hello as u8 && self.opening.is_some() => {
+                if is_chip && argument < LONGEST_UPTIME {
                     self.ask(Kind::Offset, utc_nanos().saturating_sub(argument))?;
                 }
                 self.ask_for_overflow()?;
@@ -194,7 +223,10 @@ impl<'a> Follower<'a> {
                 }
             }
             Reply::Answer { kind, argument, .. } => {
-                self.ended |= self.farewell == Some(argument) || (self.watch.until_end && kind == Kind::End as u8);
+                if kind == Kind::End as u8 && (self.watch.until_end || self.farewell == Some(argument)) {
+                    self.receipts.end_input();
+                    self.owes_receipt = true;
+                }
             }
         }
         Ok(())
@@ -223,7 +255,11 @@ impl<'a> Follower<'a> {
 
     fn trouble(&mut self, what: &str) {
         let command = if self.query.target().chip.is_some() { "set_up.py" } else { "`p4cep load --fresh`" };
-        let trouble = self.about(format!("{what}; start afresh with {command}"));
+        self.note_trouble(format!("{what}; start afresh with {command}"));
+    }
+
+    fn note_trouble(&mut self, what: String) {
+        let trouble = self.about(what);
         if !self.troubles.contains(&trouble) {
             (self.watch.warn)(trouble.clone());
             self.troubles.push(trouble);

@@ -124,10 +124,10 @@ fn follow(
     let (interrupt, mut ready) = (Interrupt::catch()?, Some(ready));
     let (mut flushed, mut beat) = (Instant::now(), Instant::now());
     each(followers, &|follower| follower.open())?;
-    while !followers.iter().all(|follower| follower.ended) {
+    while !followers.iter().all(|follower| follower.has_ended()) {
         let mut wait = POLL;
         // Probes cost the switch time, so they stop when nobody looks.
-        if ready.is_none() && monitor.is_some_and(Monitor::is_watched) {
+        if ready.is_none() && !interrupt.came() && monitor.is_some_and(Monitor::is_watched) {
             each(followers, &|follower| {
                 follower.survey.next_probe().map_or(Ok(()), |it| follower.ask(Kind::Probe, it))
             })?;
@@ -150,8 +150,9 @@ fn follow(
         flushed = Instant::now();
         each(followers, &|follower| follower.require_answer(heard_until))?;
         monitor.filter(|monitor| monitor.is_due()).map_or(Ok(()), |monitor| show(monitor, followers))?;
+        each(followers, &|follower| follower.settle())?;
         if interrupt.came() {
-            each(followers, &|follower| follower.take_leave())?;
+            each(followers, &|follower| follower.end_input())?;
         }
         if beat.elapsed() >= HEARTBEAT {
             beat = Instant::now();

@@ -4,27 +4,42 @@ use super::frames::Input;
 use super::passes::END_OF_TIME;
 use super::{Lowering, Meaning};
 use crate::pipeline::{self, Expr, Place};
-use crate::wire::Kind;
+use crate::wire::{Kind, RECEIPTS};
 
 impl Lowering<'_> {
+    /// A report of one word that is no loss if nobody hears it.
+    pub fn report_in_passing(&mut self, meaning: Meaning, values: Vec<Expr>) {
+        let (receipts, only, count) = (self.frames().receipts, Expr::zero(32), self.shared("accounted", 32));
+        self.report(meaning, values);
+        self.read_into(&count, receipts, &only);
+        self.write(receipts, &only, count + 1);
+    }
+
     pub fn obey(&mut self) {
         let (frames, finished, only) = (self.frames().clone(), self.passes.finished.clone(), Expr::zero(32));
         let is = |kind: Kind| frames.asks(kind);
         let answer = |this: &mut Self| {
-            this.report(Meaning::Answer, vec![frames.input.to(8), frames.time.clone(), this.clock()]);
+            this.report_in_passing(Meaning::Answer, vec![frames.input.to(8), frames.time.clone(), this.clock()]);
             this.set(&finished, 1);
         };
         let mut cases =
             vec![(is(Kind::End), self.block(|this| this.at_time(&Expr::constant(END_OF_TIME, 64), answer)))];
-        if let Some(utc_offset) = self.layout.utc_offset {
-            let hello = self.block(|this| {
+        let hello = self.block(|this| {
+            if let Some(utc_offset) = this.layout.utc_offset {
                 let (known, uptime) =
                     (this.read("started", utc_offset, &only), this.field("uptime", 64, Place::Uptime));
                 this.when(known.is(0u8), |this| this.write(utc_offset, &only, &frames.time - uptime * 1000));
-                answer(this);
-            });
-            cases.push((is(Kind::Hello), hello));
-        }
+            }
+            let count = this.read("accounted", frames.receipts, &only);
+            this.report_in_passing(Meaning::Probe, vec![Expr::constant(RECEIPTS, 16), only.clone(), count.to(64)]);
+            answer(this);
+        });
+        cases.push((is(Kind::Hello), hello));
+        let receipt = self.block(|this| {
+            answer(this);
+            this.write(frames.receipts, &only, frames.time.to(32));
+        });
+        cases.push((is(Kind::Receipt), receipt));
         cases.push((is(Kind::Tick), self.block(|this| this.at_time(&frames.time, answer))));
         let tell_of_records = |this: &mut Self| {
             if !this.plan.sources.is_empty() {
@@ -74,7 +89,7 @@ impl Lowering<'_> {
                     let cell = this.shared("cell", width);
                     this.read_into(&cell, readable, &index);
                     this.when(cell.is_set(), |this| {
-                        this.report(Meaning::Probe, vec![register.clone(), index.clone(), cell.to(64)])
+                        this.report_in_passing(Meaning::Probe, vec![register.clone(), index.clone(), cell.to(64)])
                     });
                 });
             }

@@ -92,6 +92,8 @@ pub struct Frames {
     pub is_live: RegisterId,
     /// Whether a record packet, and one of an unknown layout, has come since the last heartbeat.
     pub heard: RegisterId,
+    /// The words of reports that a watch has written out, or that only answer a command.
+    pub receipts: RegisterId,
 }
 
 /// `WithoutPayload` as `WITHOUT_PAYLOAD`, after a prefix.
@@ -199,6 +201,7 @@ impl Lowering<'_> {
         let expected = self.register("sequence_due", "For each sender, the number of its next frame.", 32, 256);
         let is_live = self.register("stamps_live", "Whether the clock follows the switch's own time.", 1, 1);
         let heard = self.register("heard", "Whether records, and unknown layouts, came since the heartbeat.", 1, 2);
+        let receipts = self.register("receipts", "The words of reports that are accounted for.", 32, 1);
         self.frames = Some(Frames {
             resumed,
             input,
@@ -217,6 +220,7 @@ impl Lowering<'_> {
             expected,
             is_live,
             heard,
+            receipts,
         });
 
         self.declare_report(Meaning::Fault, "fault", vec![16, 8]);
@@ -309,7 +313,7 @@ impl Lowering<'_> {
         let is_told = self.read("is_told", frames.heard, &cell);
         self.when(!is_told, |this| {
             this.write(frames.heard, &cell, Expr::truth(true));
-            this.report(Meaning::Refused, vec![frames.input.to(32)]);
+            this.report_in_passing(Meaning::Refused, vec![frames.input.to(32)]);
         });
         self.tally(Tally::OtherProtocols);
         self.set(&frames.input, 0);

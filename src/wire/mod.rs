@@ -20,6 +20,8 @@ pub const TAG_BYTES: usize = 18;
 /// layout, sequence, sender, count
 pub const BATCH_BYTES: usize = 10;
 pub const NAME_BYTES: usize = 255;
+/// Stands for a register in the report of that count, which comes before the answer to `Hello`.
+pub const RECEIPTS: u16 = u16::MAX;
 
 /// The capture cut the frame short.
 pub const FLAG_CUT: u8 = 1;
@@ -52,4 +54,6 @@ pub enum Kind {
     /// As `Tick`, with the switch's own time if it is stamping live traffic. For a query over records, the answer's
     /// argument is 1 if some have come since the last heartbeat. A chip does not tell that.
     Heartbeat,
+    /// Tells how many words of reports have been written out or need not be, with the answer to this.
+    Receipt,
 }

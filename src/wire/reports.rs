@@ -77,6 +77,11 @@ impl Assembler {
         Self { reports: pipeline.reports.clone(), words, chip, due: first_word, open: None, bytes: Vec::new() }
     }
 
+    /// The number of the next word, once one has come.
+    pub fn due(&self) -> Option<u32> {
+        self.due
+    }
+
     /// Appends the reports that this packet completes, and gives the number of words that went missing before it.
     pub fn take(&mut self, header: Header, frame: &[u8], whole: &mut Vec<u64>) -> u32 {
         let missing = self.due.map_or(0, |due| header.first_word.wrapping_sub(due));

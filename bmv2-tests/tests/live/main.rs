@@ -26,5 +26,6 @@ mod other_hosts;
 mod released;
 mod replaying;
 mod silence;
+mod stopping;
 mod traffic;
 mod watching;
