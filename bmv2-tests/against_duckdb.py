@@ -1,17 +1,24 @@
-"""Checks the reference evaluator against DuckDB, on generated trades. Usage: against_duckdb.py P4CEP"""
+"""Checks the reference evaluator and the built-in switch against DuckDB, on generated trades. Usage: against_duckdb.py P4CEP"""
 
 import json
 import random
 import subprocess
 import sys
 import tempfile
-from collections import Counter
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from itertools import zip_longest
 from pathlib import Path
 
 import duckdb
 
-STREAM = "STREAM s (time UINT32, n UINT32, k TEXT(4), price DECIMAL(8, 2), size INT16);"
+Value = float | Decimal | str | None
+Row = Sequence[Value]
+
+STREAM = (
+    "STREAM s (time UINT32, n UINT32, k TEXT(4), price DECIMAL(8, 2), size INT16, g INT8 NULL, v DECIMAL(6, 1) NULL, "
+    "tag TEXT(2) NULL);"
+)
 TABLE = "TABLE t (k TEXT(4), cap DECIMAL(8, 2), PRIMARY KEY (k));"
 BY_KEY = "partition by k order by n"
 CASES = [
@@ -56,8 +63,8 @@ CASES = [
     (
         "select k, sum(price) from s group by k window tumbling size 5",
         (
-            f"select k, sum(price) from (select *, (row_number() over ({BY_KEY}) - 1) // 5 as g from s) "
-            "group by k, g having count(*) = 5"
+            f"select k, sum(price) from (select *, (row_number() over ({BY_KEY}) - 1) // 5 as part from s) "
+            "group by k, part having count(*) = 5"
         ),
     ),
     (
@@ -65,7 +72,7 @@ CASES = [
         "select n, cap from s left join t on t.k = s.k and price > cap",
     ),
     (
-        "select * from s to big where size > 80; select s.n, big.price from s join big on big.k = s.k",
+        "select * from s to big where size > 80; select s.n, big.price from s asof join big on big.k = s.k",
         "select s.n, big.price from s asof join (from s where size > 80) big on big.k = s.k and s.n >= big.n",
     ),
     (
@@ -83,38 +90,110 @@ CASES = [
         ),
     ),
 ]
+COUNTS = "(select k, g, count(*) as c, sum(v) as total from s group by 1, 2)"
+# Each of these gives, with `emit final`, what DuckDB gives for the same text.
+SAME_TEXT = [
+    "select g, count(*), count(v), sum(v), avg(v), min(v), max(v), min(tag), max(tag) from s group by 1",
+    "select tag, g, sum(v), avg(v / size), max(v / 3) * 3 from s where size <> 0 and n < 40 group by tag, g",
+    "select count(*), count(v), sum(v), min(k), avg(price) from s where size > 500",
+    "select tag from s group by tag",
+    "select n, size % 7, size % -7, price % 0.7, size / 3 * 3 = size, floor(price / 7 * 7) from s",
+    "select n, coalesce(v / g, 1 / 3) * 3, case when v > 0 then v / g else 2 end * g from s where g <> 0",
+    "select n, least(size / 7, price / 3), abs(size / g) from s where g <> 0 and size / g > price / 30",
+    "select n, size / 7 + price / g - v / 3 * (g / 9) / (price / 11 + 1) from s where g <> 0",
+    "select k, avg(price * price) - avg(price) * avg(price) from s group by k having avg(v) > 1 / 3 or k < 'k3'",
+    "select n from s where not (v > 3 or g in (1, 2)) or tag not in ('a', 'b')",
+    f"select count(*), sum(c), min(c), max(total), avg(total) from {COUNTS}",
+    f"select c, count(*), sum(total) from {COUNTS} where c % 3 > 0 group by c",
+    f"select * from {COUNTS} where total < 0",
+    f"select max(m), sum(m) from (select c, count(*) as m from {COUNTS} group by c)",
+    "select sum(c) from (select count(*) as c from s group by k, g having sum(size) > 0)",
+    (
+        f"select p.k, p.g, c, m from {COUNTS} p left join "
+        "(select g, max(size) as m from s group by g having sum(size) > 0) q on p.g = q.g"
+    ),
+]
+CASES += [(f"{sql} emit final", sql) for sql in SAME_TEXT]
+BY_MINUTE = "(select k, time // 60 * 60 as window_start, count(*) as c from s where size > 0 group by 1, 2)"
+MINUTES = "select k, window_start, count(*) as c from s where size > 0 group by k window tumbling 1 minute to p;"
+CASES += [
+    (
+        (
+            f"{MINUTES} select k, window_start, sum(v) as total from s where size < -50 group by k "
+            f"window tumbling 1 minute {lateness} to q; select p.k, p.window_start, c, total from p {join} q "
+            f"on p.k = q.k and q.window_start = p.window_start + {shift}"
+        ),
+        (
+            f"select p.k, p.window_start, c, total from {BY_MINUTE} p {join} (select k, time // 60 * 60 as w, "
+            f"sum(v) as total from s where size < -50 group by 1, 2) q on p.k = q.k and w = p.window_start + {shift}"
+        ),
+    )
+    for join, lateness, shift in [("join", "", 0), ("left join", "lateness 150 s", 0), ("join", "", 120), ("join", "", -60)]
+] + [
+    (
+        (
+            f"{MINUTES} select window_start, sum(c) as total from p window tumbling 1 minute to q; "
+            "select k, p.window_start, c / total from p join q on p.window_start = q.window_start"
+        ),
+        f"select k, window_start, c / sum(c) over (partition by window_start) from {BY_MINUTE}",
+    ),
+    (
+        "select n, sum(c), count(*) from (select n, count(*) as c from s group by k)",
+        "select n, n + 1, count(distinct k) over (order by n) from s",
+    ),
+    (
+        "select window_start, sum(c) from (select time, count(*) as c from s group by k) window tumbling 1 minute",
+        (
+            "select w, sum(c) from (select k, time // 60 * 60 as w, max(c) as c from "
+            f"(select k, time, count(*) over ({BY_KEY}) as c from s) group by 1, 2) group by w"
+        ),
+    ),
+    (
+        "select n, sum(v), count(v), min(v), first(v), last(tag) from s group by g window size 3",
+        (
+            "select n, sum(v) over f, count(v) over f, min(v) over f, first(v) over f, last(tag) over f from s "
+            "window f as (partition by g order by n rows 2 preceding) qualify count(*) over f = 3"
+        ),
+    ),
+]
+
+
+def differences(ours: Iterable[Row], theirs: Iterable[Row]) -> list[tuple[Row, Row]]:
+    """DuckDB's quotients are doubles, and ours are rounded to six places or more."""
+
+    def order(row: Row) -> list[tuple[bool, float | str]]:
+        return [(value is None, value if isinstance(value, str) else round(float(value or 0), 4)) for value in row]
+
+    def same(a: Value, b: Value) -> bool:
+        return a == b if a is None or b is None or isinstance(a, str) else abs(float(a) - float(b)) < 1e-6
+
+    pairs = zip_longest(sorted(ours, key=order), sorted(theirs, key=order), fillvalue=())
+    return [(a, b) for a, b in pairs if len(a) != len(b) or not all(map(same, a, b))]
 
 
 def main(program: str, folder: Path) -> None:
     chosen, time, lines = random.Random(1), 0, []
     for number in range(3000):
         time += chosen.choice([0, 0, 1, 2, 7])
-        lines.append(
-            f"{time},{number},k{chosen.randrange(6)},{chosen.randrange(9000) / 100},{chosen.randrange(-99, 99)}\n"
-        )
+        trade = [time, number, f"k{chosen.randrange(6)}", chosen.randrange(9000) / 100, chosen.randrange(-99, 99)]
+        optional = [chosen.randrange(-3, 4), chosen.randrange(-99, 99) / 10, chosen.choice(["a", "b", "ab"])]
+        lines.append(",".join(map(str, trade + [value if chosen.random() < 0.7 else "" for value in optional])) + "\n")
     (folder / "s.csv").write_text("".join(lines))
     (folder / "t.csv").write_text("k0,10\nk1,45.5\nk4,80\n")
-    duckdb.sql("create table s (time bigint, n bigint, k text, price decimal(8, 2), size bigint)")
+    duckdb.sql("create table s (time bigint, n bigint, k text, price decimal(8, 2), size bigint, g bigint, v decimal(6, 1), tag text)")
     duckdb.sql("create table t (k text, cap decimal(8, 2))")
     for name in "st":
         duckdb.sql(f"copy {name} from '{folder / name}.csv' (header false)")
     for query, sql in CASES:
         (folder / "query.cep").write_text(f"{STREAM} {query};")
-        command = [
-            program,
-            "run",
-            "query.cep",
-            "s.csv",
-            *(["t=t.csv"] if TABLE in query else []),
-            "--on",
-            "reference",
-            "-q",
-        ]
-        printed = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout
-        ours = Counter(tuple(json.loads(line, parse_float=Decimal).values())[1:] for line in printed.splitlines())
-        theirs = Counter(duckdb.sql(sql).fetchall())
-        if ours != theirs or not ours:
-            sys.exit(f"{query}\nextra: {list(ours - theirs)[:3]}\nmissing: {list(theirs - ours)[:3]}")
+        command = [program, "run", "query.cep", "s.csv", *(["t=t.csv"] if TABLE in query else []), "-q"]
+        theirs = duckdb.sql(sql).fetchall()
+        for engine in (["--on", "reference"], [], ["--slots", "2"]):
+            printed = subprocess.run(command + engine, cwd=folder, stdout=subprocess.PIPE, check=True).stdout
+            rows = (list(json.loads(line, parse_float=Decimal).values())[1:] for line in printed.splitlines())
+            wrong = differences(rows, theirs)
+            if wrong or not theirs:
+                sys.exit(f"{query} {engine}\nours and DuckDB's: {wrong[:3]}")
     print(f"{len(CASES)} queries give DuckDB's rows")
 
 

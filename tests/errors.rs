@@ -3,6 +3,9 @@
 use p4cep::{Query, Settings, with_deep_stack};
 
 const STREAM: &str = "STREAM s (time TIMESTAMP, k TEXT(4), v INT32);\n";
+const WINDOWS: &str = "STREAM s (time UINT32, k TEXT(4));
+    select k, window_start, count(*) as n from s to keyed group by k window tumbling 1 minute;
+    select window_start, count(*) as m from s to total window tumbling 1 minute;\n";
 const DEFINE: &str = "DEFINE A AS (Payload = /a/), B AS (Payload = /b/)\n";
 
 fn refusal(text: &str) -> String {
@@ -41,12 +44,41 @@ fn each_mistake_is_named() {
         (STREAM, "select count(distinct k) from s;", "approx_count_distinct"),
         (STREAM, "select v from s window tumbling 1 minute;", "differs among the rows"),
         (STREAM, "select s[6].v from s window size 5;", "from 1 to 5"),
-        (STREAM, "select sum(prev(v)) from s;", "coalesce"),
+        (STREAM, "select a.v from s a, s b where a.k = b.k;", "asof join"),
+        (STREAM, "select x + y from (select v as x from s), (select v as y from s);", "does not join"),
+        (STREAM, "select a.v from s a left join s b on a.k = b.k;", "write `asof left join`"),
+        (STREAM, "select k, sum(v) from s group by 2;", "field 2 is an aggregate"),
+        (STREAM, "select k, sum(v) from s group by 3;", "has this position"),
+        (STREAM, "select sum(v) from s window size 2 emit final;", "keep the window or `emit final`"),
+        (STREAM, "select min(n) from (select count(*) as n from s group by k);", "`min` takes each key's latest row"),
+        (STREAM, "select sum(v) from s, (select sum(v) as v from s);", "merged with rows that all count"),
+        (
+            STREAM,
+            "select n from s join (select k, count(*) as n from s group by k emit final) t on t.k = s.k;",
+            "at the end of input",
+        ),
+        (
+            WINDOWS,
+            "select n from total join keyed on total.window_start = keyed.window_start;",
+            "several rows for this key",
+        ),
+        (
+            WINDOWS,
+            "select n from keyed join total on total.window_start = keyed.window_start div 3600;",
+            "belong together",
+        ),
+        (DEFINE, "IDLE TIMEOUT 1 minute; PATTERN p (A B) WITHIN 61 s", "IDLE TIMEOUT is shorter"),
+        ("", "DEFINE GET AS (Payload = /GET /), X AS (Payload = /GET .*x/) PATTERN p (X)", "of `X` all go to `GET`"),
+        (
+            "",
+            "DEFINE A AS (Payload = /a|b/ AND dst_port = 80), B AS (Payload = /b/ AND dst_port = 80) PATTERN p (B)",
+            "of `B` all go to `A`",
+        ),
         (STREAM, "select k from s where sum(v) > 1;", "having"),
         (STREAM, "select v from a to a;", "depends on itself"),
         (STREAM, "select v from s to a; select count(*) from a window tumbling 1 s;", "needs a time field"),
         (STREAM, "select v from s wher v > 1;", "`wher`"),
-        ("", "STREAM s (x FLOAT); select x from s;", "DECIMAL(12, 4)"),
+        ("", "STREAM s (x DECIMAL); select x from s;", "DECIMAL(12, 4)"),
         ("", "select x from nowhere;", "--sample"),
     ];
     for (declarations, statement, wanted) in cases {
@@ -55,6 +87,29 @@ fn each_mistake_is_named() {
             message.contains(wanted) && message.contains("q.cep:") && message.contains("help: "),
             "{statement}\n{message}"
         );
+    }
+}
+
+#[test]
+fn a_predicate_that_wins_some_of_its_matches_is_taken() {
+    for predicates in [
+        r"HOME AS (Payload = /^GET \/ HTTP/), X AS (Payload = /^GET [^ ]*\/ HTTP/)",
+        "WEB AS (Payload = /GET/ AND dst_port = 80), X AS (Payload = /GET x/)",
+        "ANY AS (Payload = /GET/ AND true), X AS (Payload = /GET x/)",
+        "X AS (Payload = /ab/), B AS (Payload = /b/)",
+    ] {
+        Query::compile("q.cep", &format!("DEFINE {predicates} PATTERN p (X)"), Settings::default()).unwrap();
+    }
+}
+
+#[test]
+fn a_chips_refusal_points_at_the_field() {
+    for field in ["v * v as x", "sum(v * v) as x", "approx_count_distinct(v) as x"] {
+        let mut settings = Settings::default();
+        settings.options.target = p4cep::target::TargetName::Tofino;
+        let text = format!("{STREAM}select k,\n  {field}\nfrom s to t;\nselect k, prev(x) from t;");
+        let message = Query::compile("q.cep", &text, settings).err().unwrap().to_string();
+        assert!(message.contains("q.cep:3:3"), "{message}");
     }
 }
 

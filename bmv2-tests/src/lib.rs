@@ -5,6 +5,7 @@ pub mod corpus;
 pub mod random_for_chips;
 pub mod random_packets;
 pub mod random_records;
+pub mod random_sql;
 pub mod traffic;
 
 use std::cell::RefCell;

@@ -123,7 +123,8 @@ pub fn case(seed: u64) -> Case {
     let ((name, least, most), in_seconds) = (pick(rng, &TYPES), rng.u32(..3) == 0);
     let statements =
         Vec::from_iter((0..pick(rng, &[1, 1, 2])).map(|index| statement(rng, &format!("out{index}")))).join("\n");
-    let (mut query, mut inputs) = (sometimes(rng, 0.3, |_| "IDLE TIMEOUT 12 seconds;\n".into()), Vec::new());
+    let idle = if statements.contains("WITHIN") { 60 } else { 12 };
+    let (mut query, mut inputs) = (sometimes(rng, 0.3, |_| format!("IDLE TIMEOUT {idle} seconds;\n")), Vec::new());
     let start = pick(rng, &[20, 1_767_225_600]);
     for stream in ["s", "r"].into_iter().filter(|&stream| stream == "s" || statements.contains("s, r")) {
         query += &format!(

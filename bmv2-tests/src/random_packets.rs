@@ -100,7 +100,9 @@ fn query(rng: &mut Rng) -> String {
         "select client, m0[1].time as since from m0 group by client window size 2;",
         "select client, count(*) as segments from packets group by client window sliding 40 seconds every 20 seconds;",
     ];
-    text + &sometimes(rng, 0.3, |rng| pick(rng, &later).into())
+    text += &sometimes(rng, 0.3, |rng| pick(rng, &later).into());
+    // That mends a timeout below a WITHIN, and a predicate that takes all the matches of another.
+    p4cep::plan::upgraded(&text, &Default::default()).unwrap_or_else(|error| panic!("{text}\n{error}"))
 }
 
 fn traffic(rng: &mut Rng) -> Vec<Segment> {

@@ -97,7 +97,7 @@ fn statement(rng: &mut Rng, index: usize) -> String {
             let window = pick(
                 rng,
                 &[
-                    "",
+                    " emit all",
                     " window tumbling size 3",
                     " window tumbling until g > 1",
                     " window tumbling until sum(abs(v)) > 90",
@@ -131,7 +131,7 @@ fn statement(rng: &mut Rng, index: usize) -> String {
             format!(
                 "select l.time, l.k, l.g, {} from {from} l {} {other} r on {on} to {to};",
                 result("l.v + r.v".into()),
-                pick(rng, &["join", "left join"])
+                pick(rng, &["asof join", "asof left join"])
             )
         }
         10 => format!(
@@ -163,8 +163,9 @@ pub fn case(seed: u64) -> Case {
     let count = rng.usize(1..5);
     let statements = Vec::from_iter((1..=count).map(|index| statement(rng, index))).join("\n");
     let outputs = Vec::from_iter((1..=count).map(|index| format!("s{index}"))).join(", ");
+    let idle = if statements.contains("WITHIN") { 60 } else { 12 };
     let (timeout, joins_table) =
-        (sometimes(rng, 0.3, |_| "IDLE TIMEOUT 12 seconds;\n".into()), statements.contains(" t on "));
+        (sometimes(rng, 0.3, |_| format!("IDLE TIMEOUT {idle} seconds;\n")), statements.contains(" t on "));
     let query =
         format!("{DECLARATIONS}{}{timeout}{statements}\nOUTPUT {outputs};", if joins_table { TABLE } else { "" });
 

@@ -3,7 +3,7 @@
 use p4cep::lower::DEFAULT_SLOTS;
 use p4cep::run::Engine;
 use p4cep_bmv2_tests::traffic::{SECOND, Segment, capture};
-use p4cep_bmv2_tests::{Case, compare_with_reference, corpus, random_packets, random_records};
+use p4cep_bmv2_tests::{Case, compare_with_reference, corpus, random_packets, random_records, random_sql};
 use p4cep_controlplane::toolchain::{P4C, available};
 
 #[test]
@@ -49,6 +49,22 @@ fn random_stream_queries_agree_on_the_built_in_switch() {
         random_records::case,
         &[(Engine::Embedded, 4), (Engine::Embedded, 1), (Engine::Embedded, 1024)],
     );
+}
+
+#[test]
+fn random_sql_agrees_on_the_built_in_switch() {
+    compare_with_reference(
+        0..150,
+        random_sql::case,
+        &[(Engine::Embedded, 4), (Engine::Embedded, 1), (Engine::Embedded, 1024)],
+    );
+}
+
+#[test]
+fn random_sql_agrees_on_bmv2() {
+    if available(&[P4C, "simple_switch"]) {
+        compare_with_reference(1000..1010, random_sql::case, &[(Engine::Bmv2, 4)]);
+    }
 }
 
 #[test]

@@ -3,5 +3,6 @@
 pub mod cascade;
 pub mod nfa;
 pub mod perl;
+pub mod rivals;
 pub mod scanner;
 pub mod strides;

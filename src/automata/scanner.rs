@@ -74,6 +74,10 @@ impl Scanner {
         self.states[state].steps[usize::from(self.class_of[usize::from(byte)])]
     }
 
+    pub fn successors(&self, state: usize) -> impl Iterator<Item = u32> {
+        self.states[state].steps.iter().filter_map(|step| step.next)
+    }
+
     fn without_dead_ends(mut self) -> Self {
         let mut sources = vec![Vec::new(); self.states.len()];
         let mut pending = Vec::new();

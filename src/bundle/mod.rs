@@ -25,7 +25,9 @@ use crate::run::tables::{TableData, empty_rows};
 use crate::{Query, Settings};
 pub use describe::resources;
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+/// Its query is in the language of release 0.1.
+const FIRST_FORMAT: u32 = 1;
 const MANIFEST: &str = "manifest.json";
 const QUERY: &str = "query.cep";
 const ENTRIES: &str = "entries.json";
@@ -76,8 +78,8 @@ fn read_manifest(directory: &Path) -> Result<Manifest> {
     let damaged = || format!("{} is damaged", path.display());
     let format = serde_json::from_slice::<Versioned>(&text).with_context(damaged)?.format;
     ensure!(
-        format == FORMAT,
-        "{} has format {format}, and this p4cep reads format {FORMAT}; use a newer one",
+        (FIRST_FORMAT..=FORMAT).contains(&format),
+        "{} has format {format}, and this p4cep reads formats up to {FORMAT}; use a newer one",
         path.display()
     );
     let manifest: Manifest = serde_json::from_slice(&text).with_context(damaged)?;
@@ -190,6 +192,11 @@ impl Bundle {
         let manifest = read_manifest(directory)?;
         let path = directory.join(QUERY);
         let source = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let source = match manifest.format {
+            FIRST_FORMAT => plan::upgraded(&source, &manifest.settings.bindings)
+                .map_err(|error| anyhow::anyhow!(error.render(&path.display().to_string(), &source)))?,
+            _ => source,
+        };
         let query = Query::compile(&path.display().to_string(), &source, manifest.settings.clone())?;
         let stored = |table: &Table| {
             Some(table_path(directory, table))

@@ -78,6 +78,9 @@ fn describe(query: &Query, operator: &Operator) -> Vec<String> {
             let until = if close.is_some() { "aggregate until the window closes" } else { "aggregate all rows so far" };
             return with(until.into(), aggregates);
         }
+        OperatorKind::Window(window) if window.at_end => {
+            return with("aggregate until the end of input".into(), &window.aggregates);
+        }
         OperatorKind::Window(window) => {
             let [size, every, late] = [window.size, window.every, window.lateness].map(|nanos| duration(nanos.into()));
             let kind = if size == every { format!("tumbling {size}") } else { format!("sliding {size} every {every}") };

@@ -95,7 +95,7 @@ impl Summary {
     pub fn losses(&self, query: &Query) -> Vec<String> {
         let fault = |(&(operator, fault), &rows): (&(OperatorId, Fault), &u64)| {
             let (cause, remedy) = fault.explain();
-            let span = query.plan.operators.get(operator).map(|operator| operator.span).unwrap_or_default();
+            let span = query.plan.operators.get(operator).map(|operator| operator.span_of_faults()).unwrap_or_default();
             span.error(format!("{} lost to {cause}", counted(rows, "row was", "rows were")), remedy)
                 .render(&query.file, &query.source)
         };

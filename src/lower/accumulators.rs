@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::cells::Cells;
-use super::values::{Bits, Row, compare, convert, integer};
+use super::values::{Bits, Row, compare, convert, integer, unflatten_all};
 use super::{Lowering, sketches};
 use crate::pipeline::{Entry, Expr, MatchKind, Statement, Table, TableId, id};
 use crate::plan::{Aggregate, Column, Int, MAX_DENOMINATOR, Number, Operator};
@@ -78,10 +78,8 @@ impl Lowering<'_> {
     /// For an operator whose output ends with the results.
     pub fn accumulators(&mut self, operator: &Operator, aggregates: &[Aggregate], numbered: bool) -> Accumulators {
         let mut columns = self.columns(operator.output.expect("aggregates are written to a stream")).to_vec();
-        let mut with_columns = |aggregate: &Aggregate| {
-            let count = 1 + usize::from(matches!(aggregate, Aggregate::SumOfRatios { .. }));
-            (aggregate.clone(), columns.split_off(columns.len() - count))
-        };
+        let mut with_columns =
+            |aggregate: &Aggregate| (aggregate.clone(), columns.split_off(columns.len() - aggregate.width()));
         let mut list: Vec<_> = aggregates.iter().rev().map(&mut with_columns).collect();
         list.reverse();
         let sketches = (0..aggregates.len()).filter(|&at| matches!(aggregates[at], Aggregate::Distinct(_)));
@@ -100,7 +98,10 @@ impl Lowering<'_> {
                 .map(|(column, result)| convert(&row[column].value, accumulators.inputs[column].ty, result.ty));
             match aggregate {
                 Aggregate::Count => state.push(Expr::constant(1u8, results[0].ty.bits())),
-                Aggregate::Distinct(column) => state.extend(self.sketch_of(&row[*column].value)),
+                Aggregate::Distinct(column) => state.extend(self.sketch_of(&row[*column])),
+                Aggregate::Ewma { column, .. } => {
+                    state.extend(results[0].nullable.then(|| row[*column].null.clone()).into_iter().chain(arguments))
+                }
                 Aggregate::First(_) | Aggregate::Last(_) => {
                     state.extend(arguments.chain(order.filter(|_| accumulators.numbered).cloned()))
                 }
@@ -114,7 +115,7 @@ impl Lowering<'_> {
     pub fn next_single(&mut self, accumulators: &Accumulators, row: &Row, slot: &Expr, so_far: &[Expr]) -> Vec<Expr> {
         let each = accumulators.each().into_iter().zip(accumulators.split(so_far)).enumerate();
         let single = |(at, (one, so_far)): (usize, (Accumulators, _))| match accumulators.levels.get(&at) {
-            Some(levels) => self.add_to_levels(levels, slot, so_far, &row[one.only().0.columns()[0]].value),
+            Some(levels) => self.add_to_levels(levels, slot, so_far, &row[one.only().0.columns()[0]]),
             None => self.single(&one, row, None),
         };
         each.flat_map(single).collect()
@@ -136,7 +137,15 @@ impl Lowering<'_> {
                 Aggregate::First(_) => take_later_if(!is_later()),
                 Aggregate::Last(_) => take_later_if(is_later()),
                 Aggregate::Distinct(_) => sketches::merged(a, b),
-                Aggregate::Ewma { weight, whole, .. } => vec![self.ewma(&a[0], &b[0], ty.number(), *weight, *whole)],
+                Aggregate::Ewma { weight, whole, .. } => {
+                    let moved = self.ewma(&a[a.len() - 1], &b[b.len() - 1], ty.number(), *weight, *whole);
+                    match (a, b) {
+                        ([had_none, old], [is_null, new]) => {
+                            vec![had_none & is_null, is_null.select(old.clone(), had_none.select(new.clone(), moved))]
+                        }
+                        _ => vec![moved],
+                    }
+                }
                 Aggregate::SumOfRatios { .. } => {
                     let wide = 2 * a[1].width;
                     let product = self.keep("denominator", a[1].to(wide) * b[1].to(wide));
@@ -166,7 +175,7 @@ impl Lowering<'_> {
         for ((aggregate, results), parts) in accumulators.list.iter().zip(accumulators.split(state)) {
             match aggregate {
                 Aggregate::Distinct(_) => row.push(Bits::of(self.estimate(parts))),
-                _ => row.extend(parts[..results.len()].iter().cloned().map(Bits::of)),
+                _ => row.extend(unflatten_all(results, parts.iter().cloned())),
             }
         }
         row

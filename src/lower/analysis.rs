@@ -24,6 +24,10 @@ pub struct Analysis {
     pub recalled: Vec<BTreeSet<usize>>,
     /// By stream: the ways that rows reach it.
     pub paths: Vec<u64>,
+    /// By store: the time without a row after which its slot is free, and how it checks the order of its rows.
+    /// A chip has no stages to spare for more than an idle timeout.
+    pub timeouts: Vec<Option<u64>>,
+    pub orders: Vec<Option<Order>>,
     /// By store.
     pub addressing: Vec<(Addressing, u64)>,
     /// The stores that must see the host's rows in order with the switch's. At the first overflow that would
@@ -101,7 +105,12 @@ impl Analysis {
         let feeds_state = touched.iter().map(|later| !later.is_empty()).collect();
         let needed = plan.streams.iter().map(|stream| vec![false; stream.columns.len()]).collect();
         let recalled = vec![BTreeSet::new(); plan.stores.len()];
-        let mut analysis = Self { needed, recalled, paths, addressing, movable, triggers, feeds_state };
+        let in_software = target.chip.is_none();
+        let timeouts =
+            plan.stores.iter().map(|store| store.timeout.or(store.useless_after.filter(|_| in_software))).collect();
+        let orders = plan.stores.iter().map(|store| store.order.filter(|_| in_software)).collect();
+        let mut analysis =
+            Self { timeouts, orders, needed, recalled, paths, addressing, movable, triggers, feeds_state };
         while analysis.mark_needed(plan) {}
         Ok(analysis)
     }
@@ -137,12 +146,14 @@ impl Analysis {
             }
             Output(_) => reads.extend(0..width),
             Classify(_) => {}
-            Enter { keys, .. } => reads.extend(keys),
+            Enter { keys, store } => {
+                reads.extend(keys.iter().copied().chain(self.orders[*store].map(|order| order.time)))
+            }
             Carry { step, next } => reads.extend(next.iter().chain([step])),
             MarkRepeats { .. } => reads.extend([packets::SERVER, packets::SRC_PORT, packets::DST_PORT]),
             Match { patterns, .. } => {
                 for pattern in patterns {
-                    reads.extend(pattern.visible.into_iter().chain(pattern.within.and_then(|within| within.time)));
+                    reads.extend(pattern.visible.into_iter().chain(pattern.within.map(|within| within.time)));
                     match &pattern.alphabet {
                         Alphabet::Exclusive(column) => reads.push(*column),
                         Alphabet::Overlapping(columns) => reads.extend(columns.values()),
@@ -206,6 +217,15 @@ fn stores_after(plan: &Plan, store_of: fn(&Operator) -> Option<StoreId>) -> Vec<
     after
 }
 
+/// The columns of a key as a slot holds them, with a flag before each that may be null.
+pub fn key_parts(keys: &[Column]) -> Vec<Column> {
+    let parts = |key: &Column| {
+        let flag = key.nullable.then(|| Column::new(format!("{}_null", key.name), Type::Bool));
+        flag.into_iter().chain([Column::new(&key.name, key.ty)])
+    };
+    keys.iter().flat_map(parts).collect()
+}
+
 /// The number of values that a key column can have, if it can index a register.
 pub fn distinct_values(column: &Column) -> Option<u64> {
     match column.ty {
@@ -238,7 +258,7 @@ fn addressing(plan: &Plan, store: StoreId, target: &Target, options: &Options) -
         return (Addressing::Hashed, super::chip::with_other_clients(slots));
     }
     let padded = |values: u64| if target.chip.is_some() { values.checked_next_power_of_two() } else { Some(values) };
-    let keys = &plan.stores[store].keys;
+    let keys = &key_parts(&plan.stores[store].keys);
     let declared = keys.iter().all(|key| matches!(key.ty, Type::Bool | Type::Number(Number { declared: true, .. })));
     let room = if declared { target.cells_per_declared_store / cells } else { slots };
     match keys.iter().try_fold(1u64, |values, key| values.checked_mul(padded(distinct_values(key)?)?)) {

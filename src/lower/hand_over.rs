@@ -49,6 +49,7 @@ impl Lowering<'_> {
             return;
         };
         self.when(!&flag.value, |this| {
+            this.open_empty_windows();
             this.update(&flag, Expr::truth(true));
             this.set(&moving, 1);
             this.report(Meaning::HandOver, vec![Expr::truth(false)]);

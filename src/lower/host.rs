@@ -1,7 +1,7 @@
 //! The host's pipeline. Its input is a report from the switch: a row that overflowed, or news of the clock.
 
 use super::analysis::looks_up;
-use super::values::{Bits, unflatten};
+use super::values::{Bits, unflatten, unflatten_all};
 use super::{END_OF_TIME, Lowering, Meaning};
 use crate::pipeline::{Expr, Place, limbs};
 use crate::plan::OperatorKind;
@@ -53,7 +53,9 @@ impl Lowering<'_> {
                 let (output, keys) =
                     (self.plan.operators[operator].outputs()[0], self.plan.stores[window.store].keys.len());
                 let start = values.next().expect("the number comes first") * window.size - super::chip::bias(window);
-                let mut row = Vec::from_iter(values.map(Bits::of));
+                let mut columns = self.columns(output).to_vec();
+                columns.remove(keys);
+                let mut row = unflatten_all(&columns, values);
                 row.insert(keys, Bits::of(start.resized(self.columns(output)[keys].ty.bits(), true)));
                 self.when(kind.is(report), |this| this.send(output, &row));
                 continue;

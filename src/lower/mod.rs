@@ -16,6 +16,7 @@ mod host;
 mod joins;
 mod leaps;
 mod operators;
+mod order;
 mod parser;
 mod passes;
 mod patterns;

@@ -20,6 +20,11 @@ pub enum State {
     Repeat(repeat::Queue),
 }
 
+/// Where an error about the operator points.
+fn clause_of(operator: &plan::Operator) -> crate::diagnostic::Span {
+    if matches!(operator.kind, OperatorKind::Filter(_)) { operator.span_of(0) } else { operator.span }
+}
+
 impl Lowering<'_> {
     pub fn declare_operators(&mut self) {
         let patterns = self.plan.patterns().count();
@@ -58,7 +63,7 @@ impl Lowering<'_> {
                 self.comment(clause);
             }
             match self.chip {
-                Some(_) => self.in_clause(operator.span, |this| this.operate_on_chip(consumer, row)),
+                Some(_) => self.in_clause(clause_of(operator), |this| this.operate_on_chip(consumer, row)),
                 None => self.operate(consumer, row),
             }
         }
@@ -86,7 +91,7 @@ impl Lowering<'_> {
             }
             (OperatorKind::Classify(_), _) => self.classify(id, row),
             (OperatorKind::Enter { store, keys }, _) => {
-                let key = keys.iter().map(|&key| row[key].value.clone()).collect();
+                let key = self.key_of(*store, keys, row);
                 self.enter(id, *store, key, row, |this| this.pass_on(id, row, Vec::new()));
             }
             (OperatorKind::MarkRepeats { store }, Some(State::Segments(cells))) => {
@@ -116,11 +121,22 @@ impl Lowering<'_> {
         let output = self.plan.operators[id].output.expect("a projection writes a stream");
         let columns = self.columns(output).iter().zip(&self.analysis.needed[output]);
         let evaluate = |this: &mut Self| {
-            let column = |(value, (column, &needed)): (&plan::Expr, (&plan::Column, &bool))| {
-                let bits = (needed || value.can_fault()).then(|| this.evaluate(value, row));
-                bits.filter(|_| needed).map_or_else(|| Bits::unused(column), |bits| this.kept(&column.name, bits))
+            let column = |(part, (column, &needed)): (usize, (&plan::Column, &bool))| {
+                let (value, mut result) = (&values[part], Bits::unused(column));
+                let mut work_out = |this: &mut Self| {
+                    if let Some(bits) =
+                        (needed || value.can_fault()).then(|| this.evaluate(value, row)).filter(|_| needed)
+                    {
+                        result = this.kept(&column.name, bits);
+                    }
+                };
+                match this.chip.is_some() && value.as_column().is_none() {
+                    true => this.in_clause(this.plan.operators[id].span_of(part), work_out),
+                    false => work_out(this),
+                }
+                result
             };
-            values.iter().zip(columns).map(column).collect()
+            columns.enumerate().map(column).collect()
         };
         self.guarded(id, values.iter().any(plan::Expr::can_fault), evaluate, |this, row| this.send(output, &row));
     }

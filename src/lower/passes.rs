@@ -31,6 +31,8 @@ pub struct Passes {
     /// While windows close: the time that the clock is on its way to.
     pub closing: Expr,
     pub closing_until: Expr,
+    /// Where the clock stood before. It goes back there when the end of input has closed every window.
+    pub clock_before: Option<Expr>,
     /// Set once the packet's own work is done.
     pub finished: Expr,
     pub fault: Expr,
@@ -49,6 +51,7 @@ impl Passes {
             clock: None,
             settled_clock: None,
             next_due: None,
+            clock_before: None,
             handed_over: None,
             closing: builder.field("closing", 1, Place::Carried),
             closing_until: builder.field("closing_until", 64, Place::Carried),
@@ -64,10 +67,11 @@ impl Passes {
 
 impl Lowering<'_> {
     pub fn declare_globals(&mut self) {
-        let timed = self.plan.packets.is_some() || self.plan.stores.iter().any(|store| store.timeout.is_some());
+        let timed = self.plan.packets.is_some() || self.analysis.timeouts.iter().any(Option::is_some);
         self.passes.clock = timed.then(|| self.global("clock", "The latest time so far, in nanoseconds.", 64));
         let windowed = self.plan.windows().next().is_some();
         self.passes.next_due = windowed.then(|| self.global("next_due", "When the next window closes.", 64));
+        self.passes.clock_before = (timed && windowed).then(|| self.field("clock_before", 64, Place::Carried));
         self.layout.clock = self.passes.clock.as_ref().map(|clock| clock.register);
         self.layout.next_due = self.passes.next_due.as_ref().map(|due| due.register);
     }
@@ -140,7 +144,7 @@ impl Lowering<'_> {
 
     /// Moves the clock on to `time` and proceeds, unless windows must close first. Then a later pass comes back here.
     pub fn at_time(&mut self, time: &Expr, proceed: impl FnOnce(&mut Self)) {
-        let Some(clock) = self.passes.clock.clone() else { return proceed(self) };
+        let Some(clock) = self.passes.clock.clone() else { return self.after_closing(time, proceed) };
         self.after_closing(time, |this| {
             let moves = time.above(&clock.value) & !time.is(END_OF_TIME);
             let moves = if time.value().is_some() || this.on_host { moves } else { time.above(&clock.value) };
@@ -150,11 +154,13 @@ impl Lowering<'_> {
     }
 
     fn after_closing(&mut self, time: &Expr, proceed: impl FnOnce(&mut Self)) {
-        let Passes { next_due, closing, closing_until, .. } = self.passes.clone();
+        let Passes { next_due, closing, closing_until, clock_before, .. } = self.passes.clone();
         let due = next_due.map_or(Expr::truth(false), |due| !time.below(&due.value));
         self.either(!due, proceed, |this| {
             this.set(&closing, 1);
             this.assign(&closing_until, time);
+            let clock = this.clock();
+            clock_before.iter().for_each(|before| this.assign(before, &clock));
         });
     }
 }

@@ -146,7 +146,7 @@ impl Lowering<'_> {
             let next = this.variable("now_reached", followers(&reached, &group.members) & entered);
             let mut in_time = None;
             if let (Some(cells), Some(within)) = (&group.starts, leader.within) {
-                let now = within.time.map_or_else(|| this.clock(), |column| row[column].value.to(64));
+                let now = row[within.time].value.to(64);
                 in_time =
                     Some(this.track_starts(cells, &group.members[0].nfa, &slot, [&reached, &next], &now, within.nanos));
             }
@@ -222,8 +222,13 @@ impl Lowering<'_> {
             starts.push(start.clone());
         }
         self.store(cells, slot, &starts);
+        // The difference wraps around for a match that would end before it begins. A chip has no step to spare for it.
+        let is_recent = |start: &Expr| match self.target.chip {
+            Some(_) => now.below(&(start + within)),
+            None => (now - start).below(&now.like(within)),
+        };
         let in_time =
-            nfa.last.iter().map(|&position| next.bit(position as u32) & now.below(&(&starts[position] + within)));
+            Vec::from_iter(nfa.last.iter().map(|&position| next.bit(position as u32) & is_recent(&starts[position])));
         self.keep("in_time", Expr::any(in_time))
     }
 }

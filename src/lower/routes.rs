@@ -90,6 +90,8 @@ impl Lowering<'_> {
         self.assign(&routes.value, &row[routes.column].value);
         self.push(Statement::Apply(routes.table, 0));
         let report = self.report_id(super::Meaning::Output(output));
-        self.when(routes.session.is_set(), |this| this.push(Statement::CopyNext(report, routes.session.clone())));
+        self.when(routes.session.is_set() & !&row[routes.column].null, |this| {
+            this.push(Statement::CopyNext(report, routes.session.clone()))
+        });
     }
 }

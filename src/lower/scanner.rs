@@ -11,10 +11,11 @@ use super::leaps::{self, LEAP_BYTES, MOST_LEAP_ENTRIES, MOST_LEAPS_IN_A_ROW};
 use super::values::{Bits, Row};
 use super::{Lowering, prefixes};
 use crate::automata::nfa::Nfa;
-use crate::automata::scanner::{Explosion, MAX_STATES, Rule, Scanner, Step};
+use crate::automata::scanner::{Explosion, MAX_STATES, Scanner, Step};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::pipeline::{CounterId, Entry, Expr, HeaderId, Key, MatchKind, Place, Statement, Table, TableId, Walk, id};
-use crate::plan::{Events, OperatorId, OperatorKind, PacketPredicate, packets};
+pub use crate::plan::shadows::rules_of;
+use crate::plan::{Events, OperatorId, OperatorKind, PacketPredicate, packets, shadows};
 
 const STOPPED: u32 = 0x8000;
 
@@ -59,16 +60,12 @@ fn too_large(predicates: &[PacketPredicate], Explosion { rule, alone }: Explosio
     )
 }
 
-pub fn rules_of(predicates: &[PacketPredicate]) -> Vec<Rule<'_>> {
-    predicates.iter().map(|predicate| Rule { regex: &predicate.regex, guarded: predicate.guard.is_some() }).collect()
-}
-
 pub fn scanner_of(predicates: &[PacketPredicate]) -> Result<Scanner> {
     let scanner = Scanner::new(&rules_of(predicates)).map_err(|explosion| too_large(predicates, explosion))?;
     if scanner.verdicts.len() > STOPPED as usize {
         return Err(too_large(predicates, Explosion { rule: predicates.len() - 1, alone: false }));
     }
-    Ok(scanner)
+    shadows::check(predicates, &scanner).map(|()| scanner)
 }
 
 impl Lowering<'_> {

@@ -6,6 +6,7 @@ use num_bigint::BigUint;
 use super::Lowering;
 use super::accumulators::Lookup;
 use super::cells::Cells;
+use super::values::Bits;
 use crate::pipeline::{Binary, Entry, Expr, Key, MatchKind, ones};
 use crate::plan::sketch::{self, LEVELS, ROW_BITS};
 use crate::plan::{Number, Operator, OperatorKind, Type};
@@ -82,7 +83,7 @@ impl Lowering<'_> {
     }
 
     /// What the tables give for the value's row, and for its level.
-    fn place_of(&mut self, value: &Expr, is_running: bool) -> (Expr, Vec<Expr>) {
+    fn place_of(&mut self, Bits { value, null }: &Bits, is_running: bool) -> (Expr, Vec<Expr>) {
         let [rows, levels] = self.sketch.places[usize::from(is_running)].clone().expect("they were declared");
         let hash = self.local("value_hash", 64);
         for low in (0..value.width).step_by(64) {
@@ -91,23 +92,25 @@ impl Lowering<'_> {
             sketch::MULTIPLIERS.iter().for_each(|&multiplier| self.assign(&hash, (&hash ^ (&hash >> 32)) * multiplier));
             self.assign(&hash, &hash ^ (&hash >> 32));
         }
-        (self.look_up(&rows, hash.to(ROW_BITS)).remove(0), self.look_up(&levels, hash.slice(32, 32)))
+        let row = self.look_up(&rows, hash.to(ROW_BITS)).remove(0);
+        // A null sets no bit.
+        (null.select(row.like(0u8), row), self.look_up(&levels, hash.slice(32, 32)))
     }
 
-    pub fn sketch_of(&mut self, value: &Expr) -> Vec<Expr> {
+    pub fn sketch_of(&mut self, value: &Bits) -> Vec<Expr> {
         let (row, masks) = self.place_of(value, false);
         masks.iter().map(|mask| self.variable("sketch", mask & &row)).collect()
     }
 
     /// Sets the value's bit, and gives what that adds to the totals `so_far`.
-    pub fn add_to_levels(&mut self, levels: &Cells, slot: &Expr, so_far: &[Expr], value: &Expr) -> Vec<Expr> {
+    pub fn add_to_levels(&mut self, levels: &Cells, slot: &Expr, so_far: &[Expr], value: &Bits) -> Vec<Expr> {
         let (row, level) = self.place_of(value, true);
         let index = self.variable("level_cell", slot * u64::from(LEVELS) + &level[0]);
         let bits = self.load(levels, "level", &index).values.remove(0);
         let is_used = self.variable("is_level_used", (&so_far[1] & &level[1]).is_set());
-        let is_new = self.variable("is_new_bit", !&is_used | (&bits & &row).is(0u8));
+        let is_new = self.variable("is_new_bit", !&value.null & (!&is_used | (&bits & &row).is(0u8)));
         self.when(&is_new, |this| this.store(levels, &index, &[is_used.select(&bits | &row, row.clone())]));
-        vec![is_new.to(COUNT_BITS), self.variable("level_bit", &level[1])]
+        vec![is_new.to(COUNT_BITS), self.variable("level_bit", value.null.select(level[1].like(0u8), level[1].clone()))]
     }
 
     pub fn estimate(&mut self, parts: &[Expr]) -> Expr {

@@ -1,14 +1,17 @@
 //! Keyed state: finding a key's slot, and what happens to a key that finds none.
 
-use super::analysis::{Addressing, distinct_values, looks_up};
+use super::analysis::{Addressing, distinct_values, key_parts, looks_up};
 use super::cells::Cells;
-use super::values::{Bits, Row, convert, flatten, integer, misfits, widths};
+use super::values::{Bits, Row, constant, convert, flatten, integer, misfits, widths};
 use super::{Lowering, Meaning, StoreLayout};
 use crate::pipeline::{Binary, Expr, Map, RegisterId, Statement, id};
 use crate::plan::{Column, OperatorId, StoreId, Type};
 
 /// The golden ratio in 64 bits, which spreads runs of keys evenly.
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The built-in switch gives a key's cells their memory all at once if there are no more than these.
+pub const SHORT_RING: u64 = 16;
 
 fn no_slot() -> Expr {
     Expr::zero(32).named("NO_SLOT", u32::MAX.into())
@@ -18,6 +21,8 @@ fn no_slot() -> Expr {
 pub struct Slots {
     hashed: Option<Buckets>,
     expiry: Option<RegisterId>,
+    /// The time of each key's last row, where their order is checked.
+    pub last_time: Option<Cells>,
     /// Cleared when a key starts afresh.
     pub heads: Vec<Cells>,
     /// Every register of the store, with the cells that each slot takes in it, or 0.
@@ -47,8 +52,7 @@ impl Lowering<'_> {
             // A window's cells tell their own age, so it needs an expiry only to give slots back.
             let expires = addressing == Addressing::Hashed
                 || self.plan.windows().all(|(_, window)| window.store != self.stores.len());
-            let expiry = store
-                .timeout
+            let expiry = self.analysis.timeouts[self.stores.len()]
                 .filter(|_| expires)
                 .map(|_| self.register(&format!("{name}_expiry"), "The time from which the slot is free.", 64, slots));
             let mut state =
@@ -72,6 +76,7 @@ impl Lowering<'_> {
             }
             self.stores.push(state);
             self.layout.stores.push(layout);
+            self.declare_order(self.stores.len() - 1);
         }
         for (id, operator) in self.plan.operators.iter().enumerate() {
             if let Some(store) = looks_up(operator).filter(|&store| self.can_spill(store)) {
@@ -142,6 +147,23 @@ impl Lowering<'_> {
         self.columns(stream).iter().enumerate().filter(move |&(index, _)| self.analysis.needed[stream][index])
     }
 
+    /// The key of a row, as the values of its [`key_parts`]. All nulls are the same key.
+    pub fn key_of(&mut self, store: StoreId, columns: &[usize], row: &Row) -> Vec<Expr> {
+        let mut key = Vec::new();
+        for (&column, planned) in columns.iter().zip(&self.plan.stores[store].keys) {
+            let Bits { value, null } = row[column].clone();
+            if planned.nullable {
+                key.extend([
+                    null.clone(),
+                    self.keep(&planned.name, null.select(constant(&planned.ty.filler(), planned.ty), value)),
+                ]);
+            } else {
+                key.push(value);
+            }
+        }
+        key
+    }
+
     /// Finds or takes the key's slot, and goes on with its state.
     pub fn enter(
         &mut self,
@@ -152,7 +174,7 @@ impl Lowering<'_> {
         proceed: impl FnOnce(&mut Self),
     ) {
         self.with_slot(operator, store, &key.clone(), true, row, |this, slot| {
-            if let (Some(expiry), Some(timeout)) = (this.stores[store].expiry, this.plan.stores[store].timeout) {
+            if let (Some(expiry), Some(timeout)) = (this.stores[store].expiry, this.analysis.timeouts[store]) {
                 let (now, heads) = (this.clock(), this.stores[store].heads.clone());
                 let idle = if heads.is_empty() {
                     Expr::truth(false)
@@ -165,7 +187,7 @@ impl Lowering<'_> {
                     heads.iter().for_each(|head| this.clear(head, &slot));
                 });
             }
-            this.with_current(store, slot, key, proceed);
+            this.in_order(operator, store, &slot.clone(), row, |this| this.with_current(store, slot, key, proceed));
         });
     }
 
@@ -218,7 +240,7 @@ impl Lowering<'_> {
         let may_have_moved = self.analysis.movable.contains(&store) && !self.passes.known_not_moved;
         let moved = if may_have_moved { self.handed_over() } else { Expr::truth(false) };
         let Some(buckets) = self.stores[store].hashed.clone() else {
-            let columns = &self.plan.stores[store].keys;
+            let columns = &key_parts(&self.plan.stores[store].keys);
             let index = if self.chip.is_some() { self.packed_index(key, columns) } else { direct_index(key, columns) };
             let stays = |this: &mut Self| {
                 let slot = this.keep(&name, index);
@@ -311,7 +333,7 @@ impl Lowering<'_> {
                 this.when(!held.above(&now.to(held.width)), |this| this.assign(slot, index));
             }
         });
-        let until = self.plan.stores[store].timeout.map_or(now.like(1u8), |timeout| &now + timeout);
+        let until = self.analysis.timeouts[store].map_or(now.like(1u8), |timeout| &now + timeout);
         let overflow = |this: &mut Self| {
             this.write(buckets.closed, bucket, until);
             this.set(for_host, 1);
@@ -337,7 +359,7 @@ impl Lowering<'_> {
         }
         let overflow = self.layout.overflow;
         self.count(overflow, store);
-        let timeout = self.plan.stores[store].timeout.filter(|_| !self.analysis.triggers.contains(&store));
+        let timeout = self.analysis.timeouts[store].filter(|_| !self.analysis.triggers.contains(&store));
         let until = timeout.map_or(Expr::constant(u64::MAX, 64), |timeout| self.clock() + timeout);
         let register = self.layout.on_host_until;
         self.write(register, &Expr::constant(store, 32), until);

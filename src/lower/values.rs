@@ -53,6 +53,11 @@ pub fn unflatten(column: &Column, values: &mut impl Iterator<Item = Expr>) -> Bi
     Bits { null: if column.nullable { next() } else { Expr::truth(false) }, value: next() }
 }
 
+pub fn unflatten_all(columns: &[Column], values: impl IntoIterator<Item = Expr>) -> Row {
+    let mut values = values.into_iter();
+    columns.iter().map(|column| unflatten(column, &mut values)).collect()
+}
+
 pub fn integer(value: Int, width: u32) -> Expr {
     Expr::constant(BigUint::from_bytes_le(&value.to_le_bytes()), 256).resized(width, true)
 }

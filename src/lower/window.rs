@@ -6,8 +6,8 @@ use super::accumulators::{Accumulators, ORDER_BITS, can_merge};
 use super::cells::{Cells, Loaded};
 use super::division::divide_by_constant;
 use super::operators::State;
-use super::passes::NEVER;
-use super::values::{Bits, Row, parts};
+use super::passes::{END_OF_TIME, NEVER};
+use super::values::{Bits, Row, parts, unflatten_all};
 use crate::pipeline::Expr;
 use crate::plan::{Fault, Operator, OperatorId, Window};
 
@@ -16,6 +16,8 @@ pub struct Windows {
     accumulators: Accumulators,
     /// When the oldest open window closes, or 0 while no key is active.
     due: Cells,
+    /// When the last window that was written closed. The end of input closes windows that the clock has not reached.
+    written: Cells,
     /// The length of the list, and how far the closing of a window has come.
     progress: Cells,
     list: Cells,
@@ -69,6 +71,7 @@ impl Lowering<'_> {
         let progress = named(&[("length", 32), ("next", 32), ("kept", 32), ("pane", 32)]);
         Windows {
             due: cells("due", "When the oldest open window closes, or 0.", named(&[("due", 64)]), 0),
+            written: cells("written", "When the last window that was written closed.", named(&[("due", 64)]), 0),
             progress: cells("progress", "The length of the list, and how far closing has come.", progress, 0),
             list: cells("active", "The slots that have rows in open windows.", named(&[("slot", 32)]), 1),
             listing: cells(
@@ -100,29 +103,59 @@ impl Lowering<'_> {
     }
 
     pub fn add_to_windows(&mut self, id: OperatorId, window: &Window, state: &Windows, row: &Row) {
-        let (only, life) = (Expr::zero(32), life(window));
+        let only = Expr::zero(32);
         let time_type = self.columns(self.plan.operators[id].input)[window.time].ty;
         let time = row[window.time].value.resized(64, time_type.signed());
         let due = self.load(&state.due, "due", &only).values.remove(0);
         self.when(due.is(0u8), |this| {
-            this.comment("No key is active, so find the oldest window that is open by the clock.");
-            let clock = this.clock();
-            let phase = this.keep("phase", &clock + (window.every - life % window.every));
-            this.assign(
-                &due,
-                clock + window.every - (&phase - divide_by_constant(&phase, window.every) * window.every),
-            );
-            this.store(&state.due, &only, std::slice::from_ref(&due));
-            let next_due = this.passes.next_due.clone().expect("there are windows");
-            this.when(due.below(&next_due.value), |this| this.update(&next_due, due.clone()));
+            let opened = if window.at_end { due.like(END_OF_TIME) } else { this.oldest_open(window, state) };
+            this.assign(&due, opened);
+            this.set_due(state, &due);
         });
-        let late = (&time + (window.lateness + window.every)).below(&due);
+        let late = (&time + (window.lateness + window.every)).below(&due) & Expr::truth(!window.at_end);
         let lose = |this: &mut Self| this.lose_row(id, Expr::constant(Fault::Late as u8, 8));
         if window.size == window.every {
             return self.either(!late, |this| this.add_to_open_panes(window, state, row, &time, None), lose);
         }
         self.when(late, lose);
         self.add_to_open_panes(window, state, row, &time, Some(&due));
+    }
+
+    /// When the oldest window closes that the clock has left open, and that has not been written.
+    fn oldest_open(&mut self, window: &Window, state: &Windows) -> Expr {
+        self.comment("No key is active, so find the oldest window that is open.");
+        let (written, clock) = (self.load(&state.written, "written", &Expr::zero(32)).values.remove(0), self.clock());
+        let now = self.keep("now", written.above(&clock).select(written, clock));
+        let phase = self.keep("phase", &now + (window.every - life(window) % window.every));
+        now + window.every - (&phase - divide_by_constant(&phase, window.every) * window.every)
+    }
+
+    fn set_due(&mut self, state: &Windows, due: &Expr) {
+        self.store(&state.due, &Expr::zero(32), std::slice::from_ref(due));
+        let next_due = self.passes.next_due.clone().expect("there are windows");
+        self.when(due.below(&next_due.value), |this| this.update(&next_due, due.clone()));
+    }
+
+    fn windows(&self, id: OperatorId) -> Windows {
+        let Some(State::Window(state)) = self.states.get(&id).cloned() else { unreachable!("it was declared") };
+        state
+    }
+
+    /// Lists the one slot of each window that must write a row although none has come. Only the switch does this,
+    /// and the host finds it in the state that it is handed.
+    pub fn open_empty_windows(&mut self) {
+        let in_switch = !self.on_host;
+        for (id, window) in self.plan.windows().filter(|(_, window)| window.writes_when_empty && in_switch) {
+            let (state, only) = (self.windows(id), Expr::zero(32));
+            let [due, written] =
+                [&state.due, &state.written].map(|cells| self.load(cells, "due", &only).values.remove(0));
+            self.when(due.is(0u8) & written.is(0u8), |this| {
+                this.set_due(&state, &due.like(END_OF_TIME));
+                this.store(&state.progress, &only, &[only.like(1u8), only.clone(), only.clone(), only.clone()]);
+                let newest = this.buffers(&state.listing, "listing").values[0].like(bias(window));
+                this.store(&state.listing, &only, &[newest]);
+            });
+        }
     }
 
     /// With `due`, some of the row's windows may have closed.
@@ -175,17 +208,16 @@ impl Lowering<'_> {
 
     /// One step for the window that is due first. Of those due together, one that feeds another goes first.
     pub fn close_windows(&mut self) {
-        let (Some(next_due), Some(clock)) = (self.passes.next_due.clone(), self.passes.clock.clone()) else { return };
+        let (Some(next_due), clock) = (self.passes.next_due.clone(), self.passes.clock.clone()) else { return };
         self.section(
             "close_windows",
             "Closes the windows that the clock is about to pass: one pane of one key a pass.",
             |this| {
                 let mut dues = Vec::new();
+                this.open_empty_windows();
                 this.set(&next_due.value, NEVER);
                 for (id, window) in this.plan.windows() {
-                    let Some(State::Window(state)) = this.states.get(&id).cloned() else {
-                        unreachable!("it was declared")
-                    };
+                    let state = this.windows(id);
                     let due = this.load(&state.due, "due", &Expr::zero(32)).values.remove(0);
                     let moved = if this.analysis.movable.contains(&window.store) {
                         this.handed_over()
@@ -200,10 +232,20 @@ impl Lowering<'_> {
                 let closing = this.passes.closing.clone();
                 this.either(
                     next_due.value.above(&this.passes.closing_until),
-                    |this| this.set(&closing, 0),
+                    |this| {
+                        this.set(&closing, 0);
+                        if let Some((clock, before)) = clock.as_ref().zip(this.passes.clock_before.clone()) {
+                            this.when(this.passes.closing_until.is(END_OF_TIME), |this| {
+                                this.assign(&clock.value, before)
+                            });
+                        }
+                    },
                     |this| {
                         this.comment("Rows that closing writes are in time for windows that close at the same moment.");
-                        this.assign(&clock.value, &next_due.value - 1);
+                        let has_final = this.plan.windows().any(|(_, window)| window.at_end);
+                        this.when(!(next_due.value.is(END_OF_TIME) & Expr::truth(has_final)), |this| {
+                            clock.iter().for_each(|clock| this.assign(&clock.value, &next_due.value - 1))
+                        });
                         let case = |(id, window, state, due): (_, _, Windows, Expr)| {
                             (due.equals(&next_due.value), this.block(|this| this.close_next(id, window, &state, &due)))
                         };
@@ -224,7 +266,10 @@ impl Lowering<'_> {
         let finish = |this: &mut Self| {
             this.store(&state.progress, &only, &[kept.clone(), only.clone(), only.clone(), only.clone()]);
             this.store(&state.due, &only, &[kept.is_set().select(due + window.every, due.like(0u8))]);
+            this.store(&state.written, &only, std::slice::from_ref(due));
         };
+        // The one window of `emit final` starts at 0.
+        let due = &if window.at_end { due.like(life(window)) } else { due.clone() };
         self.either(next.equals(length), finish, |this| {
             let slot = this.load(&state.list, "slot", next).values.remove(0);
             let first =
@@ -244,12 +289,13 @@ impl Lowering<'_> {
                     |this| this.clear(&state.listing, &slot),
                 );
                 this.store(&state.progress, &only, &[length.clone(), next + 1, kept + stays.to(32), only.clone()]);
-                this.when(any, |this| {
+                this.when(any | Expr::truth(window.writes_when_empty), |this| {
                     let output = operator.output.expect("a window writes a stream");
-                    let start = (due - life(window)).resized(this.columns(output)[listing.len() - 1].ty.bits(), true);
-                    let start = this.keep("window_start", start);
-                    let keys = listing[1..].iter().cloned().chain([start]).map(Bits::of);
-                    let row = keys.chain(this.results(&state.accumulators, &totals)).collect();
+                    let keys = unflatten_all(&this.plan.stores[window.store].keys, listing[1..].iter().cloned());
+                    let start = (due - life(window)).resized(this.columns(output)[keys.len()].ty.bits(), true);
+                    let start = Bits::of(this.keep("window_start", start));
+                    let row =
+                        keys.into_iter().chain([start]).chain(this.results(&state.accumulators, &totals)).collect();
                     this.send(output, &row);
                 });
             });
@@ -267,7 +313,14 @@ impl Lowering<'_> {
     ) -> (Expr, Vec<Expr>) {
         let several = panes_per_window(window) > 1;
         let pane = if several { first + offset.to(64) } else { first.clone() };
-        let cell = self.load(&state.panes, "pane_cell", &pane_index(window, slot, &pane)).values;
+        let index = pane_index(window, slot, &pane);
+        let cell = self.load(&state.panes, "pane_cell", &index).values;
+        // The next input uses the pane of `emit final` again. In a long ring, the built-in switch frees the panes that are zero.
+        if window.at_end || ring_cells(window) > super::store::SHORT_RING {
+            let is_done =
+                if several { offset.below(&offset.like(window.every / unit(window))) } else { Expr::truth(true) };
+            self.when(is_done & cell[0].to(64).equals(&pane), |this| this.clear(&state.panes, &index));
+        }
         let has_rows = cell[0].to(64).equals(&pane);
         if !several {
             return (has_rows, cell[1..].to_vec());

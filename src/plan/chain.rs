@@ -1,5 +1,6 @@
 //! Adds operators one after another.
 
+use super::origin::Origin;
 use super::planner::Planner;
 use super::*;
 use crate::diagnostic::Result;
@@ -19,7 +20,21 @@ impl Planner<'_> {
 
     pub fn add_operator(&mut self, input: StreamId, kind: OperatorKind, output: Option<StreamId>, span: Span) {
         self.plan.streams[input].consumers.push(self.plan.operators.len());
-        self.plan.operators.push(Operator { input, output, kind, span });
+        self.plan.operators.push(Operator { input, output, kind, span, parts: Vec::new() });
+    }
+
+    /// Tells where the query spells out the parts of the operator that was added last.
+    pub fn set_parts(&mut self, parts: Vec<Option<Span>>) {
+        self.plan.operators.last_mut().expect("it was just added").parts = parts;
+    }
+
+    pub fn origin(&self, stream: StreamId) -> Origin {
+        self.origins.get(&stream).cloned().unwrap_or_default()
+    }
+
+    pub fn named_columns(&self, stream: StreamId) -> Vec<(String, Expr)> {
+        let rows = &self.plan.streams[stream];
+        rows.columns.iter().map(|column| column.name.clone()).zip(rows.all_columns()).collect()
     }
 
     pub fn rows(&self, chain: &Chain) -> &Stream {
@@ -27,7 +42,9 @@ impl Planner<'_> {
     }
 
     pub fn then(&mut self, chain: &mut Chain, kind: OperatorKind, columns: Vec<Column>, time: Option<Time>) {
+        let origin = self.origin(chain.stream).after(&kind, columns.len());
         let output = self.add_stream(Stream { columns, time, ..Stream::default() });
+        self.origins.insert(output, origin);
         self.add_operator(chain.stream, kind, Some(output), chain.span);
         chain.stream = output;
     }
@@ -60,10 +77,8 @@ impl Planner<'_> {
 
     /// The columns that hold these values, appended where the row does not have them yet.
     pub fn extend(&mut self, chain: &mut Chain, values: &[Expr]) -> Vec<usize> {
-        let rows = self.rows(chain);
-        let before = rows.columns.len();
-        let mut fields: Vec<(String, Expr)> =
-            rows.columns.iter().map(|column| column.name.clone()).zip(rows.all_columns()).collect();
+        let mut fields = self.named_columns(chain.stream);
+        let before = fields.len();
         let mut place = |value: &Expr| {
             fields.iter().position(|(_, field)| field == value).unwrap_or_else(|| {
                 let mut read = None;
@@ -89,7 +104,7 @@ impl Planner<'_> {
         let keys = self.extend(chain, keys);
         let columns = keys.iter().map(|&key| self.rows(chain).columns[key].clone()).collect();
         let store = self.plan.stores.len();
-        self.plan.stores.push(Store { name: name.into(), keys: columns, timeout });
+        self.plan.stores.push(Store { name: name.into(), keys: columns, timeout, useless_after: None, order: None });
         self.append(chain, OperatorKind::Enter { store, keys }, Vec::new());
         Ok(store)
     }

@@ -10,10 +10,15 @@ pub enum Fault {
     OutOfBounds,
     /// Its time window had closed.
     Late,
+    /// It came to a pattern after a later one.
+    OutOfOrder,
+    /// `repeat` was to carry a null.
+    Null,
 }
 
 impl Fault {
-    pub const ALL: [Self; 4] = [Self::DivisionByZero, Self::Overflow, Self::OutOfBounds, Self::Late];
+    pub const ALL: [Self; 6] =
+        [Self::DivisionByZero, Self::Overflow, Self::OutOfBounds, Self::Late, Self::OutOfOrder, Self::Null];
 
     /// The cause and a remedy.
     pub fn explain(self) -> (&'static str, &'static str) {
@@ -23,7 +28,15 @@ impl Fault {
             Self::OutOfBounds => {
                 ("a value outside its `bounded` range", "widen the range, or its parameter with --set")
             }
-            Self::Late => ("a time whose window had closed", "add or raise `LATENESS` after the window"),
+            Self::Late => (
+                "a time whose window had closed",
+                "add or raise `LATENESS` after the window; the end of a replay closes every window, so replay files together",
+            ),
+            Self::OutOfOrder => (
+                "a time before that of rows which the pattern had seen",
+                "send the rows in time order; before a replay that goes back in time, run `load --fresh`",
+            ),
+            Self::Null => ("a null, which `repeat` cannot carry", "give it a value with `coalesce(x, 0)`"),
         }
     }
 }

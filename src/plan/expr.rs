@@ -102,6 +102,42 @@ impl Expr {
         }
     }
 
+    /// The column whose value this is, whatever range it promises.
+    pub fn copied_column(&self) -> Option<usize> {
+        match &*self.kind {
+            ExprKind::Fit(inner, _) => inner.copied_column(),
+            _ => self.as_column(),
+        }
+    }
+
+    /// Whether this key has that value. `bounded(x, ...)` stands for `x` too.
+    pub fn stands_for(&self, value: &Self) -> bool {
+        self == value || matches!(&*self.kind, ExprKind::Fit(inner, _) if inner == value)
+    }
+
+    /// The same expression with other values for its columns, if `value` has one for each.
+    pub fn substituted(&self, value: &impl Fn(usize) -> Option<Self>) -> Option<Self> {
+        use ExprKind::*;
+        let new = |operand: &Self| operand.substituted(value);
+        let all = |parts: &[Self]| parts.iter().map(new).collect::<Option<Vec<_>>>();
+        let kind = match &*self.kind {
+            Column(column) => return value(*column),
+            Constant(_) => return Some(self.clone()),
+            Arithmetic(operation, a, b) => Arithmetic(*operation, new(a)?, new(b)?),
+            Abs(a) => Abs(new(a)?),
+            Compare(comparison, a, b) => Compare(*comparison, new(a)?, new(b)?),
+            In(a, ranges) => In(new(a)?, ranges.clone()),
+            All(parts) => All(all(parts)?),
+            Any(parts) => Any(all(parts)?),
+            Not(a) => Not(new(a)?),
+            If(test, yes, no) => If(new(test)?, new(yes)?, new(no)?),
+            IsNull(a) => IsNull(new(a)?),
+            Coalesce(a, b) => Coalesce(new(a)?, new(b)?),
+            Fit(a, fault) => Fit(new(a)?, *fault),
+        };
+        Some(Self { kind: kind.into(), ..self.clone() })
+    }
+
     pub fn operands(&self) -> Vec<&Expr> {
         use ExprKind::*;
         match &*self.kind {
@@ -168,7 +204,12 @@ impl Expr {
             return self;
         }
         let scaled = Self::arithmetic(Arithmetic::Multiply, self, Self::integer(power_of_ten(scale - number.scale)));
-        scaled.read_as(|result| Number { scale, timestamp: number.timestamp, ..result })
+        scaled.read_as(|result| Number {
+            scale,
+            timestamp: number.timestamp,
+            approximate: number.approximate,
+            ..result
+        })
     }
 
     /// Arithmetic on the scaled integers. The result has scale 0 until the caller says otherwise.

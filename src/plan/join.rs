@@ -1,8 +1,11 @@
 //! Joins by key, with a table or with the latest row of another stream.
 
 use super::chain::Chain;
+use super::origin::Origin;
 use super::planner::Planner;
-use super::resolve::{Binding, Scope, Typed, may_be_null, mismatch, qualifiers};
+use super::quotients::Typed;
+use super::resolve::{Binding, Scope, mismatch, qualifiers};
+use super::window_join::Pairing;
 use super::*;
 use crate::diagnostic::Result;
 use crate::syntax::ast::{self, Comparison, Input};
@@ -34,18 +37,27 @@ impl Planner<'_> {
                 (Joined::Table(table), columns.clone(), found, rest)
             }
             input => {
-                let stream = self.input(input)?;
+                let mut right = Chain { stream: self.input(input)?, span: join.on.span };
+                if !join.asof && self.comes_at_end(chain.stream) {
+                    self.keep_final_rows(&mut right, "joined")?;
+                }
+                let stream = right.stream;
                 let columns = self.plan.streams[stream].columns.clone();
                 let (mut found, rest) = self.equalities(scope, &join.on, &names, &columns);
                 found.sort_by_key(|equality| equality.column);
                 if found.is_empty() {
                     let remedy =
-                        "add an equality such as `A.key = B.key`: each row then meets the latest one with its key";
+                        "write `asof join B on A.key = B.key`: each row then meets the latest one with its key";
                     let unbounded = join.on.span.error("a switch cannot keep every row to join with", remedy);
                     return Err(self.why_not(scope, &join.on, &names, &columns).unwrap_or(unbounded));
                 }
-                let keys = found.iter().map(|equality| equality.column).collect();
-                (Joined::Latest(self.latest_rows(stream, keys, join.on.span)?), columns, found, rest)
+                let keys = Vec::from_iter(found.iter().map(|equality| (equality.column, equality.value.clone())));
+                let timeout = match self.pairing(chain, stream, &keys, join)? {
+                    Pairing::Latest => self.idle_timeout,
+                    Pairing::Windows(timeout) => timeout,
+                };
+                let keys = keys.into_iter().map(|(column, _)| column).collect();
+                (Joined::Latest(self.latest_rows(stream, keys, timeout, join.on.span)?), columns, found, rest)
             }
         };
         let mut rest = rest;
@@ -99,6 +111,29 @@ impl Planner<'_> {
         Ok(())
     }
 
+    /// Which row of the stream `right` the chain's rows meet. `keys` are its columns, each with the value to look for.
+    fn pairing(
+        &mut self,
+        chain: &mut Chain,
+        right: StreamId,
+        keys: &[(usize, Expr)],
+        join: &ast::Join,
+    ) -> Result<Pairing> {
+        let is_plain = matches!(self.origin(right), Origin::Events | Origin::Mixed(_));
+        let has_changed = is_plain || self.equates_windows(chain.stream, right, keys);
+        if join.asof || (has_changed && self.upgrade.insert(join.span.start, "asof ")) {
+            Ok(Pairing::Latest)
+        } else if is_plain {
+            let asof = if join.outer { "asof left join" } else { "asof join" };
+            Err(join.span.error(
+                "SQL pairs a row with every row that has its key, and a switch cannot keep them all",
+                format!("write `{asof}` to meet the latest such row, or declare the other side as a TABLE"),
+            ))
+        } else {
+            self.pair_windows(chain, right, keys, join.on.span)
+        }
+    }
+
     /// Splits `on` into the equalities that make the key, and tests of the row that is found.
     fn equalities<'a>(
         &self,
@@ -142,20 +177,29 @@ impl Planner<'_> {
         self.resolver(&both).condition(on).err()
     }
 
-    fn latest_rows(&mut self, stream: StreamId, keys: Vec<usize>, span: Span) -> Result<StoreId> {
-        if let Some(&store) = self.latest.get(&(stream, keys.clone())) {
+    fn latest_rows(&mut self, stream: StreamId, keys: Vec<usize>, timeout: Option<u64>, span: Span) -> Result<StoreId> {
+        let id = (stream, keys.clone(), timeout);
+        if let Some(&store) = self.latest.get(&id) {
             return Ok(store);
         }
-        let rows = self.plan.streams[stream].clone();
-        if keys.iter().any(|&key| rows.columns[key].nullable) {
-            return Err(may_be_null(span));
-        }
-        let mut chain = Chain { stream, span };
-        let values: Vec<Expr> = keys.iter().map(|&key| rows.column(key)).collect();
-        let store = self.enter(&mut chain, &format!("latest_{}", rows.name), &values, self.idle_timeout)?;
-        self.add_operator(chain.stream, OperatorKind::Remember { store, keys: keys.clone() }, None, span);
-        self.latest.insert((stream, keys), store);
+        let (name, mut chain) = (format!("latest_{}", self.plan.streams[stream].name), Chain { stream, span });
+        self.drop_nulls(&mut chain, &keys);
+        let values = Vec::from_iter(keys.iter().map(|&key| self.rows(&chain).column(key)));
+        let store = self.enter(&mut chain, &name, &values, timeout)?;
+        self.add_operator(chain.stream, OperatorKind::Remember { store, keys }, None, span);
+        self.latest.insert(id, store);
         Ok(store)
+    }
+
+    /// Drops the rows with a null in one of these columns, since a null key equals nothing.
+    pub fn drop_nulls(&mut self, chain: &mut Chain, keys: &[usize]) {
+        let mut fields = self.named_columns(chain.stream);
+        let nullable = Vec::from_iter(keys.iter().copied().filter(|&key| fields[key].1.nullable));
+        if let Some(test) = Expr::all(nullable.iter().map(|&key| fields[key].1.is_not_null()).collect()) {
+            self.filter(chain, test);
+            nullable.iter().for_each(|&key| fields[key].1 = fields[key].1.clone().or_filler());
+            self.project(chain, fields);
+        }
     }
 }
 

@@ -4,22 +4,31 @@
 
 mod aggregates;
 mod chain;
+mod comma;
 mod declarations;
 mod evaluate;
 mod expr;
 mod functions;
 mod join;
+mod latest;
+mod nulls;
+mod origin;
 mod outputs;
 pub mod packets;
 mod patterns;
 mod planner;
 mod predicates;
+mod quotients;
 mod resolve;
 mod select;
+pub mod shadows;
 pub mod sketch;
 mod tables;
+mod time_window;
 mod types;
+mod upgrade;
 mod window;
+mod window_join;
 
 use std::collections::BTreeMap;
 
@@ -32,6 +41,7 @@ pub use evaluate::Fault;
 pub use expr::{Arithmetic, Expr, ExprKind};
 pub use planner::{inputs, plan};
 pub use types::{Column, Int, Number, Type, Value, int_bits};
+pub use upgrade::upgraded;
 
 pub type StreamId = usize;
 pub type OperatorId = usize;
@@ -122,6 +132,29 @@ pub struct Store {
     pub keys: Vec<Column>,
     /// Nanoseconds without a row after which a key is forgotten.
     pub timeout: Option<u64>,
+    /// Nanoseconds without a row after which `WITHIN` has made a key's state useless, so that it may be freed.
+    pub useless_after: Option<u64>,
+    pub order: Option<Order>,
+}
+
+/// A pattern needs each key's rows in the order of their own times. Only a live switch can meet any others.
+#[derive(Clone, Copy, Debug)]
+pub struct Order {
+    /// The column of the row's time in nanoseconds.
+    pub time: usize,
+    pub going_back: GoingBack,
+    /// A row that is further than this behind the clock is late, since its key's state may have been freed.
+    pub tolerance: Option<u64>,
+}
+
+/// What a row does whose time is before that of its key's last one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum GoingBack {
+    /// Only another replay can bring such a packet. So does one that comes after the timeout, by its own stamp.
+    StartsAfresh,
+    IsLate,
+    /// The rows of windows may, when they are merged.
+    IsAllowed,
 }
 
 #[derive(Debug)]
@@ -144,6 +177,8 @@ pub struct PacketPredicate {
     /// Tests of the fields of `packets`.
     pub guard: Option<Expr>,
     pub span: Span,
+    /// What follows `AS`.
+    pub definition: Span,
 }
 
 #[derive(Debug)]
@@ -152,6 +187,8 @@ pub struct Operator {
     pub output: Option<StreamId>,
     pub kind: OperatorKind,
     pub span: Span,
+    /// Where the query spells out a filter's test, each value of a projection, or each column of the aggregates.
+    pub parts: Vec<Option<Span>>,
 }
 
 /// Operators name columns of their input by position. Those that work out values append them to the row.
@@ -230,6 +267,10 @@ pub struct Window {
     pub size: u64,
     pub every: u64,
     pub lateness: u64,
+    /// For `emit final`: there is one window, of the time 0, and only the end of input closes it.
+    pub at_end: bool,
+    /// Such a window with no key writes its row even if none came. Its aggregates are then zero.
+    pub writes_when_empty: bool,
     pub aggregates: Vec<Aggregate>,
     pub clause: Span,
 }
@@ -289,8 +330,8 @@ pub enum Alphabet {
 #[derive(Clone, Copy, Debug)]
 pub struct Within {
     pub nanos: u64,
-    /// The column of the row's time in nanoseconds. Packets go by the clock.
-    pub time: Option<usize>,
+    /// The column of the row's time in nanoseconds.
+    pub time: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -356,6 +397,23 @@ impl Plan {
 }
 
 impl Operator {
+    /// The place of one of its [`Self::parts`], or else its own.
+    pub fn span_of(&self, part: usize) -> Span {
+        self.parts.get(part).copied().flatten().unwrap_or(self.span)
+    }
+
+    /// The narrowest place that covers whatever can lose a row here.
+    pub fn span_of_faults(&self) -> Span {
+        match &self.kind {
+            OperatorKind::Filter(_) => self.span_of(0),
+            OperatorKind::Project(values) => {
+                let spans = (0..values.len()).filter(|&part| values[part].can_fault()).map(|part| self.span_of(part));
+                spans.reduce(|a, b| Span { start: a.start.min(b.start), end: a.end.max(b.end) }).unwrap_or(self.span)
+            }
+            _ => self.span,
+        }
+    }
+
     /// The streams that the operator writes.
     pub fn outputs(&self) -> Vec<StreamId> {
         match &self.kind {

@@ -11,15 +11,12 @@ impl Planner<'_> {
     pub fn decouple(&mut self, input: &Input, by: &ast::Expr, span: Span) -> Result<StreamId> {
         let stream = self.input(input)?;
         self.require_whole_rows(stream, span)?;
-        let value = self.resolver(&self.scope_of(stream, input, None)).present(by)?;
+        let value = self.resolver(&self.scope_of(stream, input, None)).value(by)?;
         let fields = self.plan.streams[stream].columns.len();
         let mut chain = Chain { stream, span };
         let column = self.extend(&mut chain, &[value])[0];
-        let whole = self.plan.streams[chain.stream].clone();
-        self.project(
-            &mut chain,
-            whole.columns.iter().map(|column| column.name.clone()).zip(whole.all_columns()).collect(),
-        );
+        let fields_and_value = self.named_columns(chain.stream);
+        self.project(&mut chain, fields_and_value);
         self.splits.insert(chain.stream, (column, column < fields, Vec::new()));
         Ok(chain.stream)
     }
@@ -113,7 +110,9 @@ impl Planner<'_> {
         let mut chain = Chain { stream, span };
         if let Some((column, _)) = split {
             let value = self.plan.streams[stream].column(column);
-            let differs = |other| Expr::compare(Comparison::NotEqual, value.clone(), Expr::literal(other, value.ty));
+            let differs = |other| {
+                Expr::compare(Comparison::NotEqual, value.clone(), Expr::literal(other, value.ty)).or(Value::of(true))
+            };
             if let Some(unread) = Expr::all(except.into_iter().map(differs).collect()) {
                 self.filter(&mut chain, unread);
             }

@@ -21,6 +21,33 @@ fn reads_packets(pattern: &ast::Pattern) -> bool {
 }
 
 impl Planner<'_> {
+    /// The longest `WITHIN` among these patterns, with its clause.
+    fn longest_within<'p>(&self, patterns: impl Iterator<Item = &'p ast::Pattern>) -> Result<Option<(u64, Span)>> {
+        let withins =
+            patterns.flat_map(|pattern| &pattern.within).map(|within| Ok((self.duration(within, 1)?, within.span)));
+        Ok(withins.collect::<Result<Vec<_>>>()?.into_iter().max_by_key(|&(nanos, _)| nanos))
+    }
+
+    /// A timeout below a `WITHIN` would drop matches that it allows.
+    pub fn check_idle_timeout(&mut self) -> Result<()> {
+        let patterns =
+            self.statements.iter().filter_map(|it| if let Statement::Pattern(one) = it { Some(&**one) } else { None });
+        let stated = self
+            .statements
+            .iter()
+            .find_map(|it| if let Statement::IdleTimeout(timeout) = it { Some(timeout) } else { None });
+        let (Some(stated), Some((within, span))) = (stated, self.longest_within(patterns)?) else { return Ok(()) };
+        if self.idle_timeout < Some(within) {
+            if !self.upgrade.replace(stated.span, &format!("{within} ns")) {
+                let cause =
+                    "the IDLE TIMEOUT is shorter than this, so a key could be forgotten in the middle of a match";
+                return Err(span.error(cause, "raise the IDLE TIMEOUT to at least this, or leave it out"));
+            }
+            self.idle_timeout = Some(within);
+        }
+        Ok(())
+    }
+
     /// Plans all the patterns over packets at once, since they share the scanner and each client's slot.
     pub fn plan_packet_patterns(&mut self) -> Result<()> {
         let definitions = Definitions::of(self.statements)?;
@@ -45,7 +72,9 @@ impl Planner<'_> {
             .map(|(pattern, events)| Column::new(&pattern.name.text, Type::Event(events.positions() as u32)));
         let classify = OperatorKind::Classify(patterns.iter().map(|(_, events)| events.clone()).collect());
         let first_event = self.append(&mut chain, classify, events.collect());
-        let timeout = Some(self.idle_timeout.unwrap_or(packets::DEFAULT_IDLE_TIMEOUT));
+        let within = self.longest_within(patterns.iter().map(|&(pattern, _)| pattern))?.map_or(0, |(nanos, _)| nanos);
+        let timeout = Some(self.idle_timeout.unwrap_or(packets::DEFAULT_IDLE_TIMEOUT.max(within)));
+        let order = Some(Order { time: packets::TIME, going_back: GoingBack::StartsAfresh, tolerance: None });
         let client = vec![self.rows(&chain).column(packets::CLIENT)];
         let clients = self.enter(&mut chain, "client", &client, timeout)?;
         let repeat = self.append(
@@ -68,6 +97,7 @@ impl Planner<'_> {
             let mut branch = Chain { span: first.span, ..chain };
             let store =
                 if keys == client { clients } else { self.enter(&mut branch, &first.name.text, &keys, timeout)? };
+            [clients, store].into_iter().for_each(|store| self.plan.stores[store].order = order);
             self.filter(&mut branch, fresh.clone());
             let mut planned = Vec::new();
             for index in members {
@@ -76,7 +106,12 @@ impl Planner<'_> {
                 let visible = visible.map(|test| self.extend(&mut branch, &[test.or_false()])[0]);
                 planned.push(Pattern {
                     visible,
-                    ..self.unconnected(pattern, events.clone(), Alphabet::Exclusive(first_event + index), None)?
+                    ..self.unconnected(
+                        pattern,
+                        events.clone(),
+                        Alphabet::Exclusive(first_event + index),
+                        packets::TIME,
+                    )?
                 });
             }
             self.match_patterns(&branch, store, planned, packets::FIELDS);
@@ -137,31 +172,59 @@ impl Planner<'_> {
 
         self.filter_by(&mut chain, &scope, &Vec::from_iter(&pattern.filter))?;
         let keys = self.partition(&scope, pattern)?;
+        let time = match pattern.within.is_some() || self.has_ordered_time(&chain) {
+            true => Some(self.nanos(&mut chain, "WITHIN")?),
+            false => None,
+        };
         let store = self.enter(&mut chain, &pattern.name.text, &keys, self.idle_timeout)?;
-        self.previous_rows(&mut chain, &mut scope, store, &find_all(&written, &is_prev))?;
+        let previous = find_all(&written, &is_prev);
+        if let Some(time) = time {
+            self.order_rows(&chain, store, pattern, time, previous.is_empty())?;
+        }
+        self.previous_rows(&mut chain, &mut scope, store, &previous)?;
         let tests = written
             .iter()
             .map(|test| Ok(self.resolver(&scope).condition(test)?.or_false()))
             .collect::<Result<Vec<_>>>()?;
         let alphabet = Alphabet::Overlapping(used.into_iter().zip(self.extend(&mut chain, &tests)).collect());
-        let time = pattern.within.as_ref().map(|_| self.nanos(&mut chain, "WITHIN")).transpose()?;
-        let planned = self.unconnected(pattern, events, alphabet, time)?;
+        let planned = self.unconnected(pattern, events, alphabet, time.unwrap_or_default())?;
         self.match_patterns(&chain, store, vec![planned], fields);
         Ok(())
     }
 
+    /// Whether the rows have times that never go back, and that a switch can compare in 64 bits.
+    fn has_ordered_time(&self, chain: &Chain) -> bool {
+        let rows = self.rows(chain);
+        let fits = |nanos: Expr| !nanos.nullable && !nanos.ty.signed() && nanos.ty.bits() < 64;
+        rows.time.is_some_and(|time| time.grain == 0) && rows.nanos().is_some_and(fits)
+    }
+
+    /// Has the store look after the order of its rows, and free what `WITHIN` has made useless if it `can_forget`.
+    fn order_rows(
+        &mut self,
+        chain: &Chain,
+        store: StoreId,
+        pattern: &ast::Pattern,
+        time: usize,
+        can_forget: bool,
+    ) -> Result<()> {
+        let going_back = if self.has_ordered_time(chain) { GoingBack::IsLate } else { GoingBack::IsAllowed };
+        let within = self.longest_within([pattern].into_iter())?.filter(|_| can_forget && self.idle_timeout.is_none());
+        let (lateness, delay) = (self.plan.lateness.unwrap_or(0), self.rows(chain).time.map_or(0, |time| time.delay));
+        // Senders on a live switch may lag behind each other, so state outlasts its use by a while.
+        let tolerance = within.map(|(within, _)| delay + within.max(lateness));
+        let store = &mut self.plan.stores[store];
+        store.useless_after = within.zip(tolerance).map(|((within, _), tolerance)| within + tolerance);
+        store.order = Some(Order { time, going_back, tolerance });
+        Ok(())
+    }
+
     fn partition(&self, scope: &Scope, pattern: &ast::Pattern) -> Result<Vec<Expr>> {
-        pattern.partition.iter().map(|key| self.resolver(scope).present(key)).collect()
+        pattern.partition.iter().map(|key| self.resolver(scope).value(key)).collect()
     }
 
     /// A pattern that has no output stream yet.
-    fn unconnected(
-        &self,
-        pattern: &ast::Pattern,
-        events: Events,
-        alphabet: Alphabet,
-        time: Option<usize>,
-    ) -> Result<Pattern> {
+    fn unconnected(&self, pattern: &ast::Pattern, events: Events, alphabet: Alphabet, time: usize) -> Result<Pattern> {
         let within = pattern
             .within
             .as_ref()

@@ -1,9 +1,12 @@
 //! Plans each statement when its stream is first needed, then picks the outputs.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use indexmap::IndexMap;
 
+use super::latest::Identity;
+use super::origin::Origin;
+use super::upgrade::Upgrade;
 use super::*;
 use crate::diagnostic::Result;
 use crate::syntax::ast::{self, Input, Name, Statement};
@@ -23,8 +26,15 @@ pub struct Planner<'a> {
     pub named: HashMap<String, StreamId>,
     /// Fields of a sampled stream that have no type, with the reasons.
     pub unusable: HashMap<StreamId, Vec<(String, String)>>,
-    /// The stores of joined streams, by stream and key columns.
-    pub latest: HashMap<(StreamId, Vec<usize>), StoreId>,
+    /// The stores of joined streams, by stream, key columns and timeout.
+    pub latest: HashMap<(StreamId, Vec<usize>, Option<u64>), StoreId>,
+    pub origins: HashMap<StreamId, Origin>,
+    /// For the streams that running aggregates write.
+    pub identities: HashMap<StreamId, Identity>,
+    /// The updates of streams of running rows, and the operators that were planned once more for them.
+    pub updates: HashMap<StreamId, StreamId>,
+    pub planned_again: BTreeSet<OperatorId>,
+    pub upgrade: Upgrade,
     /// Each pattern's stream, by where it stands.
     pub pattern_streams: HashMap<usize, StreamId>,
     /// For each decoupled stream, the column that splits it, whether it is a field, and the values that are read.
@@ -35,17 +45,8 @@ pub struct Planner<'a> {
 }
 
 pub fn plan(statements: &[Statement], bindings: &Bindings) -> Result<Plan> {
-    let mut planner = Planner::new(statements, bindings)?;
-    planner.plan_packet_patterns()?;
-    let mut written = Vec::new();
-    for (_, writers) in planner.writers.clone() {
-        let name = written_name(writers[0]).expect("only writers are listed");
-        if !planner.is_table(&name.text) {
-            written.push((planner.stream(&name)?, name.span));
-        }
-    }
-    planner.choose_outputs(written)?;
-    planner.assign_ports()?;
+    let mut planner = Planner::new(statements, bindings, Upgrade::default())?;
+    planner.plan_statements()?;
     Ok(planner.finish())
 }
 
@@ -100,7 +101,7 @@ fn written_name(statement: &Statement) -> Option<Name> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(statements: &'a [Statement], bindings: &'a Bindings) -> Result<Self> {
+    pub fn new(statements: &'a [Statement], bindings: &'a Bindings, upgrade: Upgrade) -> Result<Self> {
         let mut planner = Self {
             plan: Plan::default(),
             statements,
@@ -111,6 +112,11 @@ impl<'a> Planner<'a> {
             named: HashMap::new(),
             unusable: HashMap::new(),
             latest: HashMap::new(),
+            origins: HashMap::new(),
+            identities: HashMap::new(),
+            updates: HashMap::new(),
+            planned_again: BTreeSet::new(),
+            upgrade,
             pattern_streams: HashMap::new(),
             splits: HashMap::new(),
             depths: HashMap::new(),
@@ -132,7 +138,22 @@ impl<'a> Planner<'a> {
         Ok(planner)
     }
 
+    pub fn plan_statements(&mut self) -> Result<()> {
+        self.check_idle_timeout()?;
+        self.plan_packet_patterns()?;
+        let mut written = Vec::new();
+        for (_, writers) in self.writers.clone() {
+            let name = written_name(writers[0]).expect("only writers are listed");
+            if !self.is_table(&name.text) {
+                written.push((self.stream(&name)?, name.span));
+            }
+        }
+        self.choose_outputs(written)?;
+        self.assign_ports()
+    }
+
     pub fn finish(mut self) -> Plan {
+        self.drop_superseded_operators();
         for stream in &mut self.plan.streams {
             stream.consumers.sort_by_key(|&consumer| self.plan.operators[consumer].span.start);
         }
@@ -237,10 +258,13 @@ impl<'a> Planner<'a> {
             }
             merged.columns.push(Column { name: name.clone(), ty, nullable });
         }
-        let merged = self.add_stream(merged);
+        let (width, merged, mut origins) = (merged.columns.len(), self.add_stream(merged), Vec::new());
         for (&(part, span), projection) in parts.iter().zip(projections) {
-            self.add_operator(part, OperatorKind::Project(projection), Some(merged), span);
+            let projection = OperatorKind::Project(projection);
+            origins.push(self.origin(part).after(&projection, width));
+            self.add_operator(part, projection, Some(merged), span);
         }
+        self.origins.insert(merged, origins.into_iter().reduce(Origin::merged).unwrap_or_default());
         Ok(merged)
     }
 }

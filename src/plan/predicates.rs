@@ -149,6 +149,7 @@ impl Planner<'_> {
             regex,
             guard: Expr::all(tests),
             span: name.span.to(written.span),
+            definition: written.span,
         })
     }
 }

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 
 use super::expr::power_of_ten;
 use super::planner::Planner;
+use super::quotients::{Quotient, Typed, pick_quotient};
+use super::upgrade::Upgrade;
 use super::*;
 use crate::diagnostic::{Diagnostic, Result, suggest};
 use crate::syntax::ast::{self, ExprKind as Written, Input, Name};
@@ -34,27 +36,40 @@ pub struct Scope<'a> {
     pub unusable: Vec<(String, String)>,
 }
 
-#[derive(Clone)]
-pub enum Typed {
-    Plain(Expr),
-    /// An exact quotient of integers, whose denominator is positive. It is rounded to `scale` if it has to be.
-    Ratio {
-        numerator: Expr,
-        denominator: Expr,
-        scale: u8,
-    },
+/// The values that an expression picks one of. If one is a quotient, they are all numbers.
+pub struct Choices(Vec<Typed>);
+
+impl Choices {
+    /// `pick` makes the expression from plain values, and `of_quotients` applies it to the parts of quotients.
+    pub fn picked<Pick: Fn(Vec<Expr>) -> Result<Expr>>(
+        self,
+        pick: Pick,
+        of_quotients: fn(Vec<Typed>, Pick) -> Result<Typed>,
+    ) -> Result<Typed> {
+        match self.0.iter().any(Typed::is_quotient) {
+            true => of_quotients(self.0, pick),
+            false => pick(self.0.into_iter().map(Typed::rounded).collect()).map(Typed::Plain),
+        }
+    }
 }
 
 pub struct Resolver<'a> {
     pub scope: &'a Scope<'a>,
     parameters: &'a HashMap<String, Expr>,
+    upgrade: &'a Upgrade,
     nodes: Cell<usize>,
     open_aliases: RefCell<Vec<usize>>,
 }
 
 impl<'p> Planner<'p> {
     pub fn resolver<'a>(&'a self, scope: &'a Scope<'a>) -> Resolver<'a> {
-        Resolver { scope, parameters: &self.parameters, nodes: Cell::new(0), open_aliases: RefCell::default() }
+        Resolver {
+            scope,
+            parameters: &self.parameters,
+            upgrade: &self.upgrade,
+            nodes: Cell::new(0),
+            open_aliases: RefCell::default(),
+        }
     }
 
     pub fn scope_of<'a>(&self, stream: StreamId, input: &Input, alias: Option<&Name>) -> Scope<'a> {
@@ -114,17 +129,18 @@ impl Scope<'_> {
 
 impl Resolver<'_> {
     pub fn with_scope<'b>(&'b self, scope: &'b Scope<'b>) -> Resolver<'b> {
-        Resolver { scope, parameters: self.parameters, nodes: self.nodes.clone(), open_aliases: RefCell::default() }
+        Resolver {
+            scope,
+            parameters: self.parameters,
+            upgrade: self.upgrade,
+            nodes: self.nodes.clone(),
+            open_aliases: RefCell::default(),
+        }
     }
 
-    /// An expression's value, with a ratio rounded.
+    /// An expression's value, with a quotient rounded.
     pub fn value(&self, written: &ast::Expr) -> Result<Expr> {
-        Ok(self.typed(written)?.rounded())
-    }
-
-    pub fn present(&self, written: &ast::Expr) -> Result<Expr> {
-        let value = self.value(written)?;
-        if value.nullable { Err(may_be_null(written.span)) } else { Ok(value) }
+        Ok(self.exact_value(written)?.rounded())
     }
 
     pub fn condition(&self, written: &ast::Expr) -> Result<Expr> {
@@ -183,13 +199,34 @@ impl Resolver<'_> {
         }
     }
 
+    /// The value of an operand.
     pub fn typed(&self, written: &ast::Expr) -> Result<Typed> {
+        let typed = self.exact_value(written)?;
+        let is_division = match &written.kind {
+            Written::Call { function, .. } => function.is("avg"),
+            other => matches!(other, Written::Binary(ast::Operator::Divide, ..)),
+        };
+        Ok(match &typed {
+            Typed::Quotient(Quotient { scale, is_ratio, .. })
+                if is_division
+                    && (!is_ratio || matches!(written.kind, Written::Call { .. }))
+                    && self.upgrade.wrap(written.span, "round(", &format!(", {scale})")) =>
+            {
+                Typed::Plain(typed.rounded())
+            }
+            _ => typed,
+        })
+    }
+
+    fn exact_value(&self, written: &ast::Expr) -> Result<Typed> {
         self.nodes.set(self.nodes.get() + 1);
         let typed =
             if self.nodes.get() > MAX_NODES { Err(too_large(written.span)) } else { self.unsized_typed(written) }?;
         let size = match &typed {
             Typed::Plain(value) => value.size(MAX_NODES),
-            Typed::Ratio { numerator, denominator, .. } => numerator.size(MAX_NODES) + denominator.size(MAX_NODES),
+            Typed::Quotient(Quotient { numerator, denominator, .. }) => {
+                numerator.size(MAX_NODES) + denominator.size(MAX_NODES)
+            }
         };
         if size > MAX_NODES { Err(too_large(written.span)) } else { Ok(typed) }
     }
@@ -240,19 +277,26 @@ impl Resolver<'_> {
                 self.compare(*comparison, self.typed(left)?, self.typed(right)?, span)?
             }
             Written::Binary(operator, left, right) => {
-                return self.arithmetic(*operator, self.typed(left)?, self.typed(right)?, span);
+                let sign = Span { start: left.span.end, end: right.span.start };
+                let is_mod = *operator == ast::Operator::Remainder && self.upgrade.replace(sign, " mod ");
+                let operator = if is_mod { ast::Operator::Mod } else { *operator };
+                return self.arithmetic(operator, self.typed(left)?, self.typed(right)?, span);
             }
-            Written::In(value, choices) => self.membership(self.value(value)?, choices)?,
-            Written::Case { branches, otherwise } => self.case(branches, otherwise.as_deref(), span)?,
+            Written::In(value, choices) => match self.typed(value)? {
+                Typed::Plain(value) => self.membership(value, choices)?,
+                quotient => {
+                    let equals = |one| self.compare(ast::Comparison::Equal, quotient.clone(), self.typed(one)?, span);
+                    Expr::test(ExprKind::Any(choices.iter().map(equals).collect::<Result<_>>()?))
+                }
+            },
+            Written::Case { branches, otherwise } => return self.case(branches, otherwise.as_deref(), span),
         }))
     }
 
     fn group_key(&self, written: &ast::Expr) -> Option<Expr> {
         let (before, keys) = self.scope.grouped.as_ref()?;
         let value = self.with_scope(before).value(written).ok()?;
-        // `bounded(x, ...)` as a key stands for `x` too.
-        let same = |key: &Expr| *key == value || matches!(&*key.kind, ExprKind::Fit(inner, _) if *inner == value);
-        keys.iter().find(|(key, _)| same(key)).map(|(_, column)| column.clone())
+        keys.iter().find(|(key, _)| key.stands_for(&value)).map(|(_, column)| column.clone())
     }
 
     fn path(&self, path: &[Name], span: Span) -> Result<Typed> {
@@ -290,7 +334,7 @@ impl Resolver<'_> {
         let before = self.scope.grouped.as_ref().map_or(self.scope, |(before, _)| before);
         if !before.candidates(path).is_empty() {
             let remedy = format!("add it to `group by`, or use `last({name})` or another aggregate");
-            return span.error(format!("`{name}` differs among the rows of a window"), remedy);
+            return span.error(format!("`{name}` differs among the rows of a group"), remedy);
         }
         if let Some((_, reason)) =
             before.unusable.iter().find(|(field, _)| last.is(field) || field.eq_ignore_ascii_case(&name))
@@ -333,16 +377,16 @@ impl Resolver<'_> {
                 Some(Ok(net)) => {
                     ranges.push([net.network(), net.broadcast()].map(|ip| Value::Int(packets::ip_address(ip))).into())
                 }
-                None => match self.value(choice)? {
-                    other if other.constant().is_none() => {
-                        tests.push(self.compare(
-                            ast::Comparison::Equal,
-                            Typed::Plain(value.clone()),
-                            Typed::Plain(other),
-                            choice.span,
-                        )?);
+                None => match self.typed(choice)? {
+                    Typed::Plain(other) if other.constant().is_some_and(|constant| *constant != Value::Null) => {
+                        ranges.extend(self.constant_like(choice, value.ty)?.map(|one| (one.clone(), one)))
                     }
-                    _ => ranges.extend(self.constant_like(choice, value.ty)?.map(|one| (one.clone(), one))),
+                    other => tests.push(self.compare(
+                        ast::Comparison::Equal,
+                        Typed::Plain(value.clone()),
+                        other,
+                        choice.span,
+                    )?),
                 },
             }
         }
@@ -351,22 +395,38 @@ impl Resolver<'_> {
     }
 
     /// Values that may stand for one another, and a type that holds them all.
-    pub fn alike(&self, written: &[&ast::Expr], span: Span) -> Result<(Vec<Expr>, Type)> {
-        let values = written.iter().map(|value| self.value(value)).collect::<Result<Vec<_>>>()?;
+    pub fn alike(&self, values: Vec<Expr>, span: Span) -> Result<(Vec<Expr>, Type)> {
         let like = values.iter().find(|value| !matches!(value.ty, Type::Text(_))).unwrap_or(&values[0]).ty;
         let values = values.into_iter().map(|value| self.coerced(value, like, span)).collect::<Result<Vec<_>>>()?;
         let odd = values.iter().find(|value| value.ty.describe() != like.describe()).map_or(like, |value| value.ty);
         Expr::aligned(values).ok_or_else(|| mismatch(span, like, odd))
     }
 
-    fn case(&self, branches: &[(ast::Expr, ast::Expr)], otherwise: Option<&ast::Expr>, span: Span) -> Result<Expr> {
-        let written: Vec<&ast::Expr> = branches.iter().map(|(_, value)| value).chain(otherwise).collect();
-        let (mut values, ty) = self.alike(&written, span)?;
-        let mut result = otherwise.and_then(|_| values.pop()).unwrap_or(Expr::literal(Value::Null, ty));
-        for ((test, _), value) in branches.iter().zip(values).rev() {
-            result = Expr::choose(self.condition(test)?, value, result, ty);
+    pub fn choices(&self, written: &[&ast::Expr]) -> Result<Choices> {
+        let values = written.iter().map(|value| self.typed(value)).collect::<Result<Vec<_>>>()?;
+        if !values.iter().any(Typed::is_quotient) {
+            return Ok(Choices(values));
         }
-        Ok(result)
+        values
+            .into_iter()
+            .zip(written)
+            .map(|(value, written)| value.require_number(written.span))
+            .collect::<Result<_>>()
+            .map(Choices)
+    }
+
+    fn case(&self, branches: &[(ast::Expr, ast::Expr)], otherwise: Option<&ast::Expr>, span: Span) -> Result<Typed> {
+        let choices = self.choices(&Vec::from_iter(branches.iter().map(|(_, value)| value).chain(otherwise)))?;
+        let tests = branches.iter().map(|(test, _)| self.condition(test)).collect::<Result<Vec<_>>>()?;
+        let pick = |values: Vec<Expr>| {
+            let (mut values, ty) = self.alike(values, span)?;
+            let last = otherwise.and_then(|_| values.pop()).unwrap_or(Expr::literal(Value::Null, ty));
+            Ok(tests
+                .iter()
+                .zip(values)
+                .rfold(last, |later, (test, value)| Expr::choose(test.clone(), value, later, ty)))
+        };
+        choices.picked(pick, pick_quotient)
     }
 }
 
@@ -375,10 +435,6 @@ pub fn mismatch(span: Span, wanted: Type, found: Type) -> Diagnostic {
         format!("this mixes {} with {}", wanted.describe(), found.describe()),
         "use one type; text goes in single quotes",
     )
-}
-
-pub fn may_be_null(span: Span) -> Diagnostic {
-    span.error("this may be null, which cannot stand here", "give it a value with `coalesce(x, 0)`")
 }
 
 pub fn misplaced_payload(span: Span) -> Diagnostic {

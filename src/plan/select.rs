@@ -2,12 +2,13 @@
 
 use super::aggregates::{find_all, is_aggregate_call};
 use super::chain::Chain;
+use super::origin::Origin;
 use super::planner::Planner;
 use super::resolve::{Binding, Scope, dotted, mismatch, qualifiers};
 use super::window::{is_prev, is_window_row};
 use super::*;
 use crate::diagnostic::{Result, suggest};
-use crate::syntax::ast::{self, Item, Select};
+use crate::syntax::ast::{self, Emit, Item, Select};
 
 const MAX_STEPS: u64 = 65_536;
 
@@ -16,6 +17,10 @@ pub fn results(select: &Select) -> Vec<&ast::Expr> {
     let values =
         select.items.iter().filter_map(|item| if let Item::Value { value, .. } = item { Some(value) } else { None });
     values.chain(&select.having).collect()
+}
+
+pub fn stream_name(select: &Select) -> &str {
+    select.to.as_ref().map_or("result", |to| &to.text)
 }
 
 pub fn aliases(select: &Select) -> Vec<(&ast::Name, &ast::Expr)> {
@@ -33,7 +38,16 @@ impl Planner<'_> {
             parts.push((self.input(&from.input)?, select.span));
             names.extend(qualifiers(&from.input, from.alias.as_ref()));
         }
+        self.refuse_comma_join(select, &Vec::from_iter(parts.iter().map(|&(stream, _)| stream)))?;
         let mut chain = Chain { stream: self.union(&parts)?, span: select.span };
+        if let Some((Emit::Final, clause)) = select.emit {
+            if select.window.is_some() {
+                return Err(
+                    clause.error("a window already says when its rows are written", "keep the window or `emit final`")
+                );
+            }
+            self.keep_final_rows(&mut chain, stream_name(select))?;
+        }
         let mut scope = self.scope_with(chain.stream, names);
         scope.unusable = parts.iter().flat_map(|(part, _)| self.unusable.get(part)).flatten().cloned().collect();
         scope.aliases = aliases(select);
@@ -50,7 +64,36 @@ impl Planner<'_> {
         }
         self.keep_state(&mut chain, &mut scope, select, filters)?;
         self.finish_select(&mut chain, &scope, select)?;
+        if matches!(select.emit, Some((Emit::All, _))) && !self.origin(chain.stream).statements().is_empty() {
+            self.origins.insert(chain.stream, Origin::Groups);
+        }
         Ok(chain.stream)
+    }
+
+    /// The values after `group by`, where a whole number is a position in the list of fields.
+    pub fn group_keys(&self, scope: &Scope, select: &Select) -> Result<Vec<Expr>> {
+        let key = |written: &ast::Expr| {
+            let ast::ExprKind::Number { digits, scale } = written.kind else {
+                return self.resolver(scope).value(written);
+            };
+            if self.upgrade.replace(written.span, "true") {
+                return Ok(Expr::truth(true));
+            }
+            let listed = select
+                .items
+                .iter()
+                .map_while(|item| if let Item::Value { value, .. } = item { Some(value) } else { None });
+            let refuse =
+                |cause: String| written.span.error(cause, "give the position of a key after `select`, or its name");
+            match (1..).zip(listed).find(|&(position, _)| position == digits && scale == 0) {
+                Some((_, value)) if uses(scope, value, &is_aggregate_call) => {
+                    Err(refuse(format!("field {digits} is an aggregate")))
+                }
+                Some((_, value)) => self.resolver(scope).value(value),
+                None => Err(refuse("no field before a `*` or the end of the list has this position".into())),
+            }
+        };
+        select.group.iter().map(key).collect()
     }
 
     /// Tests before the joins what `where` asks of the first stream alone, and gives back the rest.
@@ -74,9 +117,10 @@ impl Planner<'_> {
     }
 
     pub fn filter_by(&mut self, chain: &mut Chain, scope: &Scope, tests: &[&ast::Expr]) -> Result<()> {
-        let tests = tests.iter().map(|test| self.resolver(scope).condition(test)).collect::<Result<_>>()?;
-        if let Some(test) = Expr::all(tests) {
+        let resolved = tests.iter().map(|test| self.resolver(scope).condition(test)).collect::<Result<_>>()?;
+        if let Some(test) = Expr::all(resolved) {
             self.filter(chain, test);
+            self.set_parts(vec![tests.iter().map(|test| test.span).reduce(Span::to)]);
         }
         Ok(())
     }
@@ -84,7 +128,7 @@ impl Planner<'_> {
     pub fn finish_select(&mut self, chain: &mut Chain, scope: &Scope, select: &Select) -> Result<()> {
         let having = Scope { aliases_first: true, ..scope.clone() };
         self.filter_by(chain, &having, &Vec::from_iter(&select.having))?;
-        let mut fields: Vec<(String, Expr)> = Vec::new();
+        let (mut fields, mut spans) = (Vec::<(String, Expr)>::new(), Vec::new());
         for (position, item) in select.items.iter().enumerate() {
             match item {
                 Item::All { of, span } => self.all_fields(scope, of.as_ref(), *span, &mut fields)?,
@@ -105,11 +149,14 @@ impl Planner<'_> {
                                 .error(format!("there is already a field `{name}`"), "rename one with `as`"));
                         }
                     };
+                    spans.resize(fields.len(), None);
+                    spans.push(Some(value.span));
                     fields.push((name, self.resolver(scope).value(value)?));
                 }
             }
         }
         self.project(chain, fields);
+        self.set_parts(spans);
         Ok(())
     }
 
@@ -122,8 +169,8 @@ impl Planner<'_> {
     ) -> Result<()> {
         if scope.grouped.is_some() {
             return Err(span.error(
-                "the rows of a time window differ, so `*` has no one value",
-                "list the keys, `window_start` and aggregates",
+                "the rows of a group differ, so `*` has no one value",
+                "list the keys and aggregates, and for a time window `window_start`",
             ));
         }
         if let Some((name, reason)) = scope.unusable.first() {
@@ -149,7 +196,7 @@ impl Planner<'_> {
     }
 
     fn repeat(&mut self, chain: &mut Chain, scope: &mut Scope, repeat: &ast::Repeat) -> Result<()> {
-        let times = self.resolver(scope).present(&repeat.times)?;
+        let times = self.resolver(scope).value(&repeat.times)?;
         let most = match times.ty {
             Type::Number(Number { scale: 0, max, .. }) if max <= Int::from(MAX_STEPS) => max.max(Int::ONE),
             _ => {
@@ -157,13 +204,13 @@ impl Planner<'_> {
                 return Err(repeat.times.span.error("a switch needs a bound on the steps", remedy));
             }
         };
-        let mut values = vec![times];
+        let mut values = vec![times.or(Value::of(0))];
         let mut carried = Vec::new();
         for variable in &repeat.carried {
-            let first = self.resolver(scope).present(&variable.first)?;
+            let first = self.resolver(scope).value(&variable.first)?.required();
             let ty = match first.ty {
-                Type::Number(Number { scale, timestamp, .. }) => {
-                    Type::Number(Number { scale, timestamp, ..Number::of_bits(64, true) })
+                Type::Number(Number { scale, timestamp, approximate, .. }) => {
+                    Type::Number(Number { scale, timestamp, approximate, ..Number::of_bits(64, true) })
                 }
                 other => other,
             };
@@ -196,7 +243,7 @@ impl Planner<'_> {
         }
         let mut next = Vec::new();
         for (variable, column) in repeat.carried.iter().zip(&carried) {
-            let value = match (self.resolver(&inside).present(&variable.next)?, column.ty) {
+            let value = match (self.resolver(&inside).value(&variable.next)?.required(), column.ty) {
                 (value @ Expr { ty: Type::Number(new), .. }, Type::Number(old)) if new.scale <= old.scale => {
                     value.scaled_to(old.scale)
                 }

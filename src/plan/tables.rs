@@ -1,6 +1,6 @@
 //! Tables, and selects from them. Each has a plan of its own, which runs on its file when the table is loaded.
 
-use super::aggregates::{find_all, is_aggregate_call};
+use super::aggregates::{Aggregates, find_all, is_aggregate_call};
 use super::chain::Chain;
 use super::planner::Planner;
 use super::select::{aliases, results};
@@ -35,9 +35,8 @@ impl<'a> Planner<'a> {
             return Ok(known);
         }
         let (declared, select) = self.table_definition(&name.text).expect("the caller saw that it is a table");
-        // With no statements the loader has no clock, so every record falls in one window.
         let no_bindings = Bindings::default();
-        let mut loader = Planner::new(&[], &no_bindings)?;
+        let mut loader = Planner::new(&[], &no_bindings, std::mem::take(&mut self.upgrade))?;
         loader.parameters = self.parameters.clone();
         let stream = loader.add_source(&declared.name, self.layout(declared)?, None)?;
         loader.plan.streams[stream].time = None;
@@ -57,6 +56,7 @@ impl<'a> Planner<'a> {
             order.map(|column| (rows.columns[column].name.clone(), rows.column(column))).collect(),
         );
         loader.output(chain.stream, Vec::new(), chain.span);
+        self.upgrade = std::mem::take(&mut loader.upgrade);
         self.plan.tables.push(Table {
             name: select.and_then(|select| select.to.as_ref()).unwrap_or(&declared.name).text.clone(),
             file: declared.name.text.clone(),
@@ -96,13 +96,14 @@ impl<'a> Planner<'a> {
         let mut scope = self.scope_of(chain.stream, &select.from[0].input, select.from[0].alias.as_ref());
         scope.aliases = aliases(select);
         self.filter_by(chain, &scope, &Vec::from_iter(&select.filter))?;
-        let keys = select.group.iter().map(|key| self.resolver(&scope).present(key)).collect::<Result<Vec<_>>>()?;
-        let aggregates =
-            self.aggregates(chain, &scope, &find_all(&results(select), &is_aggregate_call), u32::MAX.into())?;
-        let time = self.extend(chain, &[Expr::integer(0)])[0];
-        let window =
-            Window { store: 0, time, size: 1, every: 1, lateness: 0, aggregates: Vec::new(), clause: chain.span };
-        self.close_windows(chain, "groups", &keys, window, &aggregates, Number::between(0, 0))?;
+        let keys = self.group_keys(&scope, select)?;
+        let calls = find_all(&results(select), &is_aggregate_call);
+        let aggregates = self.aggregates(chain, &scope, &calls, Aggregates::over(u32::MAX.into()))?;
+        let columns = self.extend(chain, &keys);
+        self.drop_nulls(chain, &columns);
+        let columns = Vec::from_iter(columns.into_iter().map(|key| self.rows(chain).column(key)));
+        let window = Window { time: self.extend(chain, &[Expr::integer(0)])[0], ..Window::at_end(chain.span) };
+        self.close_windows(chain, "groups", &columns, window, &aggregates)?;
         let scope = self.scope_after_window(chain, &scope, &keys, &aggregates);
         self.finish_select(chain, &scope, select)?;
         let Some(Operator { kind: OperatorKind::Project(fields), .. }) = self.plan.operators.last() else {

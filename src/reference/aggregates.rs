@@ -47,6 +47,9 @@ fn add(aggregate: &Aggregate, total: Option<Total>, columns: &[Column], row: &Ro
         Aggregate::First(column) => with(column, &|old, _| old),
         Aggregate::Last(column) => with(column, &|_, new| new),
         Aggregate::Ewma { column, weight, whole } => with(column, &|old, new| {
+            if old == Value::Null || new == Value::Null {
+                return old.max(new);
+            }
             Value::Int(
                 Arithmetic::DivideToEven
                     .apply(old.int() * (whole - weight) + new.int() * weight, whole)
@@ -55,7 +58,9 @@ fn add(aggregate: &Aggregate, total: Option<Total>, columns: &[Column], row: &Ro
         }),
         Aggregate::Distinct(column) => {
             let mut bits = if let Some(Total::Sketch(bits)) = total { bits } else { HashSet::new() };
-            bits.insert(sketch::bit_of(sketch::hash(super::words(columns[column].ty, &row[column]))));
+            if row[column] != Value::Null {
+                bits.insert(sketch::bit_of(sketch::hash(super::words(columns[column].ty, &row[column]))));
+            }
             Total::Sketch(bits)
         }
         Aggregate::SumOfRatios { numerator, denominator } => {

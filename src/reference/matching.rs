@@ -71,7 +71,9 @@ impl Runs {
                 }
             }
         }
-        let in_time = |began: Int| pattern.within.is_none_or(|within| now - began < Int::from(within.nanos));
+        let in_time = |began: Int| {
+            pattern.within.is_none_or(|within| (Int::ZERO..Int::from(within.nanos)).contains(&(now - began)))
+        };
         let matched = self.0.remove(&Rest::new()).is_some_and(in_time);
         if matched && pattern.skip_past_last_row {
             self.0.clear();

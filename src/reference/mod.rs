@@ -22,10 +22,15 @@ use segments::{Frame, Matcher, Segment};
 
 pub type Row = Vec<Value>;
 
+/// When the windows of `emit final` are due.
+const END: i128 = i128::MAX;
+
 /// What the operators of one store keep for one key.
 #[derive(Default)]
 struct KeyState {
     expires: Option<u64>,
+    /// The time of its last row, where their order is checked.
+    last_time: Option<Int>,
     segments: VecDeque<(Row, u32)>,
     runs: HashMap<StreamId, Runs>,
     rows: HashMap<OperatorId, VecDeque<Row>>,
@@ -54,6 +59,8 @@ pub struct Reference<'a> {
     windows: BTreeMap<OperatorId, IndexMap<Row, BTreeMap<i128, Totals>>>,
     /// The same windows, by when they close.
     due: std::collections::BTreeSet<(i128, OperatorId)>,
+    /// By operator: when the last window that it wrote closed.
+    written: HashMap<OperatorId, i128>,
     waiting: BTreeMap<OperatorId, VecDeque<Repeating>>,
     stepping: Option<Repeating>,
     segment: Segment,
@@ -85,7 +92,8 @@ impl<'a> Reference<'a> {
             stores: plan.stores.iter().map(|_| HashMap::new()).collect(),
             keys: vec![Row::new(); plan.stores.len()],
             windows: BTreeMap::new(),
-            due: Default::default(),
+            due: plan.windows().filter(|(_, window)| window.writes_when_empty).map(|(id, _)| (END, id)).collect(),
+            written: HashMap::new(),
             waiting: BTreeMap::new(),
             stepping: None,
             segment: Segment::default(),
@@ -131,7 +139,7 @@ impl<'a> Reference<'a> {
             }
             Frame::Name(hash, name) => self.sink.host_name(hash, name),
             Frame::Tick(time) => self.advance(time.into()),
-            Frame::End => self.advance(i128::MAX),
+            Frame::End => self.end_input(),
             Frame::Other => {}
         }
     }
@@ -161,14 +169,21 @@ impl<'a> Reference<'a> {
         }
     }
 
+    /// Closes every window. More input may follow, so the clock stays where it was.
+    fn end_input(&mut self) {
+        let clock = self.clock;
+        self.advance(END);
+        self.clock = clock;
+    }
+
     /// Closes windows in the order in which they are due, and moves the clock.
     fn advance(&mut self, time: i128) {
         while let Some(&(due, id)) = self.due.first().filter(|&&(due, _)| due <= time) {
             self.due.pop_first();
-            self.clock = due as u64 - 1;
+            self.clock = if due == END { self.clock } else { due as u64 - 1 };
             let operator = &self.plan.operators[id];
             let OperatorKind::Window(window) = &operator.kind else { unreachable!("only windows are due") };
-            let start = due - i128::from(window.size + window.lateness);
+            let start = if window.at_end { 0 } else { due - i128::from(window.size + window.lateness) };
             let mut rows = Vec::new();
             self.windows.entry(id).or_default().retain(|key, open| {
                 rows.extend(
@@ -176,7 +191,15 @@ impl<'a> Reference<'a> {
                 );
                 !open.is_empty()
             });
-            rows.iter().for_each(|row| self.input(operator.output.expect("a window writes a stream"), row));
+            let output = operator.output.expect("a window writes a stream");
+            if rows.is_empty() && window.writes_when_empty {
+                let zero = |column: &Column| {
+                    if let Type::Text(_) = column.ty { Value::Text(Vec::new()) } else { Value::of(0) }
+                };
+                rows.push(self.plan.streams[output].columns.iter().map(zero).collect());
+            }
+            self.written.insert(id, due);
+            rows.iter().for_each(|row| self.input(output, row));
         }
         self.clock = u64::try_from(time).map_or(self.clock, |time| time.max(self.clock));
     }
@@ -240,16 +263,31 @@ impl<'a> Reference<'a> {
             }
             OperatorKind::Enter { store, keys } => {
                 let (clock, outer) = (self.clock, std::mem::replace(&mut self.keys[*store], pick(keys)));
+                let planned = &self.plan.stores[*store];
                 self.forget_idle_keys(*store);
                 let state = self.stores[*store].entry(pick(keys)).or_default();
-                if state.expires.is_some_and(|expires| expires <= clock) {
+                let time = planned.order.map(|order| row[order.time].int());
+                let since = time.zip(state.last_time).map(|(time, last)| time - last);
+                let going_back = planned.order.map(|order| order.going_back);
+                let is_idle =
+                    |since: Int| planned.timeout.is_some_and(|timeout| since < 0 || since >= Int::from(timeout));
+                if state.expires.is_some_and(|expires| expires <= clock)
+                    || (going_back == Some(GoingBack::StartsAfresh) && since.is_some_and(is_idle))
+                {
                     *state = KeyState::default();
                     note(Note::Forgotten { store: *store, key: &self.keys[*store] });
                 }
-                state.expires = self.plan.stores[*store].timeout.map(|timeout| clock + timeout);
-                self.pass_on(id, row, Row::new());
+                state.expires = planned.timeout.or(planned.useless_after).map(|timeout| clock + timeout);
+                let tolerance = planned.order.and_then(|order| order.tolerance);
+                let is_late =
+                    time.zip(tolerance).is_some_and(|(time, tolerance)| time + Int::from(tolerance) < Int::from(clock))
+                        || (going_back == Some(GoingBack::IsLate) && state.last_time > time);
+                if !is_late {
+                    state.last_time = time;
+                    self.pass_on(id, row, Row::new());
+                }
                 self.keys[*store] = outer;
-                None
+                return if is_late { Err(Fault::OutOfOrder) } else { Ok(()) };
             }
             OperatorKind::MarkRepeats { store } => Some(vec![Value::of(self.is_repeat(*store, row))]),
             OperatorKind::Match { store, patterns } => {
@@ -258,10 +296,7 @@ impl<'a> Reference<'a> {
                         note(Note::Hidden { pattern, row });
                         continue;
                     }
-                    let now = pattern
-                        .within
-                        .and_then(|within| within.time)
-                        .map_or(self.clock.into(), |column| row[column].int());
+                    let now = pattern.within.map_or(self.clock.into(), |within| row[within.time].int());
                     let matched = self.state(*store).runs.entry(pattern.output).or_default().step(pattern, row, now);
                     note(Note::Stepped { pattern, row, now, matched });
                     if matched {
@@ -376,8 +411,8 @@ impl<'a> Reference<'a> {
         let columns = &self.plan.streams[self.plan.operators[id].input].columns;
         let mut start = time - time % every;
         while start + i128::from(window.size) > time {
-            let due = start + i128::from(window.size + window.lateness);
-            if due <= i128::from(self.clock) {
+            let due = if window.at_end { END } else { start + i128::from(window.size + window.lateness) };
+            if !window.at_end && (due <= i128::from(self.clock) || self.written.get(&id) >= Some(&due)) {
                 return Err(Fault::Late);
             }
             let open = self.windows.entry(id).or_default().entry(self.keys[window.store].clone()).or_default();

@@ -100,7 +100,16 @@ pub struct Select {
     pub group: Vec<Expr>,
     pub window: Option<(Window, Span)>,
     pub having: Option<Expr>,
+    pub emit: Option<(Emit, Span)>,
     pub span: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Emit {
+    /// Each key once, at the end of input.
+    Final,
+    /// Each row stands for itself, and replaces no earlier one.
+    All,
 }
 
 #[derive(Debug)]
@@ -113,6 +122,7 @@ pub enum Item {
 pub struct Aliased {
     pub input: Input,
     pub alias: Option<Name>,
+    pub span: Span,
 }
 
 #[derive(Debug)]
@@ -120,6 +130,9 @@ pub struct Join {
     pub right: Aliased,
     pub on: Expr,
     pub outer: bool,
+    pub asof: bool,
+    /// Its keywords.
+    pub span: Span,
 }
 
 /// `repeat N times as step [join ...] carry name = first then next, ...`
@@ -202,6 +215,8 @@ pub enum Operator {
     Divide,
     Div,
     Mod,
+    /// `%`
+    Remainder,
     Compare(Comparison),
 }
 

@@ -147,8 +147,8 @@ impl Cursor<'_> {
 
     pub fn sum(&mut self) -> Result<Expr> {
         self.chain(&[("+", Operator::Add), ("-", Operator::Subtract)], |cursor| {
-            use Operator::{Div, Divide, Mod, Multiply};
-            cursor.chain(&[("*", Multiply), ("/", Divide), ("div", Div), ("mod", Mod), ("%", Mod)], Self::signed)
+            use Operator::{Div, Divide, Mod, Multiply, Remainder};
+            cursor.chain(&[("*", Multiply), ("/", Divide), ("div", Div), ("mod", Mod), ("%", Remainder)], Self::signed)
         })
     }
 

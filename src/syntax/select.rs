@@ -1,6 +1,6 @@
 //! `select` and its clauses, which may stand in any order.
 
-use super::ast::{Aliased, Carried, Input, Item, Join, Repeat, Select, Window};
+use super::ast::{Aliased, Carried, Emit, Input, Item, Join, Name, Repeat, Select, Window};
 use super::cursor::Cursor;
 use crate::diagnostic::Result;
 
@@ -8,9 +8,13 @@ use crate::diagnostic::Result;
 const IMPOSSIBLE: [(&str, &str, &str); 7] = [
     ("order", "a switch cannot sort", "use `min` or `max` over a window, or sort the output"),
     ("limit", "a stream has no end to count back from", "use `having count(*) <= N` to keep the first N rows"),
-    ("distinct", "a switch cannot keep every row it has seen", "use `group by x having count(*) = 1`"),
-    ("cross", "a switch cannot pair every row with every other", "use `join ... on` a key, which reads the latest row"),
-    ("full", "a switch cannot keep every unmatched row", "use `left join`, which reads the latest row for a key"),
+    ("distinct", "a switch cannot keep every row it has seen", "use `group by x emit final`"),
+    (
+        "cross",
+        "a switch cannot pair every row with every other",
+        "use `asof join ... on` a key, which reads the latest row",
+    ),
+    ("full", "a switch cannot keep every unmatched row", "use `left join`"),
     ("right", "a switch cannot keep every unmatched row", "exchange the two sides and use `left join`"),
     ("over", "there are no window functions", "write `group by key window size N` after `from`"),
 ];
@@ -57,6 +61,13 @@ impl Cursor<'_> {
             } else if self.keyword("having") {
                 let test = self.expression()?;
                 self.once(clause, &mut select.having, test)?;
+            } else if self.keyword("emit") {
+                let emit =
+                    [("final", Emit::Final), ("all", Emit::All)].into_iter().find(|(word, _)| self.keyword(word));
+                let remedy =
+                    "without `emit`, a row is written for each change; `emit final` writes each key once, at the end";
+                let (_, emit) = emit.ok_or_else(|| self.expected("`final` or `all`", remedy))?;
+                self.once(clause, &mut select.emit, (emit, self.since(clause.start)))?;
             } else if self.keyword("repeat") {
                 let repeat = self.repeat()?;
                 self.once(clause, &mut select.repeat, repeat)?;
@@ -96,7 +107,16 @@ impl Cursor<'_> {
     }
 
     fn aliased(&mut self) -> Result<Aliased> {
-        const CLAUSES: [&str; 17] = [
+        let start = self.position();
+        let input = self.input()?;
+        let alias = self.alias()?;
+        Ok(Aliased { input, alias, span: self.since(start) })
+    }
+
+    fn alias(&mut self) -> Result<Option<Name>> {
+        const CLAUSES: [&str; 19] = [
+            "asof",
+            "emit",
             "to",
             "where",
             "group",
@@ -115,9 +135,8 @@ impl Cursor<'_> {
             "define",
             "output",
         ];
-        let input = self.input()?;
         if self.keyword("as") {
-            return Ok(Aliased { input, alias: Some(self.hyphenated_name("a name for the stream")?) });
+            return self.hyphenated_name("a name for the stream").map(Some);
         }
         self.refuse_impossible()?;
         let at_clause = |cursor: &Self| CLAUSES.iter().any(|keyword| cursor.at_keyword(keyword));
@@ -126,20 +145,28 @@ impl Cursor<'_> {
         // Without `as`, a word is an alias only where a clause follows. Otherwise it is a misspelt keyword.
         self.refuse_impossible()?;
         if at_clause(self) || self.at_end() || self.rest().starts_with([',', ';', ')']) {
-            return Ok(Aliased { input, alias });
+            return Ok(alias);
         }
         self.rewind(mark);
-        Ok(Aliased { input, alias: None })
+        Ok(None)
     }
 
     fn join(&mut self) -> Result<Option<Join>> {
-        let outer = self.keyword("left join") || self.keyword("left outer join");
-        if !(outer || self.keyword("join") || self.keyword("inner join")) {
+        let (mark, start) = (self.mark(), self.position());
+        let mut asof = self.keyword("asof");
+        let outer = self.keyword("left outer") || self.keyword("left");
+        if !outer {
+            self.keyword("inner");
+        }
+        asof = asof || self.keyword("asof");
+        if !self.keyword("join") {
+            self.rewind(mark);
             return Ok(None);
         }
+        let span = self.since(start);
         let right = self.aliased()?;
         self.require_keyword("on", "a switch joins by key only: write `join B on A.key = B.key`")?;
-        Ok(Some(Join { right, on: self.expression()?, outer }))
+        Ok(Some(Join { right, on: self.expression()?, outer, asof, span }))
     }
 
     fn window(&mut self) -> Result<Window> {

@@ -135,7 +135,8 @@ impl<'a> Story<'a> {
         for store in std::mem::take(&mut self.forgotten) {
             for place in 0..self.patterns.len() {
                 let (way, _, runs) = &mut self.patterns[place];
-                let timeout = self.query.plan.stores[store].timeout.filter(|_| self.ways[*way].store == store);
+                let planned = &self.query.plan.stores[store];
+                let timeout = planned.timeout.or(planned.useless_after).filter(|_| self.ways[*way].store == store);
                 timeout
                     .and_then(|timeout| runs.forget(timeout))
                     .into_iter()

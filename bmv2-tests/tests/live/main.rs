@@ -25,6 +25,7 @@ mod loading;
 mod other_hosts;
 mod released;
 mod replaying;
+mod second_replay;
 mod silence;
 mod stopping;
 mod traffic;

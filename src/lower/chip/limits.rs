@@ -74,6 +74,10 @@ pub fn check(plan: &Plan, analysis: &Analysis, chip: &Chip) -> Result<()> {
                 let most = plan.streams[operator.input].columns[repeat.times].ty.number().max;
                 return refuse(&format!("`repeat` may take {most} steps, and {MAX_STEPS} fit"), "lower their bound");
             }
+            OperatorKind::Window(window) if window.writes_when_empty && !is_hosted => {
+                let cause = "`emit final` with no key writes a row even if none came, and the chip pushes out only rows that did";
+                return refuse(cause, "leave it out and read the last row");
+            }
             OperatorKind::Window(_) if analysis.feeds_state[id] => {
                 let cause = "later statements keep state, so they need these windows in order, and the chip closes them key by key";
                 return refuse(cause, "run the later statements as a query of their own");
@@ -107,8 +111,18 @@ pub fn check(plan: &Plan, analysis: &Analysis, chip: &Chip) -> Result<()> {
             | OperatorKind::Window(Window { aggregates, .. }) => aggregates,
             _ => continue,
         };
+        let mut part = 0;
         for aggregate in aggregates {
+            let call = operator.span_of(part);
+            part += aggregate.width();
+            let refuse = |cause: &str, remedy: &str| Err(chip.refusal(call, cause, &format!("{remedy}, {ON_BMV2}")));
             match aggregate {
+                Aggregate::Ewma { column, .. } if plan.streams[operator.input].columns[*column].nullable => {
+                    return refuse(
+                        "`ewma` would have to skip nulls",
+                        "declare the field without NULL, or use `coalesce`",
+                    );
+                }
                 Aggregate::Distinct(_) => {
                     let cause = format!(
                         "`approx_count_distinct` reads {} bits a row, and an ALU reads 64",

@@ -3,6 +3,7 @@
 
 use super::super::Lowering;
 use super::super::Meaning;
+use super::super::analysis::key_parts;
 use super::super::values::Row;
 use super::frames::{Fields, Phase};
 use super::totals::Cell;
@@ -54,6 +55,9 @@ impl Lowering<'_> {
     }
 
     fn window_number(&mut self, window: &Window, time: &Expr, later_by: u64) -> Expr {
+        if window.at_end {
+            return self.variable("window_number", Expr::zero(8));
+        }
         let bits = ((i64::MAX as u64 + bias(window)) / window.size).max(1).ilog2() + 1;
         let number = self.quotient_of_time(time, later_by, window.size, joined(&limbs(&Expr::zero(bits), false)).width);
         self.variable("window_number", number)
@@ -142,7 +146,7 @@ impl Lowering<'_> {
         });
         let [pushes_out, restarts, goes_on] = [PUSHES_OUT, STARTS, GOES_ON].map(|code| outcome.bit(code.ilog2()));
         let (mut owner, mut is_same, hashed) = (Vec::new(), Expr::truth(true), self.layout.stores[store].hashed);
-        for (value, column) in key.iter().zip(&self.plan.stores[store].keys) {
+        for (value, column) in key.iter().zip(&key_parts(&self.plan.stores[store].keys)) {
             let words = Vec::from_iter(limbs(value, false).iter().map(|word| {
                 self.touch(
                     &format!("{name}_{}", column.name),
