@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use p4cep_workloads::capture::Packet;
 use p4cep_workloads::link::Receiver;
 
 use super::interrupt::Interrupt;
@@ -61,7 +62,10 @@ pub fn run(
                 if is_tagged(frame.bytes) && !key.signed(frame.bytes) && !std::mem::replace(&mut has_told_key, true) {
                     warn(OTHER_KEY.into());
                 }
-                switch.process(key.admit(frame.bytes, &mut admitted), micros(frame.time))?;
+                let (bytes, micros) = (key.admit(frame.bytes, &mut admitted), micros(frame.time));
+                // Only a tag can say that a frame was cut, if IP states no length.
+                let cut = frame.cut.then(|| Packet { cut: true, ..Packet::from_ethernet(1000 * micros, bytes) });
+                switch.process(cut.map_or(bytes, |cut| commands.packet(&cut)), micros)?;
                 frame.time
             }
             Ok(None) => utc_nanos().saturating_sub(POLL.as_nanos() as u64),
