@@ -21,32 +21,53 @@ fn with_query(query: &str, test: impl FnOnce(&dyn Fn(&str) -> Done)) {
     });
 }
 
+fn replay_into_a_written_window(lateness: &str) {
+    let query = format!(
+        "STREAM s (time UINT32, k UINT8, x UINT8); select sum(x) as total from s group by k window tumbling 1 minute {lateness};"
+    );
+    with_query(&query, |replay| {
+        assert_eq!(replay("10,1,1\n20,1,2\n").success().rows(), [r#"{"_stream":"result","total":3}"#]);
+        let second = replay("30,1,10\n70,1,5\n");
+        assert_eq!(second.rows(), [r#"{"_stream":"result","total":5}"#]);
+        second.failure("1 row was lost to a time whose window had closed");
+    });
+}
+
 #[test]
 fn a_row_for_a_window_that_has_been_written_is_a_loss() {
-    for lateness in ["", "lateness 90 seconds"] {
-        let query = format!("STREAM s (time UINT32, k UINT8, x UINT8); select sum(x) as total from s group by k window tumbling 1 minute {lateness};");
-        with_query(&query, |replay| {
-            assert_eq!(replay("10,1,1\n20,1,2\n").success().rows(), [r#"{"_stream":"result","total":3}"#]);
-            let second = replay("30,1,10\n70,1,5\n");
-            assert_eq!(second.rows(), [r#"{"_stream":"result","total":5}"#]);
-            second.failure("1 row was lost to a time whose window had closed");
-        });
-    }
+    replay_into_a_written_window("");
+}
+
+#[test]
+fn lateness_does_not_open_that_window_again() {
+    replay_into_a_written_window("lateness 90 seconds");
 }
 
 #[test]
 fn packets_go_by_their_own_stamps() {
     let log = |visits: &[(u8, &str, &str)]| {
-        let line = |(host, time, page): &(u8, &str, &str)| format!("10.0.0.{host} - - [14/Mar/2026:{time} +0000] \"GET /{page} HTTP/1.1\" 200 1\n");
+        let line = |(host, time, page): &(u8, &str, &str)| {
+            format!("10.0.0.{host} - - [14/Mar/2026:{time} +0000] \"GET /{page} HTTP/1.1\" 200 1\n")
+        };
         String::from_iter(visits.iter().map(line))
     };
     let query = r"DEFINE A AS (Payload = /^GET \/a/), B AS (Payload = /^GET \/b/) PATTERN quick (A B) WITHIN 1 second PATTERN any (A B)";
     with_query(query, |replay| {
         assert_eq!(replay(&log(&[(1, "12:00:00", "a")])).success().out, "");
         // The first would end before it began, the second takes four minutes, and the third outlasts the timeout.
-        let earlier = [(1, "09:00:00", "b"), (2, "09:00:00", "a"), (3, "09:01:00", "a"), (2, "09:04:00", "b"), (3, "10:00:00", "b")];
+        let earlier = [
+            (1, "09:00:00", "b"),
+            (2, "09:00:00", "a"),
+            (3, "09:01:00", "a"),
+            (2, "09:04:00", "b"),
+            (3, "10:00:00", "b"),
+        ];
         let done = replay(&log(&earlier)).success();
-        assert!(matches!(done.rows()[..], [row] if row.contains(r#""any""#) && row.contains("10.0.0.2")), "{}", done.out);
+        assert!(
+            matches!(done.rows()[..], [row] if row.contains(r#""any""#) && row.contains("10.0.0.2")),
+            "{}",
+            done.out
+        );
     });
 }
 
