@@ -24,7 +24,6 @@ fn a_lost_row_is_reported_at_its_clause_and_fails_the_run() {
     for (query, cause) in [
         ("select 10 / v from s;", "1 row was lost to a division by zero"),
         ("select bounded(v, 1, 9) from s;", "outside its `bounded` range"),
-        ("select count(*) from s window tumbling 10 seconds;", "LATENESS"),
         ("select (1 - v) * 9e37 * greatest(2 - v, 0) from s;", "more than 38 digits"),
     ] {
         let done =

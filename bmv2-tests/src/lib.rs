@@ -23,6 +23,9 @@ use p4cep::run::{Engine, inputs};
 use p4cep::target::TargetName;
 use p4cep::{Query, Settings};
 
+/// A query with this comment gets its files unsorted, so that engines are compared on the disorder of a live link too.
+pub const UNSORTED: &str = "-- The input is not sorted.";
+
 /// A query and its input files, each under the name of its stream or table.
 #[derive(Clone, Debug)]
 pub struct Case {
@@ -51,6 +54,11 @@ impl Write for Captured {
 }
 
 impl Case {
+    /// Most random cases are left unsorted.
+    pub fn unsorted_by(self, seed: u64) -> Self {
+        if seed.is_multiple_of(5) { self } else { Self { query: format!("{}\n{UNSORTED}", self.query), ..self } }
+    }
+
     /// Gives the answer, and the number of rows that overflowed to the host.
     pub fn run(&self, engine: Engine, slots: u64) -> Result<(Answer, u64)> {
         self.run_for(TargetName::Bmv2, engine, slots)
@@ -106,7 +114,8 @@ impl Case {
             let captured = Captured::default();
             let mut printer =
                 Printer::new(&query.plan, Format::Jsonl, Destination::Stream(Box::new(captured.clone())))?;
-            let summary = run(&query, &tables, Feed::of(inputs), &mut printer)?;
+            let feed = Feed { sorts: !self.query.contains(UNSORTED), ..Feed::of(inputs) };
+            let summary = run(&query, &tables, feed, &mut printer)?;
             let mut rows =
                 Vec::from_iter(std::str::from_utf8(captured.0.borrow().get_ref())?.lines().map(String::from));
             rows.sort_unstable();

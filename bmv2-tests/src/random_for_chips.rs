@@ -149,5 +149,5 @@ pub fn case(seed: u64) -> Case {
         let rows = KEYS.iter().flat_map(|key| (-2..3).map(move |g| format!("{key},{g},{}.5\n", g * key.len() as i32)));
         inputs.push(("t".into(), String::from_iter(rows).into_bytes()));
     }
-    Case { query: query + &statements, inputs }
+    Case { query: query + &statements, inputs }.unsorted_by(seed)
 }

@@ -142,5 +142,5 @@ fn traffic(rng: &mut Rng) -> Vec<Segment> {
 
 pub fn case(seed: u64) -> Case {
     let rng = &mut Rng::with_seed(seed);
-    Case { query: query(rng), inputs: vec![("packets".into(), capture(&traffic(rng)))] }
+    Case { query: query(rng), inputs: vec![("packets".into(), capture(&traffic(rng)))] }.unsorted_by(seed)
 }

@@ -184,5 +184,5 @@ pub fn case(seed: u64) -> Case {
     }
     let table = KEYS.iter().flat_map(|key| (-2..3).map(move |g| format!("{key},{g},{}.5\n", g * key.len() as i32)));
     let table = joins_table.then(|| ("t".into(), String::from_iter(table).into_bytes()));
-    Case { query, inputs: [("s0".into(), records.into_bytes())].into_iter().chain(table).collect() }
+    Case { query, inputs: [("s0".into(), records.into_bytes())].into_iter().chain(table).collect() }.unsorted_by(seed)
 }

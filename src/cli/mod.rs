@@ -7,6 +7,7 @@ mod explain;
 mod generate;
 mod init;
 mod load;
+mod log_format;
 mod manual;
 mod progress;
 mod replay;

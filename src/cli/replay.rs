@@ -8,16 +8,19 @@ use indicatif::{HumanCount, ProgressBar};
 use p4cep_workloads::clicks::{self, Generator};
 use p4cep_workloads::pace::{Pace, Pacer};
 
+use super::log_format::Logs;
 use super::switches::require_splittable;
 use crate::Query;
 use crate::bundle::Bundle;
 use crate::host::counted;
+use crate::live::interrupt::Interrupt;
 use crate::live::journeys::Journeys;
 use crate::live::key_file;
 use crate::live::replay::{Capture, Interface, Paced, SENDER, Spread, repeat_end};
 use crate::plan::{InputKind, NANOS_PER_SECOND, Plan};
 use crate::run::feed::{Feed, Frames};
 use crate::run::inputs::{self, Input};
+use crate::run::losses::OnBadItem;
 use crate::wire::Kind;
 use crate::wire::frames::Framer;
 
@@ -56,6 +59,8 @@ pub struct Replay {
     /// The most records in one packet
     #[arg(long, default_value_t = u8::MAX, value_parser = clap::value_parser!(u8).range(1..))]
     batch: u8,
+    #[command(flatten)]
+    logs: Logs,
     #[command(flatten)]
     traffic: Traffic,
 }
@@ -174,6 +179,7 @@ impl Replay {
         out: &mut dyn Frames,
     ) -> Result<Option<anyhow::Error>> {
         let plan = &query.plan;
+        let interrupt = Interrupt::catch()?;
         let [shown, progress] = self.progress(&mut supply);
         let mut out = Paced { out, pacer, progress, frames: 0, items: 0, bytes: 0 };
         let started = Instant::now();
@@ -184,13 +190,17 @@ impl Replay {
                     batch: query.records_per_packet().min(self.batch.into()).min(pace.most_in_batch()),
                     paced,
                     sender: SENDER,
+                    on_bad_item: OnBadItem::Skip(super::warn),
+                    log_format: self.logs.log_format.clone(),
                     ..Feed::of(files)
                 };
                 (feed.send(plan, &mut out)?.1, String::new())
             }
             Supply::Generated(mut generator) => {
                 let mut framer = Framer::new(SENDER);
-                while let Some(packet) = generator.next() {
+                while !interrupt.came()
+                    && let Some(packet) = generator.next()
+                {
                     out.frame(framer.packet(&packet), packet.time, 1)?;
                 }
                 out.frame(framer.command(Kind::End, 0), 0, 0)?;

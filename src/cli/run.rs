@@ -6,6 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 
 use super::compile::{Compile, sized_for};
+use super::log_format::Logs;
 use super::rows::Rows;
 use super::web::{Outlet, Web};
 use crate::host::counted;
@@ -43,6 +44,8 @@ pub struct Run {
     /// Threads that read, scan and print. The rows and their order do not depend on it [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
+    #[command(flatten)]
+    logs: Logs,
     #[command(flatten)]
     rows: Rows,
     #[command(flatten)]
@@ -88,8 +91,11 @@ impl Run {
         let query = if has_sizes { sized_for(query, &tables)? } else { query };
         inputs.retain(|input| input.kind != InputKind::Table);
 
+        // Not before, since half a table would give wrong rows.
+        let interrupt = Interrupt::catch()?;
         let batch = query.records_per_packet().min(self.batch.into());
-        let mut feed = Feed { batch, on_bad_item: OnBadItem::Skip(super::warn), ..Feed::of(inputs) };
+        let (on_bad_item, log_format) = (OnBadItem::Skip(super::warn), self.logs.log_format.clone());
+        let mut feed = Feed { batch, on_bad_item, log_format, ..Feed::of(inputs) };
         let starting = super::progress::spinner("starting the switch");
         let reading = super::progress::reading("reading", &mut feed.inputs, Some(feed.progress.clone()));
         let mut started = Instant::now();
@@ -124,10 +130,9 @@ impl Run {
             .unwrap_or_default();
         let headline = format!("{read} gave {rows} in {:.3} s{switch}", started.elapsed().as_secs_f64());
         trace.iter().for_each(|trace| super::say(trace.verdict()));
-        let (Outlet::Monitor(monitor), None) = (&outlet, &self.interface) else {
+        let (Outlet::Monitor(monitor), None, false) = (&outlet, &self.interface, interrupt.came()) else {
             return self.rows.conclude(&query, headline, &outcome.summary, outcome.damage);
         };
-        let interrupt = Interrupt::catch()?;
         monitor.end(&outcome);
         let concluded = self.rows.conclude(&query, headline, &outcome.summary, outcome.damage);
         if let Err(error) = &concluded {

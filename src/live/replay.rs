@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use indicatif::ProgressBar;
 use p4cep_workloads::capture::Writer;
+use p4cep_workloads::interrupt;
 use p4cep_workloads::link::{self, Fault, LinkError};
 use p4cep_workloads::pace::Pacer;
 use p4cep_workloads::records::record_bytes;
@@ -189,7 +190,7 @@ impl Frames for Paced<'_> {
         let delay = if items > 0 { self.pacer.delay(time, items) } else { Duration::ZERO };
         if !delay.is_zero() {
             self.flush()?;
-            std::thread::sleep(delay);
+            interrupt::sleep(delay);
         }
         self.frames += 1;
         self.items += items;
@@ -198,6 +199,10 @@ impl Frames for Paced<'_> {
             self.progress.set_position(self.items);
         }
         self.out.frame(frame, time, items)
+    }
+
+    fn is_paced(&self) -> bool {
+        self.pacer.waits()
     }
 
     fn flush(&mut self) -> Result<()> {

@@ -2,9 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
+use p4cep_workloads::interrupt;
 
 use super::Format;
 
@@ -15,8 +16,8 @@ const LONGEST_STEM: usize = 200;
 pub struct Files {
     directory: PathBuf,
     extension: &'static str,
-    /// By stream: whether its file has been made, and the bytes that are not in it yet.
-    streams: HashMap<Vec<u8>, (bool, Vec<u8>)>,
+    /// By stream: the header of its file, and the rows that are not in it yet.
+    streams: HashMap<Vec<u8>, (Vec<u8>, Vec<u8>)>,
     held: usize,
 }
 
@@ -40,7 +41,7 @@ impl Files {
     pub fn add(&mut self, stream: &[u8], header: &[u8], row: &[u8]) -> io::Result<()> {
         match self.streams.get_mut(stream) {
             Some((_, bytes)) => bytes.extend_from_slice(row),
-            None => drop(self.streams.insert(stream.into(), (false, [header, row].concat()))),
+            None => drop(self.streams.insert(stream.into(), (header.into(), row.into()))),
         }
         self.held += row.len();
         if self.held > HELD_BYTES { self.flush() } else { Ok(()) }
@@ -48,15 +49,24 @@ impl Files {
 
     pub fn flush(&mut self) -> io::Result<()> {
         self.held = 0;
-        for (stream, (made, bytes)) in self.streams.iter_mut().filter(|(_, (_, bytes))| !bytes.is_empty()) {
+        for (stream, (header, bytes)) in self.streams.iter_mut().filter(|(_, (_, bytes))| !bytes.is_empty()) {
             let path =
                 self.directory.join(format!("{}.{}", file_stem(&String::from_utf8_lossy(stream)), self.extension));
-            let file = File::options().append(true).create_new(!std::mem::replace(made, true)).open(&path);
-            let written = file.and_then(|mut file| file.write_all(&std::mem::take(bytes)));
+            let written = append(&path, header, &std::mem::take(bytes));
             written.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))?;
         }
         Ok(())
     }
+}
+
+/// A file that has been renamed or removed, as by logrotate, starts afresh. One that is full keeps only whole rows.
+fn append(path: &Path, header: &[u8], rows: &[u8]) -> io::Result<()> {
+    let mut file = File::options().append(true).create(true).open(path)?;
+    let length = file.metadata()?.len();
+    interrupt::whole(|| {
+        let written = file.write_all(if length == 0 { header } else { &[] }).and_then(|()| file.write_all(rows));
+        written.inspect_err(|_| drop(file.set_len(length)))
+    })
 }
 
 /// `company:AAPL` is `company.AAPL`. Any byte that could mean something to a shell or in a path is written as `%XX`.

@@ -3,7 +3,7 @@
 mod aggregates;
 mod matching;
 mod notes;
-mod segments;
+pub(crate) mod segments;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
@@ -424,7 +424,7 @@ impl<'a> Reference<'a> {
     }
 }
 
-fn decode(kind: Kind, bytes: &[u8]) -> Value {
+pub(crate) fn decode(kind: Kind, bytes: &[u8]) -> Value {
     let negative = matches!(kind, Kind::Number { min: ..0, .. }) && bytes[0] >= 0x80;
     match kind {
         Kind::Text { .. } => Value::Text(bytes.iter().copied().take_while(|&byte| byte != 0).collect()),

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::feed::Frames;
-use super::foresight::Foresight;
+use super::prefilter::Prefilter;
 use crate::host::{Host, Summary};
 use crate::lower::{Lowered, Settings};
 use crate::output::RowSink;
@@ -24,8 +24,8 @@ pub struct Embedded<'a> {
     pub host: Host<'a>,
     chip: Option<Chip>,
     unchecked: u32,
-    /// The latest time of a frame that was fed, unless some statement sees segments that are no event.
-    latest: Option<u64>,
+    /// Whether no statement sees the segments that are no event.
+    only_patterns: bool,
 }
 
 /// What a chip has around its pipeline, and what a watcher would do with its reports.
@@ -73,8 +73,7 @@ impl<'a> Embedded<'a> {
         let settings = Settings { guarded: lowered.layout.guarded, ..Settings::default() };
         entries[lowered.layout.settings] = Entries::Listed(vec![settings.entry()]);
         let switch = Switch::new(&lowered.switch, &entries, fusion)?;
-        let only_patterns =
-            plan.sources.is_empty() && plan.packets.is_some_and(|packets| plan.streams[packets].consumers.len() == 1);
+        let only_patterns = plan.packets.is_some_and(|packets| plan.streams[packets].consumers.len() == 1);
         Ok(Self {
             lowered,
             switch,
@@ -87,7 +86,7 @@ impl<'a> Embedded<'a> {
                 started: plan.packets.map(|_| None),
             }),
             unchecked: 0,
-            latest: only_patterns.then_some(0),
+            only_patterns,
         })
     }
 
@@ -116,15 +115,14 @@ impl<'a> Embedded<'a> {
 
 impl Frames for Embedded<'_> {
     #[inline]
-    fn frame(&mut self, frame: &[u8], time: u64, _items: u64) -> Result<()> {
-        self.latest = self.latest.map(|latest| latest.max(time));
+    fn frame(&mut self, frame: &[u8], _time: u64, _items: u64) -> Result<()> {
         self.process(frame, 0)
     }
 
     /// A chip's passes depend on how its input is packed.
-    fn foresight(&self) -> Option<Foresight> {
+    fn prefilter(&self) -> Option<Prefilter> {
         let automaton = self.switch.walker().map(|walker| walker.automaton.clone());
-        self.chip.is_none().then(|| Foresight::new(automaton, self.latest))
+        self.chip.is_none().then(|| Prefilter::new(automaton, self.only_patterns))
     }
 
     #[inline]

@@ -1,40 +1,70 @@
-//! Reads captures, logs and record files, and hands them on as numbered frames, merged by time.
-
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+//! Reads captures, logs and record files, and hands them on as numbered frames, in the order of their times.
 
 use anyhow::Result;
 use indicatif::ProgressBar;
-use p4cep_workloads::source::{InputError, Next};
-use p4cep_workloads::{access_log, capture, crew, parts, records};
+use p4cep_workloads::access_log::LogFormat;
+use p4cep_workloads::{crew, parts};
 
-use super::ahead::Ahead;
-use super::foresight::Foresight;
+use super::files::order::{Method, Order};
+use super::files::{File, Files};
 use super::inputs::Input;
 use super::losses::{Losses, OnBadItem};
-use super::sender::{Filling, Sender, Sends, clipped, fits, too_long};
+use super::needs::Needs;
+use super::pipes::{self, Pipe};
+use super::prefilter::Prefilter;
+use super::reading::{Expected, Reading};
+use super::sender::{Sender, batches};
 use crate::plan::Plan;
 use crate::switch::Scan;
 use crate::wire::Kind;
-use crate::wire::frames::{Framer, SAVED_START_BYTES, batch_of, is_framed, is_saved_replay, restore};
+use crate::wire::frames::Framer;
 
 /// Where frames go.
 pub trait Frames {
-    /// `time` is that of the frame's first item, and `items` the packets, lines or records in it.
+    /// `time` is that of the frame's last item, and `items` the packets, lines or records in it.
     fn frame(&mut self, frame: &[u8], time: u64, items: u64) -> Result<()>;
 
     /// Some if other threads may make the frames, which then have no numbers.
-    fn foresight(&self) -> Option<Foresight> {
+    fn prefilter(&self) -> Option<Prefilter> {
         None
     }
 
-    /// A frame from another thread, with the bytes in it that the thread has scanned.
+    /// A frame with the bytes in it that the prefilter has scanned.
     fn scanned_frame(&mut self, frame: &[u8], time: u64, _payload: (&[u8], Scan)) -> Result<()> {
         self.frame(frame, time, 0)
     }
 
+    /// Whether frames wait until they are due. An interrupt then cannot wait for those that have been read.
+    fn is_paced(&self) -> bool {
+        false
+    }
+
     /// No more frames may come for a while.
     fn flush(&mut self) -> Result<()>;
+}
+
+impl<F: Frames> Frames for &mut F {
+    #[inline(always)]
+    fn frame(&mut self, frame: &[u8], time: u64, items: u64) -> Result<()> {
+        F::frame(self, frame, time, items)
+    }
+
+    fn prefilter(&self) -> Option<Prefilter> {
+        F::prefilter(self)
+    }
+
+    #[inline(always)]
+    fn scanned_frame(&mut self, frame: &[u8], time: u64, payload: (&[u8], Scan)) -> Result<()> {
+        F::scanned_frame(self, frame, time, payload)
+    }
+
+    fn is_paced(&self) -> bool {
+        F::is_paced(self)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        F::flush(self)
+    }
 }
 
 pub struct Feed {
@@ -47,180 +77,105 @@ pub struct Feed {
     pub sender: u8,
     /// The bytes of a file that a thread takes at a time. None reads on this thread alone.
     pub part_bytes: Option<u64>,
+    /// False sends files as they are, to see what a switch makes of disorder on a link.
+    pub sorts: bool,
+    /// The memory that items may take while files are sorted.
+    pub sort_bytes: usize,
     /// Counts the items read.
     pub progress: ProgressBar,
     pub on_bad_item: OnBadItem,
+    /// None reads the Common and Combined formats.
+    pub log_format: Option<LogFormat>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "there is one for each file, and none is moved while it is read")]
-enum Reader {
-    Capture(capture::Reader),
-    Log(access_log::Reader),
-    Records(records::Reader, usize),
-}
+/// The items read, and what was wrong with the input.
+pub type Sent = (u64, Option<anyhow::Error>);
 
 impl Feed {
     pub fn of(inputs: Vec<Input>) -> Self {
-        let part_bytes = (crew::threads() > 1).then_some(parts::PART_BYTES);
-        let (progress, on_bad_item) = (ProgressBar::hidden(), OnBadItem::Skip(drop));
-        Self { inputs, batch: u8::MAX.into(), paced: false, sender: 1, part_bytes, progress, on_bad_item }
+        Self {
+            inputs,
+            batch: u8::MAX.into(),
+            paced: false,
+            sender: 1,
+            part_bytes: (crew::threads() > 1).then_some(parts::PART_BYTES),
+            sorts: true,
+            sort_bytes: 64 << 20,
+            progress: ProgressBar::hidden(),
+            on_bad_item: OnBadItem::Skip(drop),
+            log_format: None,
+        }
     }
 
-    /// Sends everything and then the end marker. Gives the items read, and what was wrong with the input.
-    pub fn send(mut self, plan: &Plan, out: &mut impl Frames) -> Result<(u64, Option<anyhow::Error>)> {
-        let (framer, progress, losses) =
-            (Framer::new(self.sender), self.progress.clone(), Losses::new(self.on_bad_item));
-        let mut sender = Sender { framer, progress, losses, ..Sender::new(out, Filling::all(plan, self.batch)) };
-        let readers =
-            self.inputs.iter_mut().map(|input| Ok((open(plan, input)?, input.is_file()))).collect::<Result<Vec<_>>>();
-        let sent = readers.and_then(|mut readers| match &mut readers[..] {
-            [(Reader::Capture(reader), is_file)] if !self.paced => self.send_one(plan, &mut sender, reader, *is_file),
-            [(Reader::Log(reader), is_file)] if !self.paced => self.send_one(plan, &mut sender, reader, *is_file),
-            [(Reader::Records(reader, source), is_file)] if !self.paced => {
-                sender.open = *source;
-                self.send_one(plan, &mut sender, reader, *is_file)
+    /// Sends everything and then the end marker. If order matters, files are first read through to learn theirs.
+    pub fn send(self, plan: &Plan, out: &mut impl Frames) -> Result<Sent> {
+        let mut opened = self.open(plan)?;
+        let method = opened.checked_method(out.prefilter().unwrap_or_default())?;
+        opened.send(method, out)
+    }
+
+    pub(super) fn open(mut self, plan: &Plan) -> Result<Opened<'_>> {
+        let (mut files, mut pipes) = (Vec::new(), Vec::new());
+        for (number, input) in (0..).zip(&mut self.inputs) {
+            let (source, expected) = (input.open()?, Expected::of(plan, &input.name, self.log_format.clone()));
+            match source.origin() {
+                Some(origin) => files.push(File { number, origin, expected }),
+                None => pipes.push(Pipe { number, source, expected }),
             }
-            several => sender.merge(several, self.paced),
-        });
-        let damage = match sent {
-            Err(error) if !error.is::<InputError>() => return Err(error),
-            sent => sent.err(),
+        }
+        let bar = self.inputs.iter().find_map(|input| input.progress.clone());
+        let files = Files { files, bar, part_bytes: self.part_bytes, sort_bytes: self.sort_bytes };
+        let (losses, progress) = (Losses::new(self.on_bad_item), self.progress.clone());
+        let reading = Reading { prefilter: Prefilter::default(), read: 0, losses, progress };
+        let mut needs = Needs::of(plan);
+        needs.sorts_files &= self.sorts;
+        Ok(Opened { plan, needs, feed: self, files, pipes, reading })
+    }
+}
+
+pub(super) struct Opened<'a> {
+    plan: &'a Plan,
+    needs: Needs,
+    feed: Feed,
+    pub files: Files,
+    pipes: Vec<Pipe>,
+    reading: Reading,
+}
+
+impl Opened<'_> {
+    /// Whether [`Self::send`] can be tried with one method and, if that meets disorder, again with another.
+    pub fn can_guess(&self) -> bool {
+        self.needs.sorts_files && self.pipes.is_empty()
+    }
+
+    /// The cheapest method that gives the files' items in order.
+    pub fn checked_method(&self, prefilter: Prefilter) -> Result<Method> {
+        let mut method = Method::AsRead;
+        while self.needs.sorts_files
+            && let Some(disorder) = self.files.check(method, prefilter.clone())?
+        {
+            method = method.after(disorder);
+        }
+        Ok(method)
+    }
+
+    pub fn send(&mut self, method: Method, out: &mut impl Frames) -> Result<Sent> {
+        let (feed, reading) = (&self.feed, &mut self.reading);
+        (reading.prefilter, reading.read) = (out.prefilter().unwrap_or_default(), 0);
+        reading.losses.restart();
+        let order = Order::new(self.needs.sorts_files && self.pipes.is_empty());
+        let mut sender = Sender::new(out, Framer::new(feed.sender), batches(self.plan, feed.batch), order);
+        sender.paced = feed.paced;
+        let sent = if self.pipes.is_empty() {
+            self.files.send(method, reading, &mut sender, || batches(self.plan, feed.batch))
+        } else {
+            let pipes = std::mem::take(&mut self.pipes);
+            let files = self.files.in_order(method, reading);
+            files.and_then(|files| pipes::send(self.plan, &self.needs, (pipes, files), reading, &mut sender))
         };
-        sender.send_open_batch()?;
-        sender.out.frame(sender.framer.command(Kind::End, 0), 0, 0)?;
-        sender.out.flush()?;
-        Ok((sender.read, sender.losses.into_error(damage)))
-    }
-
-    fn send_one(
-        &self,
-        plan: &Plan,
-        sender: &mut Sender<impl Frames>,
-        reader: &mut impl Sends,
-        is_file: bool,
-    ) -> Result<()> {
-        match self.part_bytes.filter(|_| is_file && sender.out.foresight().is_some()) {
-            Some(part_bytes) => {
-                let fillings = &|| Filling::all(plan, self.batch);
-                parts::read(reader, &mut Ahead { sender, fillings, spare: Vec::new() }, part_bytes).map(drop)
-            }
-            None => sender.send_until(reader, is_file, u64::MAX).map(drop),
-        }
-    }
-}
-
-fn open(plan: &Plan, input: &mut Input) -> Result<Reader> {
-    let mut source = input.open()?;
-    while source.available().len() < capture::MAGIC_BYTES && source.fill()? {}
-    let stream =
-        plan.sources.iter().position(|known| plan.streams[known.stream].name.eq_ignore_ascii_case(&input.name));
-    if capture::recognise(source.available()) {
-        while source.available().len() < SAVED_START_BYTES && source.fill()? {}
-        if stream.is_none() || is_saved_replay(source.available()) {
-            return Ok(Reader::Capture(capture::Reader::new(source)));
-        }
-    }
-    if let Some(index) = stream {
-        return Ok(Reader::Records(records::Reader::new(source, &plan.sources[index].layout)?, index));
-    }
-    Ok(Reader::Log(access_log::Reader::new(source)))
-}
-
-impl<F: Frames> Sender<'_, F> {
-    /// Always sends the earliest of the inputs' next items. Inputs without a time go first, one after another.
-    fn merge(&mut self, readers: &mut [(Reader, bool)], paced: bool) -> Result<()> {
-        let mut heads = vec![Vec::new(); readers.len()];
-        let mut unnumbered = Framer::new(0);
-        let mut order = BinaryHeap::new();
-        for (index, (reader, head)) in readers.iter_mut().zip(&mut heads).enumerate() {
-            order.extend(self.read_ahead(reader, &mut unnumbered, head)?.map(|time| Reverse((time, index))));
-        }
-        while let Some(Reverse((time, index))) = order.pop() {
-            match readers[index].0 {
-                Reader::Records(_, source) => self.copy_record(source, &heads[index], time, paced)?,
-                _ => {
-                    let items = batch_of(&heads[index]).map_or(1, |(_, records, _)| records.into());
-                    self.send_made(&mut heads[index], time, items)?;
-                }
-            }
-            order.extend(
-                self.read_ahead(&mut readers[index], &mut unnumbered, &mut heads[index])?
-                    .map(|time| Reverse((time, index))),
-            );
-        }
-        Ok(())
-    }
-
-    fn copy_record(&mut self, source: usize, record: &[u8], time: u64, paced: bool) -> Result<()> {
-        if source != self.open || (paced && time != self.sources[source].first_time) {
-            self.send_open_batch()?;
-        }
-        self.open = source;
-        let filling = &mut self.sources[source];
-        filling.batch.next_record().copy_from_slice(record);
-        filling.first_time = time;
-        self.add_record()
-    }
-
-    /// Puts the next frame or record in `head`, and gives its time.
-    fn read_ahead(
-        &mut self,
-        reader: &mut (Reader, bool),
-        framer: &mut Framer,
-        head: &mut Vec<u8>,
-    ) -> Result<Option<u64>> {
-        loop {
-            match self.read_item(reader, framer, head) {
-                Err(error) => self.losses.skip(error)?,
-                time => return time,
-            }
-        }
-    }
-
-    fn read_item(
-        &mut self,
-        (reader, is_file): &mut (Reader, bool),
-        unnumbered: &mut Framer,
-        head: &mut Vec<u8>,
-    ) -> Result<Option<u64>> {
-        loop {
-            let waiting = match reader {
-                Reader::Capture(reader) => match reader.next()? {
-                    Next::Item(packet) if is_framed(&packet) => {
-                        match restore(&packet, head) {
-                            Some(0) => self.send_made(head, packet.time, 0)?,
-                            Some(_) => return Ok(Some(packet.time)),
-                            None => {}
-                        }
-                        continue;
-                    }
-                    Next::Item(packet) => {
-                        unnumbered.packet(&clipped(packet)).clone_into(head);
-                        return Ok(Some(packet.time));
-                    }
-                    other => matches!(other, Next::Waiting),
-                },
-                Reader::Log(reader) => match reader.next()? {
-                    Next::Item(request) if fits(&request) => {
-                        self.announce(&request)?;
-                        unnumbered.request(&request).clone_into(head);
-                        return Ok(Some(request.time));
-                    }
-                    Next::Item(_) => return Err(too_long(reader)),
-                    other => matches!(other, Next::Waiting),
-                },
-                Reader::Records(reader, source) => {
-                    head.resize(reader.record_bytes(), 0);
-                    match reader.next(head)? {
-                        Next::Item(()) => return Ok(Some(self.sources[*source].time_of(head))),
-                        other => other == Next::Waiting,
-                    }
-                }
-            };
-            if !waiting {
-                return Ok(None);
-            }
-            self.wait(*is_file)?;
-        }
+        sent.or_else(|error| reading.losses.end_input(error))?;
+        sender.command(Kind::End, 0)?;
+        sender.flush()?;
+        Ok((reading.read, reading.losses.conclude()))
     }
 }

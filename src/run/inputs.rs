@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
-use p4cep_workloads::file::Watcher;
+use p4cep_workloads::file::{self, Watcher};
 use p4cep_workloads::records::{self, Inferred, Kind};
 use p4cep_workloads::source::Source;
 
@@ -31,12 +31,12 @@ impl Input {
 
     /// Bytes from elsewhere than a file, which are treated as a pipe is.
     pub fn from_reader(name: &str, kind: InputKind, reader: impl std::io::Read + Send + 'static) -> Result<Self> {
-        Ok(Self { opened: Some(Source::new(name, reader)?), ..Self::new(name, kind, Path::new("-")) })
+        Ok(Self { opened: Some(Source::pipe(name, || Ok(reader))), ..Self::new(name, kind, Path::new("")) })
     }
 
     /// False for a pipe, whose rows someone may be waiting for.
     pub fn is_file(&self) -> bool {
-        self.path != Path::new("-") && self.path.is_file()
+        file::is_regular(&self.path)
     }
 
     pub fn open(&mut self) -> Result<Source> {

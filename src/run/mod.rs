@@ -1,14 +1,19 @@
 //! Runs a compiled query on input files, on one of the engines.
 
-mod ahead;
 pub mod embedded;
 pub mod feed;
-pub mod foresight;
+mod files;
 pub mod inputs;
 pub mod losses;
+mod needs;
+mod parallel;
+mod pipes;
+pub mod prefilter;
+mod reading;
 mod real;
-mod recording;
 mod sender;
+mod stamps;
+mod stored;
 pub mod tables;
 
 use anyhow::Result;
@@ -18,7 +23,6 @@ use crate::host::Summary;
 use crate::output::{RowSink, value_of};
 use crate::reference::Reference;
 use crate::switch::Fusion;
-use embedded::Embedded;
 use feed::{Feed, Frames};
 pub use real::{run as on_real_switch, with_counters};
 use tables::TableData;
@@ -62,10 +66,7 @@ pub fn run(
     match engine {
         Engine::Embedded | Engine::Unfused => {
             let fusion = if engine == Engine::Embedded { Fusion::Fused } else { Fusion::StageByStage };
-            let mut embedded = Embedded::new(&query.plan, &query.lowered, tables.entries(query), fusion, sink)?;
-            ready();
-            let (read, damage) = feed.send(&query.plan, &mut embedded)?;
-            Ok(Outcome { summary: embedded.summary(), read, damage, cpu_times: None })
+            files::optimistic::run(query, fusion, feed, tables, sink, ready)
         }
         Engine::Reference => {
             let mut reference = reference(query, tables, sink)?;

@@ -35,6 +35,16 @@ pub struct Scan {
     taken: u32,
 }
 
+impl Scan {
+    pub fn to_words(self) -> [u32; 2] {
+        [self.state, self.taken]
+    }
+
+    pub fn from_words([state, taken]: [u32; 2]) -> Self {
+        Self { state, taken }
+    }
+}
+
 pub struct Automaton {
     /// Bytes that all states treat alike share a class, which keeps the table in the cache.
     class_of: [u8; 256],

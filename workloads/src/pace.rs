@@ -4,6 +4,9 @@ use std::time::{Duration, Instant};
 
 use crate::source::NANOS_PER_SECOND;
 
+/// A longer gap between stamps is passed over, so that a stray one does not hold a replay up for years.
+const LONGEST_GAP: u64 = 24 * 3600 * NANOS_PER_SECOND;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pace {
     /// A multiple of the speed that the stamps record.
@@ -41,6 +44,10 @@ impl Pacer {
         }
     }
 
+    pub fn waits(&self) -> bool {
+        self.pace != Pace::FlatOut
+    }
+
     /// How long to wait before sending a frame that holds `items` items and is stamped `stamp`, in nanoseconds.
     #[inline]
     pub fn delay(&mut self, stamp: u64, items: u64) -> Duration {
@@ -49,6 +56,10 @@ impl Pacer {
 
     #[inline]
     fn delay_by(&mut self, clock: impl Fn() -> Instant, stamp: u64, items: u64) -> Duration {
+        if let Some((_, first_stamp)) = &mut self.start {
+            let gap = stamp.saturating_sub(self.latest_stamp);
+            *first_stamp = first_stamp.saturating_add(if gap > LONGEST_GAP { gap } else { 0 });
+        }
         let (start, first_stamp) = *self.start.get_or_insert_with(|| (clock(), stamp));
         let due_seconds = match self.pace {
             Pace::FlatOut => return Duration::ZERO,
@@ -86,6 +97,13 @@ mod tests {
     fn stamps_that_run_backwards_wait_nothing() {
         let calls = [(0, 7000, 1), (0, 9000, 1), (0, 8000, 1), (0, 1000, 1), (2000, 10_000, 1)];
         assert_eq!(delays(Pace::Recorded(1.0), &calls), [0, 2000, 0, 0, 1000]);
+    }
+
+    #[test]
+    fn a_stray_stamp_at_either_end_waits_nothing() {
+        let year = 365 * 24 * 3_600_000;
+        let calls = [(0, 0, 1), (0, year, 1), (0, year + 2000, 1), (2000, 9 * year, 1)];
+        assert_eq!(delays(Pace::Recorded(1.0), &calls), [0, 0, 2000, 0]);
     }
 
     #[test]

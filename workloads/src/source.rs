@@ -1,15 +1,13 @@
 //! A file or standard input as a window of bytes that readers parse in place.
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, Read};
 use std::path::Path;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
-
-use crate::ahead::read_ahead;
-use crate::file::{FileAt, Watcher};
+use crate::ahead::{Ahead, read_ahead};
+use crate::file::{self, FileAt, Watcher};
+use crate::interrupt;
+use crate::unpack::{Bytes, unpacked};
 
 /// The longest line, record or capture block.
 pub const MAX_ITEM_BYTES: usize = 16 << 20;
@@ -17,7 +15,6 @@ pub const MAX_ITEM_BYTES: usize = 16 << 20;
 const READ_BYTES: usize = 128 << 10;
 /// Times are nanoseconds since 1970 in UTC, below 2^63.
 pub const NANOS_PER_SECOND: u64 = 1_000_000_000;
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// Bad input, with the file and the place in it.
 #[derive(Debug, thiserror::Error)]
@@ -61,17 +58,49 @@ impl<T> Next<T> {
     }
 }
 
+enum Supply {
+    Direct(Bytes),
+    Pipe(Ahead),
+}
+
 pub struct Source {
     name: String,
-    reader: Box<dyn Read + Send>,
+    supply: Supply,
     /// The file from its first byte of text or data, if it can be read at any place.
     plain: Option<FileAt>,
+    origin: Option<FileAt>,
     buffer: Vec<u8>,
     start: usize,
     end: usize,
     position: u64,
     ended: bool,
+    interrupted: bool,
     wait_announced: bool,
+}
+
+/// A regular file as it was when it was opened, to be read again.
+#[derive(Clone)]
+pub struct Origin {
+    name: String,
+    file: FileAt,
+}
+
+impl Origin {
+    pub fn open(&self) -> Result<Source, InputError> {
+        let (plain, origin) = (self.file.plain(), Some(self.file.clone()));
+        Ok(Source { plain, origin, ..Source::new(&self.name, self.file.clone())? })
+    }
+}
+
+/// Returns when one of these pipes may have more to read, or after a short while.
+pub fn wait_for_any<'a>(sources: impl Iterator<Item = &'a Source>) {
+    let mut select = crossbeam_channel::Select::new();
+    for source in sources {
+        if let Supply::Pipe(pipe) = &source.supply {
+            pipe.watch(&mut select);
+        }
+    }
+    let _ = select.ready_timeout(interrupt::POLL);
 }
 
 impl Source {
@@ -82,33 +111,48 @@ impl Source {
 
     /// `watcher` hears how many bytes each read of a regular file has brought.
     pub fn open_watched(path: &Path, watcher: Option<Watcher>) -> Result<Self, InputError> {
-        if path == Path::new("-") {
-            return Self::new("standard input", io::stdin());
+        let is_standard = path == Path::new("-");
+        let name = if is_standard { "standard input".into() } else { path.display().to_string() };
+        if !file::is_regular(path) && (is_standard || path.exists() && !path.is_dir()) {
+            let path = path.to_owned();
+            return Ok(Self::pipe(&name, move || file::open(&path)));
         }
-        let name = path.display().to_string();
-        let file = File::open(path).map_err(|error| InputError::new(&name, error))?;
-        if !path.is_file() {
-            return Self::new(&name, file);
-        }
-        let file = FileAt::new(file, watcher);
-        Ok(Self { plain: file.plain(), ..Self::new(&name, file)? })
+        let file = file::open(path).and_then(|file| FileAt::new(file, watcher));
+        Origin { file: file.map_err(|error| InputError::new(&name, error))?, name }.open()
     }
 
-    /// Unpacks gzip, and decodes text that starts with a byte-order mark.
-    pub fn new(name: &str, mut reader: impl Read + Send + 'static) -> Result<Self, InputError> {
-        let mut magic = Vec::new();
-        let peeked = reader.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic);
-        peeked.map_err(|error| InputError::new(name, error))?;
-        let packed = magic == GZIP_MAGIC;
-        let whole = Cursor::new(magic).chain(reader);
-        let plain: Box<dyn Read + Send> = if packed { read_ahead(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
-        let reader = Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain));
-        Ok(Self::at(name, reader, 0))
+    /// Unpacks gzip, zstd, xz and bzip2, and decodes text that starts with a byte-order mark.
+    pub fn new(name: &str, reader: impl Read + Send + 'static) -> Result<Self, InputError> {
+        let reader = unpacked(Box::new(reader), read_ahead).map_err(|error| InputError::new(name, error))?;
+        Ok(Self::at(name, Supply::Direct(reader), 0))
     }
 
-    fn at(name: &str, reader: Box<dyn Read + Send>, position: u64) -> Self {
-        let (name, buffer) = (name.into(), Vec::new());
-        Self { name, reader, plain: None, buffer, start: 0, end: 0, position, ended: false, wait_announced: false }
+    /// The same for bytes that may be long in coming. They are opened and read on another thread.
+    pub fn pipe<R: Read + Send + 'static>(name: &str, open: impl FnOnce() -> io::Result<R> + Send + 'static) -> Self {
+        Self::at(name, Supply::Pipe(Ahead::start(|| unpacked(Box::new(open()?), |bytes| bytes))), 0)
+    }
+
+    fn at(name: &str, supply: Supply, position: u64) -> Self {
+        let (name, buffer, [ended, interrupted, wait_announced]) = (name.into(), Vec::new(), [false; 3]);
+        let (plain, origin) = (None, None);
+        Self { name, supply, plain, origin, buffer, start: 0, end: 0, position, ended, interrupted, wait_announced }
+    }
+
+    /// None for a pipe.
+    pub fn origin(&self) -> Option<Origin> {
+        Some(Origin { name: self.name.clone(), file: self.origin.clone()? })
+    }
+
+    /// Whether [`Self::fill`] would return at once.
+    pub fn is_ready(&self) -> bool {
+        !matches!(&self.supply, Supply::Pipe(pipe) if !self.ended && !pipe.is_ready())
+    }
+
+    /// Whether an interrupt has ended this pipe inside a line. Half a line may look whole, as a number does that lacks
+    /// its last digit.
+    #[inline]
+    pub fn was_interrupted(&self) -> bool {
+        self.interrupted
     }
 
     /// The length of an input that [`Self::part`] can be taken of: a file that is neither packed nor UTF-16.
@@ -119,7 +163,8 @@ impl Source {
     /// The same input from a position on, of which about `length` bytes will be read.
     pub(crate) fn part(&self, position: u64, length: u64) -> Self {
         let rest = self.plain.as_ref().expect("only a plain file is divided").part(position, length);
-        Self { plain: self.plain.clone(), ..Self::at(&self.name, Box::new(rest), position) }
+        let (plain, origin) = (self.plain.clone(), self.origin.clone());
+        Self { plain, origin, ..Self::at(&self.name, Supply::Direct(Box::new(rest)), position) }
     }
 
     /// Steps to the first place that `find` sees in the next bytes of a part.
@@ -184,7 +229,11 @@ impl Source {
             self.buffer.resize(READ_BYTES.max(self.buffer.len() * 2), 0);
         }
         let count = loop {
-            match self.reader.read(&mut self.buffer[self.end..]) {
+            let read = match &mut self.supply {
+                Supply::Direct(reader) => reader.read(&mut self.buffer[self.end..]),
+                Supply::Pipe(pipe) => pipe.read_until_interrupted(&mut self.buffer[self.end..]),
+            };
+            match read {
                 Ok(count) => break count,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(self.error(format!("byte {}: {error}", self.position + self.end as u64))),
@@ -192,6 +241,12 @@ impl Source {
         };
         self.end += count;
         self.ended = count == 0;
+        let is_inside_line = self.available().last().is_some_and(|last| !b"\r\n".contains(last));
+        if self.ended && is_inside_line && matches!(self.supply, Supply::Pipe(_)) {
+            // Ctrl-C also ends the program that writes the pipe, and that end may be seen first.
+            interrupt::sleep(interrupt::POLL);
+            self.interrupted = interrupt::came();
+        }
         Ok(!self.ended)
     }
 

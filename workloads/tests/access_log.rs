@@ -2,7 +2,7 @@ mod common;
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use p4cep_workloads::access_log::{Host, Reader};
+use p4cep_workloads::access_log::{Host, LogFormat, Reader};
 use p4cep_workloads::source::Next;
 
 const TIME: &str = "[10/Oct/2000:13:55:36 -0700]";
@@ -16,7 +16,12 @@ struct Seen {
 }
 
 fn read_in_steps(log: &[u8], step: usize) -> (Vec<Seen>, Option<String>) {
-    let (mut reader, mut requests) = (Reader::new(common::source(log, step)), Vec::new());
+    read_all(Reader::new(common::source(log, step)))
+}
+
+/// As far as the first error.
+fn read_all(mut reader: Reader) -> (Vec<Seen>, Option<String>) {
+    let mut requests = Vec::new();
     loop {
         match reader.next() {
             Ok(Next::Item(request)) => {
@@ -63,7 +68,7 @@ fn the_payload_holds_what_was_logged() {
         (r#""-" 408 -"#, "-"),
         (r#""" 400 0 "-" "-""#, ""),
         (r#""GET /" 200 123456789012 "r" "a b""#, "GET /\r\nReferer: r\r\nUser-Agent: a b"),
-        (r#""GET /" 200 1 "-" "a" "10.0.0.9" 0.003"#, "GET /\r\nUser-Agent: a"),
+        (r#""GET /" 200 1 "-" "a" "10.0.0.9:80" 0.003"#, "GET /\r\nUser-Agent: a"),
         (r#""GET /" 200 1 "" "-""#, "GET /\r\nReferer: "),
         (r#""GET /" 200 1 1234"#, "GET /"),
         ("\"GET /\"\t200  1\t\"r\" ", "GET /\r\nReferer: r"),
@@ -100,6 +105,13 @@ fn the_client_is_found_among_the_leading_fields() {
         ("example.com pc.example.net - user", "name pc.example.net"),
         ("1.2.3.4, 10.0.0.1 - -", "1.2.3.4"),
         ("1.2.3.4,10.0.0.1 - -", "1.2.3.4"),
+        ("1.2.3.4, 10.0.0.1 10.0.0.2 - -", "1.2.3.4"),
+        ("10.0.0.2 1.2.3.4, 10.0.0.1 - -", "1.2.3.4"),
+        ("unknown, 1.2.3.4 - -", "1.2.3.4"),
+        ("- 1.2.3.4 - -", "1.2.3.4"),
+        ("1.2.3.4 - - -", "1.2.3.4"),
+        ("1.2.3.4 1.2.3.4 - -", "1.2.3.4"),
+        ("10.0.0.2:443 1.2.3.4 - -", "1.2.3.4"),
     ];
     for (fields, host) in cases {
         assert_eq!(one(format!("{fields} {TIME} \"GET /\" 200 1")).host, host);
@@ -160,7 +172,9 @@ fn a_bad_line_is_named_after_the_requests_before_it() {
         (PLAIN.replace("2000", "1969"), "outside the years"),
         (PLAIN.replace("2000", "9999"), "outside the years"),
         (PLAIN.replace(" 2326", ""), "a status and a size"),
-        (format!("{PLAIN} \"-\" \"Mozi"), "no closing quote"),
+        (format!("{PLAIN} \"http://exam"), "no closing quote"),
+        (format!("{PLAIN} \"-\" \"Mozi{PLAIN}"), "a line end is missing"),
+        (PLAIN.replace("10.0.0.1", "-"), "does not name its client"),
         (format!("Oct 10 13:55:36 web nginx: {PLAIN}"), "cannot tell the client"),
         (format!("{}{PLAIN}", &PLAIN[..20]), "cannot tell the client"),
         (format!("\x1b[32m{PLAIN}"), "colour codes"),
@@ -202,4 +216,125 @@ fn both_paths_agree_on_damaged_lines() {
         refused += u32::from(read([PLAIN.as_bytes(), b"\n", &damaged, PLAIN.as_bytes()].concat()).1.is_some());
     }
     assert!((500..2900).contains(&refused), "{refused}");
+}
+
+/// The hosts of lines that each have these fields before their time and after their user agent.
+fn visitors(lines: &[(&str, &str)]) -> Result<Vec<String>, String> {
+    let line = |(before, after): &(&str, &str)| format!("{before} {TIME} \"GET /\" 200 1 \"-\" \"curl\"{after}\n");
+    let (requests, error) = read_in_steps(String::from_iter(lines.iter().map(line)).as_bytes(), usize::MAX);
+    assert!(requests.is_empty() || error.is_none(), "a refusal comes before any request");
+    error.map_or(Ok(requests.into_iter().map(|seen| seen.host).collect()), Err)
+}
+
+#[test]
+fn the_visitor_is_picked_where_that_is_certain() {
+    let lines = [
+        ("10.0.0.9 - -", r#" "-""#),
+        ("10.0.0.9 - -", r#" "192.0.2.1""#),
+        ("::1 - -", r#" "unknown, 2001:db8::2, 10.0.0.8" 0.1"#),
+        ("192.0.2.3 - -", r#" "192.0.2.3""#),
+        ("192.0.2.4 - -", r#" "-" upstream=10.0.0.5:8080"#),
+    ];
+    assert_eq!(visitors(&lines).unwrap(), ["10.0.0.9", "192.0.2.1", "2001:db8::2", "192.0.2.3", "192.0.2.4"]);
+    let lines = [("198.51.100.1 192.0.2.1 - -", ""), ("example.com 192.0.2.2 - -", "")];
+    assert_eq!(visitors(&lines).unwrap(), ["192.0.2.1", "192.0.2.2"]);
+}
+
+#[test]
+fn two_hosts_that_could_be_the_visitor_ask_for_the_format() {
+    for unclear in [
+        ("192.0.2.1 10.0.0.9 - -", ""),
+        ("10.0.0.9 192.0.2.1 - -", ""),
+        ("192.0.2.1 proxy.example - -", ""),
+        ("10.0.0.9 (192.0.2.1) - -", ""),
+        ("10.0.0.9 - - 192.0.2.1", ""),
+        ("10.0.0.9 192.0.2.1 -", ""),
+        ("10.0.0.9 - -", r#" "10.1.2.3""#),
+        ("198.51.100.1 - -", r#" "192.0.2.1""#),
+        ("10.0.0.9 - -", r#" 0.003 xff="192.0.2.1""#),
+    ] {
+        let error = visitors(&[("- 192.0.2.7 - -", ""), unclear]).unwrap_err();
+        assert!(error.starts_with("line 2: ") && error.contains("--log-format"), "{error}");
+    }
+}
+
+#[test]
+fn a_user_agent_that_was_cut_is_kept_as_far_as_it_goes() {
+    let (requests, error) = read(format!("{PLAIN} \"-\" \"Mozilla/5.0 (X1\n{PLAIN}\n"));
+    assert_eq!((requests.len(), error), (2, None));
+    assert_eq!(requests[0].payload, b"GET / HTTP/1.0\r\nUser-Agent: Mozilla/5.0 (X1\r\n");
+}
+
+#[test]
+fn a_bad_line_is_skipped_unless_the_input_is_no_log() {
+    let outcomes = |log: String| {
+        let mut reader = Reader::new(common::source(log.as_bytes(), usize::MAX));
+        let mut seen = String::new();
+        while !seen.ends_with(['.', '!']) {
+            seen += match reader.next() {
+                Ok(Next::Item(_)) => "r",
+                Ok(Next::Waiting) => "",
+                Ok(Next::End) => ".",
+                Err(error) if error.skipped => "s",
+                Err(_) => "!",
+            };
+        }
+        seen
+    };
+    assert_eq!(outcomes(format!("{}\n{PLAIN}\noops\n{PLAIN}\n", &PLAIN[30..])), "srsr.");
+    assert_eq!(outcomes("{\"json\": 1}\n".repeat(1000)), "!");
+}
+
+#[test]
+fn a_given_format_reads_as_its_server_writes_it() {
+    let nginx = "log_format  main escape=default '$remote_addr - $remote_user [$time_local] \"$request\" '\n  \
+                 '$status $body_bytes_sent \"$http_referer\" '\n  '\"$http_user_agent\" \"$http_x_forwarded_for\"';";
+    let apache = r#"LogFormat "%h %{X-Forwarded-For}i %u %t \"%r\" %>s %b \"%{User-agent}i\"" proxied"#;
+    let when = "10/Oct/2000:13:55:36 -0700";
+    let cases = [
+        ("common", format!("1.2.3.4 - a b [{when}] \"GET /a?b x\" 200 -"), ""),
+        ("combined", format!("1.2.3.4 - - [{when}] \"GET /a?b x\" 200 1 \"-\" \"a \\\" b\" \"5.6.7.8\""), "a \\\" b"),
+        (nginx, format!("9.9.9.9 - - [{when}] \"GET /a?b x\" 200 1 \"-\" \"curl\" \"1.2.3.4, 10.0.0.1\""), "curl"),
+        (nginx, format!("1.2.3.4 - - [{when}] \"GET /a?b x\" 200 1 \"-\" \"-\" \"-\""), ""),
+        (apache, format!("9.9.9.9 1.2.3.4, 10.0.0.1 - [{when}] \"GET /a?b x\" 200 1 \"cut sho"), "cut sho"),
+        ("$time_local $remote_addr $request $status", format!("{when} 1.2.3.4 GET /a?b x 200"), ""),
+        ("\"%h\" \"%{sec}t\" \"%m %U%q %H\" 100%%", "\"1.2.3.4\" \"971211336\" \"GET /a?b x\" 100%".into(), ""),
+        (
+            "%a\\t%{%Y-%m-%d %T}t.%{msec_frac}t %{%z}t\\t%r",
+            "1.2.3.4\t2000-10-10 22:55:36.000 +0200\tGET /a?b x".into(),
+            "",
+        ),
+        (
+            r#"'{"at":${msec},"ip":"$remote_addr","r":"$request_method $scheme://$host$uri $server_protocol","q":"$args"}'"#,
+            r#"{"at":971211336.000,"ip":"1.2.3.4","r":"GET http://example.com/a x","q":"b"}"#.into(),
+            "",
+        ),
+    ];
+    for (format, line, agent) in cases {
+        let source = common::source(format!("{line}\n{line}\r\noops\n").as_bytes(), usize::MAX);
+        let (requests, error) = read_all(Reader::with_format(source, Some(format.parse().unwrap())));
+        let agent = if agent.is_empty() { String::new() } else { format!("User-Agent: {agent}\r\n") };
+        let payload = format!("GET /a?b x\r\n{agent}").into();
+        assert_eq!(
+            requests,
+            vec![Seen { host: "1.2.3.4".into(), time: "2000-10-10T20:55:36Z".into(), payload }; 2],
+            "{format}"
+        );
+        assert!(error.unwrap().starts_with("line 3: the line does not fit --log-format"));
+    }
+}
+
+#[test]
+fn a_format_that_lacks_something_says_what() {
+    for (format, cause) in [
+        (" - [] \"\"", "single quotes"),
+        ("%t \"%r\"", "no visitor"),
+        ("$remote_addr $request", "no time"),
+        ("%h %t", "no request"),
+        ("%h%u %t %r", "nothing between"),
+        ("%h %t %r %{oops", "no field starts"),
+    ] {
+        let error = format.parse::<LogFormat>().unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
 }

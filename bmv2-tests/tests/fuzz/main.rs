@@ -2,6 +2,7 @@
 
 mod frames;
 mod mutate;
+mod order;
 mod queries;
 mod readers;
 mod reports;
@@ -21,7 +22,7 @@ use p4cep::run::tables::TableData;
 use p4cep::run::{Engine, inputs};
 use p4cep::target::TargetName;
 use p4cep::{Query, Settings};
-use p4cep_bmv2_tests::{Case, random_packets, random_records};
+use p4cep_bmv2_tests::{Case, UNSORTED, random_packets, random_records};
 
 /// Runs the rounds, each of which tells whether its case reached what is being tested. A quarter of them must.
 fn search(rounds: u64, round: impl Fn(u64, &mut Rng) -> bool + Sync) {
@@ -58,7 +59,7 @@ struct Outcome {
 
 impl Outcome {
     /// What engines must agree on.
-    fn essence(mut self) -> (impl PartialEq + std::fmt::Debug, Rows) {
+    fn essence(mut self) -> (impl PartialEq + std::fmt::Debug + use<>, Rows) {
         self.rows.0.sort_unstable();
         ((self.damage, self.read, self.summary.events, self.summary.faults), self.rows)
     }
@@ -100,8 +101,12 @@ impl Compiled {
     }
 
     fn run(&self, engine: Engine, part_bytes: Option<u64>) -> Outcome {
+        self.run_feed(engine, Feed { sorts: !self.query.source.contains(UNSORTED), ..self.feed(part_bytes) })
+    }
+
+    fn run_feed(&self, engine: Engine, feed: Feed) -> Outcome {
         let mut rows = Rows::default();
-        let run = p4cep::run::run(&self.query, engine, self.feed(part_bytes), &self.tables, &mut rows, || {});
+        let run = p4cep::run::run(&self.query, engine, feed, &self.tables, &mut rows, || {});
         let run = run.unwrap_or_else(|error| panic!("{}\n{error:#}", self.query.source));
         Outcome { rows, summary: run.summary, read: run.read, damage: run.damage.map(|damage| damage.to_string()) }
     }

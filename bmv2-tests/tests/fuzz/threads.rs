@@ -21,10 +21,10 @@ fn on_random_queries() {
     });
 }
 
-/// Lines that are ruled out are not sent, unless they move the clock or count as far behind it.
+/// Lines that are ruled out are not sent, and the others are sorted.
 #[test]
 fn on_logs_whose_times_jump() {
-    let query = "IDLE TIMEOUT 20 seconds; DEFINE A AS (Payload = /^GET .a/), B AS (Payload = /^GET .b/)
+    let query = "IDLE TIMEOUT 40 seconds; DEFINE A AS (Payload = /^GET .a/), B AS (Payload = /^GET .b/)
         PATTERN p (A B) WITHIN 30 seconds";
     search(40, |_, rng| {
         let mut clock = 1_767_225_600;

@@ -1,4 +1,4 @@
-//! Finds the client among the fields before the time.
+//! Reads a host as an address, or else a name.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
@@ -114,27 +114,3 @@ const HEX_DIGITS: [u8; 256] = {
     }
     values
 };
-
-/// The client of `[vhost[:port]] host[, proxy...] ident user`, where the user may hold spaces.
-pub fn among(text: &[u8]) -> Option<Host<'_>> {
-    // Zero bytes count as blanks: a log that was truncated under its writer starts with them.
-    let mut leading = text.split(|&byte| byte == 0 || byte.is_ascii_whitespace()).filter(|field| !field.is_empty());
-    let first = leading.next().filter(|field| !field.iter().any(u8::is_ascii_control))?;
-    if first.ends_with(b",") {
-        return Some(parse(first));
-    }
-    let (Some(second), Some(third), Some(_)) = (leading.next(), leading.next(), leading.next()) else {
-        return Some(parse(first));
-    };
-    let is_address = |field| matches!(parse(field), Host::V4(_) | Host::V6(_));
-    let has_port = first.rsplit(|&byte| byte == b':').next().is_some_and(|port| port.iter().all(u8::is_ascii_digit))
-        && first.contains(&b':');
-    if second == b"-" {
-        // A user name that ends in a lone dash is the start of another entry, written after a cut one.
-        (!text.ends_with(b" - ")).then(|| parse(first))
-    } else if is_address(second) || third == b"-" || has_port && !is_address(first) {
-        Some(parse(second))
-    } else {
-        is_address(first).then(|| parse(first))
-    }
-}

@@ -3,16 +3,24 @@
 use memchr::{memchr, memchr_iter, memrchr};
 
 use super::clock::Clock;
-use super::{Host, Request, host, logged};
+use super::{Request, logged, visitor};
 
 const EXCERPT_BYTES: usize = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Fault {
-    #[error("expected the Common or Combined log format, `host ident user [time] \"request\" status size`")]
+    #[error(
+        "expected the Common or Combined log format, `host ident user [time] \"request\" status size`, or else --log-format"
+    )]
     Format,
-    #[error("cannot tell the client among the fields before the time")]
+    #[error("the line does not fit --log-format")]
+    GivenFormat,
+    #[error("cannot tell the client among the fields before the time, without --log-format")]
     Host,
+    #[error("the line does not name its client")]
+    NoHost,
+    #[error("the line has two hosts that could be the visitor; give the server's format with --log-format")]
+    TwoHosts,
     #[error("the time is not a valid one like [10/Oct/2000:13:55:36 -0700] or [2000-10-10T13:55:36Z]")]
     Time,
     #[error("the time is outside the years 1970 to 2262")]
@@ -35,7 +43,9 @@ impl Fault {
         let more = if text.len() > EXCERPT_BYTES { "..." } else { "" };
         let context = match self {
             Self::Joined | Self::Format if text.contains(&b'\r') => "lines must end in LF or CRLF, not CR: ",
-            Self::Request | Self::Header | Self::MissingHeader | Self::Format if !line.ends_with(b"\n") => {
+            Self::Request | Self::Header | Self::MissingHeader | Self::Format | Self::GivenFormat
+                if !line.ends_with(b"\n") =>
+            {
                 "the last line seems cut short: "
             }
             _ if text.windows(2).any(|pair| pair == b"\x1b[") => "the line holds terminal colour codes: ",
@@ -52,26 +62,39 @@ pub struct Parser {
     pub clock: Clock,
     /// The fewest quoted fields after the size in any line so far. It exposes a last line cut between fields.
     pub fewest_headers: Option<u8>,
+    /// Whether lines start with a virtual host.
+    pub has_vhosts: bool,
 }
 
 impl Parser {
     /// Takes the line with its line end, if it has one.
     pub fn parse<'a>(&mut self, whole: &'a [u8]) -> Result<Request<'a>, Fault> {
         let text = whole.trim_ascii_end();
-        let (host, rest) = split_at_time(text)?;
+        let (leading, rest) = split_at_time(text)?;
+        let mut host = visitor::leading(leading, &mut self.has_vhosts)?;
         let (time, rest) = self.clock.read(rest)?;
         let (line, mut rest) = split_request(open_quote(rest).ok_or(Fault::Format)?)?;
         let (mut referer, mut agent, mut headers) = (None, None, 0);
         if let Some(field) = open_quote(rest) {
+            let after_size = rest;
             (referer, rest) = split_header(field)?;
             headers = 1;
             if let Some(field) = open_quote(rest) {
-                (agent, rest) = split_header(field)?;
+                // A server or syslog cuts a line that is too long, and still ends it.
+                let is_cut = |fault| fault == Fault::Header && whole.ends_with(b"\n");
+                (agent, rest) = match split_header(field) {
+                    Err(fault) if is_cut(fault) => refuse_second_entry(field).map(|()| (logged(field), &b""[..]))?,
+                    split => split?,
+                };
                 headers = 2;
+            } else if referer.is_some_and(|field| !field.contains(&b'/')) {
+                // A single quoted field may be a forwarding header too.
+                visitor::trailing(host, after_size, 0)?;
             }
         }
         if !rest.is_empty() {
             refuse_second_entry(rest)?;
+            host = visitor::trailing(host, rest, headers)?;
         }
         if self.fewest_headers.is_some_and(|fewest| headers < fewest) && !whole.ends_with(b"\n") {
             return Err(Fault::MissingHeader);
@@ -89,13 +112,13 @@ impl Parser {
 }
 
 /// Finds the time from its end, since a user name may hold spaces and brackets.
-fn split_at_time(text: &[u8]) -> Result<(Host<'_>, &[u8]), Fault> {
+fn split_at_time(text: &[u8]) -> Result<(&[u8], &[u8]), Fault> {
     let close = memchr_iter(b']', text).find(|&at| open_quote(&text[at + 1..]).is_some()).ok_or(Fault::Format)?;
     let open = memrchr(b'[', &text[..close]).ok_or(Fault::Format)?;
     if text.trim_ascii_start().starts_with(b"#") {
         return Err(Fault::Joined);
     }
-    Ok((host::among(&text[..open]).ok_or(Fault::Host)?, &text[open + 1..]))
+    Ok((&text[..open], &text[open + 1..]))
 }
 
 /// Steps over blanks and an opening quote.
@@ -131,7 +154,7 @@ fn after_status_and_size(text: &[u8]) -> Option<&[u8]> {
 }
 
 #[inline]
-fn is_escaped(text: &[u8], quote: usize) -> bool {
+pub fn is_escaped(text: &[u8], quote: usize) -> bool {
     text[..quote].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
 }
 
@@ -186,7 +209,7 @@ fn closing_quote(text: &[u8]) -> Option<usize> {
 }
 
 /// A time and an opening quote in text that is about to be passed over or kept whole would be a lost request.
-fn refuse_second_entry(text: &[u8]) -> Result<(), Fault> {
+pub fn refuse_second_entry(text: &[u8]) -> Result<(), Fault> {
     let mut start = 0;
     for close in memchr_iter(b']', text).filter(|&at| open_quote(&text[at + 1..]).is_some()) {
         if let Some(open) = memrchr(b'[', &text[start..close])

@@ -1,21 +1,30 @@
-//! Reads web access logs in the Common and Combined formats, in place.
+//! Reads web access logs in the Common and Combined formats or one that is given, in place.
 
 mod clock;
+mod format;
+mod formatted;
 mod host;
 mod line;
 mod plain;
 mod scan;
+mod visitor;
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use crate::parts::{Divisible, pass_item};
 use crate::source::{InputError, Next, Source};
+pub use format::LogFormat;
+use formatted::Formatted;
 use line::{Fault, Parser};
 use plain::{Layout, Stamp};
 
 const REFERER: &[u8] = b"\r\nReferer: ";
 const AGENT: &[u8] = b"\r\nUser-Agent: ";
 const MAX_TITLE_LINES: u64 = 50;
+/// The lines at the start of a log that show its layout.
+const SURVEYED_LINES: usize = 2000;
+/// A pipe is no log once so many lines have come, and none is an entry.
+const MAX_BAD_START: usize = 5;
 const SIFTED_LINES: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,37 +87,50 @@ impl Request<'_> {
 
 pub struct Sifted<'a> {
     text: &'a [u8],
-    lines: std::slice::Iter<'a, (usize, Layout)>,
+    lines: std::slice::Iter<'a, (u32, u32, Layout)>,
+    /// The number of the first line.
+    first: u64,
 }
 
 impl<'a> Iterator for Sifted<'a> {
-    type Item = Request<'a>;
+    /// With the number of its line.
+    type Item = (u64, Request<'a>);
 
     #[inline(always)]
-    fn next(&mut self) -> Option<Request<'a>> {
-        let &(at, layout) = self.lines.next()?;
-        Some(layout.request(&self.text[at..]))
+    fn next(&mut self) -> Option<Self::Item> {
+        let &(at, line, layout) = self.lines.next()?;
+        Some((self.first + u64::from(line), layout.request(&self.text[at as usize..])))
     }
 }
 
 pub struct Reader {
     source: Source,
     parser: Parser,
+    /// In place of the parser, whose clock then knows no day, so that the fast path takes no line.
+    formatted: Option<Formatted>,
     stamp: Stamp,
     /// The line of a title, which is an error if no request follows.
     title: Option<InputError>,
     has_requests: bool,
+    /// The bad lines before it was known to be a log.
+    doubts: usize,
     line_number: u64,
     /// How many available bytes are known to hold no line end, so that a long line is searched once.
     searched: usize,
-    /// Each with where its line starts.
-    sifted: [(usize, Layout); SIFTED_LINES],
+    /// Each with where its line starts, and how many lines are before it.
+    sifted: [(u32, u32, Layout); SIFTED_LINES],
 }
 
 impl Reader {
     pub fn new(source: Source) -> Self {
+        Self::with_format(source, None)
+    }
+
+    pub fn with_format(source: Source, format: Option<LogFormat>) -> Self {
         Self {
             source,
+            formatted: format.map(Formatted::new),
+            doubts: 0,
             parser: Parser::default(),
             stamp: Stamp::default(),
             title: None,
@@ -127,25 +149,31 @@ impl Reader {
     #[expect(clippy::should_implement_trait, reason = "the item borrows from the reader")]
     #[inline(always)]
     pub fn next(&mut self) -> Result<Next<Request<'_>>, InputError> {
+        Ok(self.next_numbered()?.map(|(_, request)| request))
+    }
+
+    /// With the number of its line.
+    #[inline(always)]
+    pub fn next_numbered(&mut self) -> Result<Next<(u64, Request<'_>)>, InputError> {
         if self.searched == 0
             && let Some(layout) = Layout::of_first_line(self.source.available(), &self.parser.clock, &mut self.stamp)
         {
             self.line_number += 1;
             self.parser.note_headers(layout.header_count());
             let text = self.source.consume(layout.length.into());
-            return Ok(Next::Item(layout.request(text)));
+            return Ok(Next::Item((self.line_number, layout.request(text))));
         }
         Ok(match self.next_in_any_form()? {
-            Next::Item(request) => Next::Item(Request { host: request.host.rebuilt(), ..request }),
+            Next::Item((line, request)) => Next::Item((line, Request { host: request.host.rebuilt(), ..request })),
             Next::Waiting => Next::Waiting,
             Next::End => Next::End,
         })
     }
 
-    /// Passes over some lines of the usual form that start before `end`, and lends those that `may_matter`, by their time
-    /// and request line. Sifting many at once needs no branch on the outcome, which the processor could not foresee.
+    /// Passes over some lines of the usual form that start before `end`, and lends those that `may_matter`, by their
+    /// request line. Sifting many at once needs no branch on the outcome, which the processor could not foresee.
     #[inline(never)]
-    pub fn sift(&mut self, end: u64, mut may_matter: impl FnMut(u64, &[u8]) -> bool) -> Sifted<'_> {
+    pub fn sift(&mut self, end: u64, may_matter: impl Fn(&[u8]) -> bool) -> Sifted<'_> {
         let (text, room) = (self.source.available(), end.saturating_sub(self.source.position()));
         let (mut at, mut lines, mut kept, mut fewest_headers) = (0, 0, 0, u8::MAX);
         while kept < SIFTED_LINES
@@ -153,20 +181,21 @@ impl Reader {
             && self.searched == 0
             && let Some(layout) = Layout::of_first_line(&text[at..], &self.parser.clock, &mut self.stamp)
         {
-            self.sifted[kept] = (at, layout);
-            kept += usize::from(may_matter(layout.time, layout.request_line(&text[at..])));
+            self.sifted[kept] = (at as u32, lines, layout);
+            kept += usize::from(may_matter(layout.request_line(&text[at..])));
             (at, lines) = (at + usize::from(layout.length), lines + 1);
             fewest_headers = fewest_headers.min(layout.header_count());
         }
-        self.line_number += lines;
+        let first = self.line_number + 1;
+        self.line_number += u64::from(lines);
         if lines > 0 {
             self.parser.note_headers(fewest_headers);
         }
-        Sifted { text: self.source.consume(at), lines: self.sifted[..kept].iter() }
+        Sifted { text: self.source.consume(at), lines: self.sifted[..kept].iter(), first }
     }
 
     #[inline(never)]
-    fn next_in_any_form(&mut self) -> Result<Next<Request<'_>>, InputError> {
+    fn next_in_any_form(&mut self) -> Result<Next<(u64, Request<'_>)>, InputError> {
         let length = loop {
             let bytes = self.source.available();
             let length = match memchr::memchr(b'\n', &bytes[self.searched..]) {
@@ -178,6 +207,7 @@ impl Reader {
                     }
                     return Ok(Next::Waiting);
                 }
+                None if self.source.was_interrupted() => return Ok(Next::End),
                 None if bytes.is_empty() => return self.title.take().map_or(Ok(Next::End), Err),
                 None => bytes.len(),
             };
@@ -185,7 +215,10 @@ impl Reader {
             self.line_number += 1;
             let line = &bytes[..length];
             if line[0] > b'#' || !is_blank_or_comment(line) {
-                if self.has_requests || !is_title(line) {
+                if self.has_requests
+                    || !is_title(line)
+                    || self.formatted.as_ref().is_some_and(Formatted::looks_like_title)
+                {
                     break length;
                 }
                 let fault = || self.source.error(format!("line {}: {}", self.line_number, Fault::Format.explain(line)));
@@ -194,16 +227,46 @@ impl Reader {
             }
             self.source.consume(length);
         };
-        let mut lines = self.source.available().split_inclusive(|&byte| byte == b'\n');
-        let is_log = self.has_requests || lines.any(|line| Parser::default().parse(line).is_ok());
-        (self.has_requests, self.title) = (is_log, None);
+        if !self.has_requests {
+            self.survey()?;
+        }
         let (line, file) = self.source.consume_named(length);
-        match self.parser.parse(line) {
-            Ok(request) => Ok(Next::Item(request)),
-            Err(fault) => Err(InputError {
-                skipped: is_log,
-                ..InputError::new(file, format!("line {}: {}", self.line_number, fault.explain(line)))
-            }),
+        match parse(&mut self.parser, &mut self.formatted, line) {
+            Ok(request) => Ok(Next::Item((self.line_number, request))),
+            Err(fault) => {
+                Err(InputError::new(file, format!("line {}: {}", self.line_number, fault.explain(line))).skipped())
+            }
+        }
+    }
+
+    /// Looks over the first lines. It fails if they are no log, or if many of them leave the visitor in doubt.
+    #[cold]
+    fn survey(&mut self) -> Result<(), InputError> {
+        let lines = self.source.available().split_inclusive(|&byte| byte == b'\n').take(SURVEYED_LINES);
+        let lines = (self.line_number..).zip(lines).filter(|&(number, line)| {
+            number == self.line_number || line.ends_with(b"\n") && !is_blank_or_comment(line)
+        });
+        let mut parser = Parser::default();
+        let mut faults = || {
+            let fault = |(number, line)| (number, line, parse(&mut parser, &mut self.formatted, line).err());
+            Vec::from_iter(lines.clone().map(fault))
+        };
+        // The second look knows whether any line has a virtual host.
+        let (_, faults) = (faults(), faults());
+        let unclear = Vec::from_iter(faults.iter().filter(|(.., fault)| *fault == Some(Fault::TwoHosts)));
+        (self.has_requests, self.title) = (faults.iter().any(|(.., fault)| fault.is_none()), None);
+        (self.parser.has_vhosts, self.doubts) = (parser.has_vhosts, self.doubts + 1);
+        let may_be_log =
+            self.source.origin().is_none() && !self.source.ended() && self.doubts + faults.len() <= MAX_BAD_START;
+        let refused = match unclear.first() {
+            Some(first) if 50 * unclear.len() >= faults.len() => Some(*first),
+            _ => faults.first().filter(|_| !self.has_requests && !may_be_log),
+        };
+        match refused {
+            Some((number, line, Some(fault))) => {
+                Err(self.source.error(format!("line {number}: {}", fault.explain(line))))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -214,14 +277,14 @@ impl Reader {
 }
 
 impl Divisible for Reader {
-    type State = u64;
+    type State = (u64, bool, bool);
 
     fn source(&self) -> &Source {
         &self.source
     }
 
-    fn state(&self) -> u64 {
-        self.source.position()
+    fn state(&self) -> Self::State {
+        (self.source.position(), self.has_requests, self.parser.has_vhosts)
     }
 
     fn count(&self) -> u64 {
@@ -231,9 +294,13 @@ impl Divisible for Reader {
     /// It knows of fewer lines than the reader will, so it takes no last line for whole that the reader would refuse.
     fn fork(&self, part: Source) -> Self {
         Self {
-            parser: Parser { fewest_headers: self.parser.fewest_headers, ..Parser::default() },
+            parser: Parser {
+                fewest_headers: self.parser.fewest_headers,
+                has_vhosts: self.parser.has_vhosts,
+                ..Parser::default()
+            },
             has_requests: true,
-            ..Self::new(part)
+            ..Self::with_format(part, self.formatted.as_ref().map(|formatted| formatted.format.clone()))
         }
     }
 
@@ -245,6 +312,13 @@ impl Divisible for Reader {
     fn adopt(&mut self, mut fork: Self, lines: u64) {
         self.parser.fewest_headers.into_iter().for_each(|headers| fork.parser.note_headers(headers));
         *self = Self { line_number: self.line_number + lines, ..fork };
+    }
+}
+
+fn parse<'a>(parser: &mut Parser, formatted: &'a mut Option<Formatted>, line: &'a [u8]) -> Result<Request<'a>, Fault> {
+    match formatted {
+        Some(formatted) => formatted.parse(line),
+        None => parser.parse(line),
     }
 }
 

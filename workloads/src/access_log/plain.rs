@@ -60,7 +60,7 @@ impl Layout {
     #[inline(always)]
     pub fn of_first_line(text: &[u8], clock: &Clock, stamp: &mut Stamp) -> Option<Self> {
         // Found by itself, so that the processor can start on the next line before it is through with this one.
-        let length = scan::line_feed(text).filter(|&end| end < LONGEST_LINE && text[0] > b'#')? + 1;
+        let length = scan::line_feed(text).filter(|&end| end < LONGEST_LINE && text[0] > b'-')? + 1;
         let host_length = scan::blank(text).filter(|&length| length <= LONGEST_HOST)?;
         if !stamp.starts(text[host_length..].first_chunk()?) {
             *stamp = Stamp::read(text[host_length..].first_chunk()?, clock)?;

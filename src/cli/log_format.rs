@@ -1,0 +1,10 @@
+//! The argument of the commands that read access logs.
+
+use p4cep_workloads::access_log::LogFormat;
+
+#[derive(clap::Args)]
+pub struct Logs {
+    /// The server's own LogFormat or log_format text, or `common` or `combined` [default: either of those two]
+    #[arg(long, value_name = "FORMAT", allow_hyphen_values = true)]
+    pub log_format: Option<LogFormat>,
+}
