@@ -71,7 +71,7 @@ def operators() -> Iterator[Job]:
         "Pattern over records": "DEFINE D AS (price < PREV(price)), U AS (price > PREV(price)) "
         "PATTERN dip (D{8,} U) FROM trades PARTITION BY symbol WITHIN 5 minutes",
         "Join with a stream": "select symbol, price as quote from trades to large where volume > 9000;"
-        "select time from trades join large on large.symbol = trades.symbol where quote = 0;",
+        "select time from trades asof join large on large.symbol = trades.symbol where quote = 0;",
         "`union` and `decouple`": "select * from trades to a where volume > 990000;"
         "select * from trades to b where volume < 5; union a and b to c; decouple c to company by symbol;",
         "`repeat`, 4 steps": "select x from (select x from trades repeat 4 times as step "
