@@ -43,6 +43,8 @@ fn from_packets() -> Vec<(String, Case, Answer)> {
         DEFINE A AS (Payload = /alpha/), B AS (Payload = /beta$/)
         PATTERN twice (A A)
         PATTERN then (A B)";
+    const ONE_UNDECIDED: &str = "1 packet was cut short before the query could decide, so rows may be missing or wrong; \
+                                 capture with a larger snap length";
     let text = |client: u8, payload: &str| Segment { client, payload: payload.into(), ..Segment::default() };
     let after = |filler: usize, payload: &str| text(1, &("x".repeat(filler) + payload));
     let (alpha, beta) = (|client| text(client, "alpha"), |client| text(client, "beta"));
@@ -120,7 +122,9 @@ fn from_packets() -> Vec<(String, Case, Answer)> {
             rows.extend((!pattern.is_empty()).then(|| format!(r#"{{"_stream":"{pattern}",{fields}}}"#)));
             segments.push(Segment { time, sequence, ..segment });
         }
-        (name.into(), Case { query: QUERY.into(), inputs: vec![("packets".into(), capture(&segments))] }, sorted(rows))
+        let losses = Vec::from_iter(segments.iter().any(|segment| segment.cut > 0).then(|| ONE_UNDECIDED.into()));
+        let case = Case { query: QUERY.into(), inputs: vec![("packets".into(), capture(&segments))] };
+        (name.into(), case, Answer { losses, ..sorted(rows) })
     };
     scenarios.into_iter().map(case).collect()
 }

@@ -6,3 +6,4 @@ pub mod perl;
 pub mod rivals;
 pub mod scanner;
 pub mod strides;
+pub mod undecided;

@@ -34,7 +34,7 @@ pub struct Step {
 #[derive(Debug)]
 pub struct State {
     /// By class of byte.
-    steps: Vec<Step>,
+    pub(super) steps: Vec<Step>,
     /// The verdict if the payload ends here.
     pub at_end: u32,
     /// The verdict if the capture was cut here.
@@ -197,7 +197,12 @@ impl Builder<'_> {
             };
             let steps = classes.iter().map(step).collect();
             let at_end = verdict(pair.map(|state| state.map_or(0, |state| state.at_end))).0;
-            let at_cut = verdict(pair.map(|state| state.map_or(0, |state| state.at_cut))).0;
+            // A later rule has not won while the next byte decides whether an earlier one matches at the same place.
+            let is_open = pair[0].is_some_and(|earlier| {
+                earlier.at_end != earlier.at_cut || earlier.steps.iter().any(|step| step.verdict != earlier.at_cut)
+            });
+            let [earlier, later] = pair.map(|state| state.map_or(0, |state| state.at_cut));
+            let at_cut = verdict([earlier, if is_open { 0 } else { later }]).0;
             states.push(State { steps, at_end, at_cut });
             self.spend(classes.len()).filter(|()| found.len() <= MAX_STATES)?;
         }

@@ -9,9 +9,12 @@ use std::rc::Rc;
 use indexmap::{IndexMap, IndexSet};
 
 use super::scanner::{Rule, Scanner};
+use super::undecided::rules_left;
 
 /// Codes from here up end the scan: this one with no event, and the next with the first predicate.
 pub const STOPPED: u16 = 0x8000;
+/// For an ending: the payload was cut, and its rest could have matched.
+pub const UNDECIDED: u16 = u16::MAX;
 /// The states that are tried as parents, and how many of the most alike are then weighed.
 const FIRST_CANDIDATES: usize = 256;
 const WEIGHED_CANDIDATES: usize = 3;
@@ -319,6 +322,13 @@ impl<'a> Strides<'a> {
                 }));
             }
         }
+        let at_cut = |state, tests, next| Entry { state, bytes: vec![(1, 1)], tests, next };
+        for (rules, &(code, _)) in rules_left(self.scanner, rules).into_iter().zip(&self.codes) {
+            let Some(rules) = rules else { continue };
+            entries.extend(rules.into_iter().map(|rule| at_cut((u16::MAX, code), vec![(rule, true)], UNDECIDED)));
+            entries.push(at_cut((u16::MAX, code), Vec::new(), STOPPED));
+        }
+        entries.push(at_cut((STOPPED, 0), Vec::new(), UNDECIDED));
         entries
     }
 }

@@ -66,6 +66,7 @@ impl Results<'_> {
             Meaning::Gap => self.summary.lost_frames += values[2].checked_sub(values[1]).unwrap_or(values[2]),
             Meaning::Refused if values[0] == Input::UnknownLayout.code() => self.summary.has_unknown_layouts = true,
             Meaning::Refused if values[0] == Input::Ahead.code() => self.summary.records_ahead += 1,
+            Meaning::Refused if values[0] == Input::Segment.code() => self.summary.undecided += 1,
             Meaning::Refused => self.summary.refused_packets += 1,
             Meaning::Unread => self.summary.unread_frames += 1,
             Meaning::Name => {

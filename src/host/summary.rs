@@ -26,6 +26,8 @@ pub struct Summary {
     pub has_unknown_layouts: bool,
     /// Records of other hosts that would have moved the clock of a query over packets past the time of day.
     pub records_ahead: u64,
+    /// Packets that were cut in their headers, or in a payload whose rest could have matched.
+    pub undecided: u64,
     /// Frames that a chip could not follow.
     pub unread_frames: u64,
     /// Those that the built-in switch took for a chip.
@@ -117,6 +119,12 @@ impl Summary {
                 "record packet",
                 "record packets",
                 "did not have the layout in the bundle's manifest",
+            ),
+            (
+                self.undecided,
+                "packet was",
+                "packets were",
+                "cut short before the query could decide, so rows may be missing or wrong; capture with a larger snap length",
             ),
             (
                 self.records_ahead,

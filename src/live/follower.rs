@@ -287,6 +287,7 @@ pub fn add(total: &mut Summary, part: &Summary) {
     total.lost_words += part.lost_words;
     total.refused_packets += part.refused_packets;
     total.has_unknown_layouts |= part.has_unknown_layouts;
+    total.undecided += part.undecided;
     total.records_ahead += part.records_ahead;
     total.unread_frames += part.unread_frames;
     part.faults.iter().for_each(|(&fault, rows)| *total.faults.entry(fault).or_default() += rows);

@@ -7,6 +7,7 @@ pub mod journeys;
 pub mod key_file;
 pub mod line;
 pub mod listen;
+mod names;
 mod receipts;
 pub mod replay;
 pub mod reports;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use indicatif::ProgressBar;
@@ -12,6 +12,7 @@ use p4cep_workloads::link::{self, Fault, LinkError};
 use p4cep_workloads::pace::Pacer;
 use p4cep_workloads::records::record_bytes;
 
+use super::names::Names;
 use super::split::{Split, switch_for_packet};
 use crate::Query;
 use crate::plan::NANOS_PER_SECOND;
@@ -30,6 +31,7 @@ pub struct Interface {
     sender: link::Sender,
     key: Key,
     signed: Vec<u8>,
+    names: Names,
     /// The end marker, once it has been sent.
     end: Option<Vec<u8>>,
 }
@@ -40,7 +42,7 @@ fn kind_of(frame: &[u8]) -> Option<u8> {
 
 impl Interface {
     pub fn open(name: &str, key: Key) -> Result<Self> {
-        Ok(Self { sender: link::Sender::open(name)?, key, signed: Vec::new(), end: None })
+        Ok(Self { sender: link::Sender::open(name)?, key, signed: Vec::new(), names: Names::default(), end: None })
     }
 }
 
@@ -55,6 +57,9 @@ impl Frames for Interface {
     #[inline]
     fn frame(&mut self, frame: &[u8], _time: u64, items: u64) -> Result<()> {
         self.key.sign_into(frame, &mut self.signed);
+        if let Some(announcement) = self.names.due_before(&self.signed, Instant::now) {
+            self.sender.send(announcement).map_err(explain)?;
+        }
         if items == 0 && kind_of(frame) == Some(Kind::End as u8) {
             self.end = Some(self.signed.clone());
         }

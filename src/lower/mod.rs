@@ -79,7 +79,7 @@ pub enum Meaning {
     Answer,
     /// The hash, and the text.
     Name,
-    /// A record packet that was not taken: the `Input` that says why.
+    /// A packet that was not taken: the `Input` that says why, or `Segment` for one that a cut left undecided.
     Refused,
     /// The register, the index, and the value.
     Probe,

@@ -6,12 +6,14 @@ use std::collections::HashMap;
 
 use num_bigint::BigUint;
 
+use super::frames::Input;
 use super::guards::Guards;
 use super::leaps::{self, LEAP_BYTES, MOST_LEAP_ENTRIES, MOST_LEAPS_IN_A_ROW};
 use super::values::{Bits, Row};
-use super::{Lowering, prefixes};
+use super::{Lowering, Meaning, prefixes};
 use crate::automata::nfa::Nfa;
 use crate::automata::scanner::{Explosion, MAX_STATES, Scanner, Step};
+use crate::automata::undecided::rules_left;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::pipeline::{CounterId, Entry, Expr, HeaderId, Key, MatchKind, Place, Statement, Table, TableId, Walk, id};
 pub use crate::plan::shadows::rules_of;
@@ -31,6 +33,8 @@ pub struct Scan {
     leaps: (TableId, Expr),
     stages: TableId,
     ending: TableId,
+    /// The table for a payload that was cut, and the field that tells whether its rest could have matched.
+    undecided: (TableId, Expr),
     events: TableId,
     event: Expr,
     /// For each pattern, the positions that the event can enter.
@@ -124,10 +128,50 @@ impl Lowering<'_> {
             table("scan_end", "Matches that end with the payload.", (id(&cut), MatchKind::Exact), ending_entries, 4096);
         let (events, event, positions) = self.declare_events(&scanner, &guards, patterns, [&state, &failed]);
         let leaps = self.declare_leaps(&scanner, &state, &byte[..LEAP_BYTES]);
+        let undecided = self.declare_undecided(&scanner, &guards, [&state, &failed]);
         let guards = guard_tables;
-        self.scanner =
-            Some(Scan { bytes, state, cut, guards, branch, leaps, stages, ending, events, event, positions });
+        self.scanner = Some(Scan {
+            bytes,
+            state,
+            cut,
+            guards,
+            branch,
+            leaps,
+            stages,
+            ending,
+            undecided,
+            events,
+            event,
+            positions,
+        });
         Ok(())
+    }
+
+    fn declare_undecided(
+        &mut self,
+        scanner: &Scanner,
+        guards: &Guards,
+        [state, failed]: [&Expr; 2],
+    ) -> (TableId, Expr) {
+        let is_undecided = self.field("is_undecided", 1, Place::Metadata);
+        let action = self.action("rest_needs", &[("has_tests", 1), ("tests", failed.width)], |builder, given| {
+            builder.assign(&is_undecided, !&given[0] | (&given[1] & !failed).is_set())
+        });
+        let states = rules_left(scanner, &rules_of(&self.plan.predicates)).into_iter().enumerate();
+        let entries = Vec::from_iter(states.filter_map(|(number, rules)| {
+            let tests = rules?.iter().flat_map(|&rule| &guards.masks[rule]).fold(BigUint::ZERO, |all, mask| all | mask);
+            Some(Entry { keys: vec![Key::exact(number, 16)], action: 0, arguments: vec![1u8.into(), tests] })
+        }));
+        let table = Table {
+            name: "scan_cut".into(),
+            comment: "The states from which only predicates that test fields can still match.".into(),
+            bank: Some(self.bank()),
+            keys: vec![(id(state), MatchKind::Exact)],
+            actions: vec![action],
+            on_miss: 0,
+            size: with_headroom(entries.len(), 4096),
+        };
+        (self.declare_table(table, entries), is_undecided)
     }
 
     fn declare_leaps(&mut self, scanner: &Scanner, state: &Expr, bytes: &[Expr]) -> (TableId, Expr) {
@@ -312,14 +356,21 @@ impl Lowering<'_> {
         left.is_set()
     }
 
+    /// The capture cut the segment in its headers, or in a payload whose rest could have matched.
+    pub fn report_undecided(&mut self) {
+        self.report(Meaning::Refused, vec![Expr::constant(Input::Segment.code(), 32)]);
+    }
+
     pub fn classify(&mut self, id: OperatorId, row: &Row) {
         let scan = self.scanner.clone().expect("it was declared for this operator");
         self.when(scan.state.below(&scan.state.named("STOPPED", STOPPED.into())), |this| {
             let cut = this.frames().cut();
             this.assign(&scan.cut, cut);
+            this.when(&scan.cut, |this| this.push(Statement::Apply(scan.undecided.0, 0)));
             this.push(Statement::Apply(scan.ending, 0));
         });
         self.push(Statement::Apply(scan.events, 0));
+        self.when(&scan.undecided.1 & scan.event.is(0u8), Self::report_undecided);
         self.when(scan.event.is_set(), |this| {
             this.pass_on(id, row, scan.positions.into_iter().map(Bits::of).collect())
         });

@@ -1,6 +1,7 @@
 //! Evaluates a plan in the plainest way. It shares no code with lowering, so the two check each other.
 
 mod aggregates;
+mod cut;
 mod matching;
 mod notes;
 pub(crate) mod segments;
@@ -140,6 +141,7 @@ impl<'a> Reference<'a> {
             Frame::Name(hash, name) => self.sink.host_name(hash, name),
             Frame::Tick(time) => self.advance(time.into()),
             Frame::End => self.end_input(),
+            Frame::CutInHeaders => self.summary.undecided += u64::from(self.plan.packets.is_some()),
             Frame::Other => {}
         }
     }
@@ -388,6 +390,15 @@ impl<'a> Reference<'a> {
             candidates.filter_map(|(index, (_, matcher))| Some((matcher.first_end(&self.segment)?, index))),
         );
         satisfied.sort_unstable();
+        let length = self.segment.payload.len();
+        if self.segment.cut && satisfied.first().is_none_or(|&(end, _)| end == length) {
+            let rests = Vec::from_iter(self.matchers.iter_mut().map(|matcher| matcher.rest(&self.segment)));
+            satisfied.retain(|&(_, later)| !rests[..later].iter().any(|earlier| earlier.decides_here));
+            let mut predicates = self.plan.predicates.iter().zip(rests);
+            let is_open =
+                satisfied.is_empty() && predicates.any(|(predicate, rest)| rest.can_match && passes(predicate));
+            self.summary.undecided += u64::from(is_open);
+        }
         if let Some(observer) = self.observer {
             observer.note(Note::Classified { row, payload: &self.segment.payload, satisfied: &satisfied });
         }

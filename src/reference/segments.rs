@@ -1,14 +1,18 @@
 //! Takes frames apart, and searches a payload for each regex by itself.
 
+use std::collections::HashMap;
+
 use pnet::packet::ipv4::Ipv4Packet;
 use pnet::packet::ipv6::Ipv6Packet;
 use pnet::packet::tcp::TcpPacket;
+use regex_automata::hybrid::LazyStateID;
 use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::nfa::thompson;
 use regex_automata::{Input, MatchKind};
 use regex_syntax::hir::Hir;
 
 use super::Row;
+use super::cut::{self, Rest};
 use crate::plan::{Value, packets};
 use crate::wire::{self, Kind};
 
@@ -16,17 +20,22 @@ use crate::wire::{self, Kind};
 pub struct Segment {
     pub fields: Row,
     pub payload: Vec<u8>,
-    cut: bool,
+    pub cut: bool,
     /// None for a log line.
     pub sequence: Option<u32>,
 }
 
 pub enum Frame<'a> {
     Segment(Segment),
-    Records { layout: u32, bytes: &'a [u8] },
+    Records {
+        layout: u32,
+        bytes: &'a [u8],
+    },
     Name(u128, &'a [u8]),
     Tick(u64),
     End,
+    /// The capture cut it before it could be told from a segment with a payload.
+    CutInHeaders,
     Other,
 }
 
@@ -35,9 +44,13 @@ fn number(bytes: &[u8], start: usize, length: usize) -> Option<u128> {
 }
 
 pub fn parse(frame: &[u8]) -> Frame<'_> {
-    try_parse(frame).unwrap_or(Frame::Other)
+    let tag = frame.get(wire::ETHERNET_BYTES..).filter(|_| wire::frames::is_tagged(frame));
+    let is_cut =
+        matches!(tag, Some(&[_, kind, flags, ..]) if kind == Kind::Stamped as u8 && flags & wire::FLAG_CUT != 0);
+    try_parse(frame).unwrap_or(if is_cut { Frame::CutInHeaders } else { Frame::Other })
 }
 
+/// None if the frame ends inside a header.
 fn try_parse(frame: &[u8]) -> Option<Frame<'_>> {
     let (mut ether_type, mut rest) = (number(frame, 12, 2)?, frame.get(wire::ETHERNET_BYTES..)?);
     let (mut flags, mut time) = (0, 0);
@@ -59,9 +72,10 @@ fn try_parse(frame: &[u8]) -> Option<Frame<'_>> {
     }
     let (client, server, protocol, start, stated) = match ether_type {
         0x0800 => {
-            let ip = Ipv4Packet::new(rest).filter(|ip| ip.get_version() == 4 && ip.get_header_length() >= 5)?;
-            if ip.get_flags() & 1 != 0 || ip.get_fragment_offset() != 0 {
-                return None;
+            let ip = Ipv4Packet::new(rest)?;
+            let is_fragment = ip.get_flags() & 1 != 0 || ip.get_fragment_offset() != 0;
+            if ip.get_version() != 4 || ip.get_header_length() < 5 || is_fragment {
+                return Some(Frame::Other);
             }
             let [client, server] =
                 [ip.get_source(), ip.get_destination()].map(|address| packets::ip_address(address.into()));
@@ -69,7 +83,10 @@ fn try_parse(frame: &[u8]) -> Option<Frame<'_>> {
             (client, server, ip.get_next_level_protocol().0, 4 * usize::from(ip.get_header_length()), stated)
         }
         0x86dd => {
-            let ip = Ipv6Packet::new(rest).filter(|ip| ip.get_version() == 6)?;
+            let ip = Ipv6Packet::new(rest)?;
+            if ip.get_version() != 6 {
+                return Some(Frame::Other);
+            }
             let (mut protocol, mut start) = (ip.get_next_header().0, 40);
             while let 0 | 43 | 51 | 60 | 135 = protocol {
                 (protocol, start) = (
@@ -85,7 +102,7 @@ fn try_parse(frame: &[u8]) -> Option<Frame<'_>> {
                 Some(usize::from(ip.get_payload_length())).filter(|&length| length > 0).map(|length| 40 + length);
             (client, packets::ip_address(ip.get_destination().into()), protocol, start, stated)
         }
-        _ => return None,
+        _ => return Some(Frame::Other),
     };
     let end = stated.unwrap_or(rest.len());
     if protocol == 17 && !is_tagged && number(rest, start + 2, 2)? == u128::from(wire::RECORD_PORT) {
@@ -94,9 +111,13 @@ fn try_parse(frame: &[u8]) -> Option<Frame<'_>> {
             bytes: rest.get(start + 8 + wire::BATCH_BYTES..end)?,
         });
     }
-    let tcp = TcpPacket::new(rest.get(start..)?).filter(|tcp| protocol == 6 && tcp.get_data_offset() >= 5)?;
+    let transport = rest.get(start..)?;
+    if protocol != 6 {
+        return Some(Frame::Other);
+    }
+    let tcp = TcpPacket::new(transport)?;
     let start = start + 4 * usize::from(tcp.get_data_offset());
-    (end > start).then(|| {
+    let segment = (tcp.get_data_offset() >= 5 && end > start).then(|| {
         Frame::Segment(Segment {
             fields: vec![
                 Value::of(time),
@@ -109,12 +130,14 @@ fn try_parse(frame: &[u8]) -> Option<Frame<'_>> {
             cut: end > rest.len() || (stated.is_none() && flags & wire::FLAG_CUT != 0),
             sequence: (flags & wire::FLAG_LOGGED == 0).then(|| tcp.get_sequence()),
         })
-    })
+    });
+    segment.or(Some(Frame::Other))
 }
 
 pub struct Matcher {
     dfa: DFA,
     cache: Cache,
+    rests: HashMap<LazyStateID, Rest>,
 }
 
 impl Matcher {
@@ -122,9 +145,14 @@ impl Matcher {
         let config = thompson::Config::new().utf8(false).which_captures(thompson::WhichCaptures::None);
         let nfa = thompson::Compiler::new().configure(config).build_from_hir(regex)?;
         let dfa = DFA::builder()
-            .configure(DFA::config().match_kind(MatchKind::All).skip_cache_capacity_check(true))
+            .configure(DFA::config().match_kind(MatchKind::All).cache_capacity(usize::MAX))
             .build_from_nfa(nfa)?;
-        Ok(Self { cache: dfa.create_cache(), dfa })
+        Ok(Self { cache: dfa.create_cache(), dfa, rests: HashMap::new() })
+    }
+
+    pub fn rest(&mut self, segment: &Segment) -> Rest {
+        let rest = cut::rest(&self.dfa, &mut self.cache, &mut self.rests, &segment.payload);
+        rest.unwrap_or(Rest { decides_here: true, can_match: true })
     }
 
     /// Where the first match to end does so. In a cut payload it must be there whatever byte came next, or none.

@@ -72,6 +72,8 @@ impl Snapshot {
             ("input frames", summary.lost_frames),
             ("result words", summary.lost_words),
             ("refused packets", summary.refused_packets),
+            ("records from the future", summary.records_ahead),
+            ("packets cut short", summary.undecided),
             ("unread frames", summary.unread_frames),
             ("frames dropped by the kernel", reading.dropped),
         ];

@@ -91,3 +91,20 @@ fn a_rate_spreads_the_records_over_packets() {
             .said(&format!("60 inputs as {frames} frames"));
     }
 }
+
+#[test]
+fn a_listener_that_starts_during_a_replay_learns_the_host_names() {
+    Lab::with(&[], |lab| {
+        let [near, far] = lab.link(1500);
+        lab.write("q.cep", "select client from packets;");
+        lab.write("named.log", &visits("pc.example", &["index"; 600]));
+        lab.run("gen q.cep -o b");
+        let listen = || lab.start(&format!("run q.cep --iface {near}")).having_said("listening");
+        let first = listen();
+        let _replay = lab.start(&format!("replay b named.log --iface {far} --rate 2"));
+        first.having_written(1).interrupt();
+        // The first row may be one whose name went just before the listener began.
+        let done = listen().having_written(2).interrupt();
+        assert_eq!(done.out.lines().nth(1), Some(r#"{"_stream":"result","client":"pc.example"}"#));
+    });
+}

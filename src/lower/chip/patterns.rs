@@ -10,7 +10,7 @@ use super::super::{Lowering, Tally};
 use super::{case, otherwise};
 use crate::automata::cascade::{Cascade, Cover, SYMBOL_BITS};
 use crate::automata::nfa::Nfa;
-use crate::automata::strides::STOPPED;
+use crate::automata::strides::{STOPPED, UNDECIDED};
 use crate::pipeline::{Entry, Expr, Key, MatchKind, Statement, Table, id};
 use crate::plan::{Alphabet, Class, OperatorId, OperatorKind, Pattern, StoreId, StreamId, packets};
 
@@ -22,6 +22,7 @@ const MAX_OVERLAPPING_PREDICATES: usize = 5;
 pub struct Event {
     /// The predicate, from 1.
     number: Expr,
+    is_undecided: Expr,
     /// Predicates that no pattern tells apart have one symbol.
     symbol: Expr,
     /// By symbol, from 1: one of its predicates. Empty if there are too many.
@@ -62,16 +63,26 @@ impl Lowering<'_> {
         let examples = Vec::from_iter(symbols.iter().filter(|_| symbols.len() < 1 << SYMBOL_BITS).map(example));
         let (number, symbol) = (self.local("event", 16), self.local("symbol", SYMBOL_BITS));
         let positions = Vec::from_iter(nfas.iter().map(|nfa| self.local("event_enters", nfa.positions() as u32)));
-        let results = Vec::from_iter([&number, &symbol].into_iter().chain(&positions));
-        let names = ["predicate", "its_symbol"].into_iter().chain(std::iter::repeat("positions"));
+        let is_undecided = self.local("is_undecided", 8);
+        let results = Vec::from_iter([&number, &symbol, &is_undecided].into_iter().chain(&positions));
+        let names = ["predicate", "its_symbol", "undecided"].into_iter().chain(std::iter::repeat("positions"));
         let parameters = Vec::from_iter(names.zip(results.iter().map(|result| result.width)));
         let action = self.action("set_event", &parameters, |builder, given| {
             results.iter().zip(given).for_each(|(result, value)| builder.assign(result, value))
         });
         let entry = |keys: Vec<Key>, code: u16| {
+            if let STOPPED | UNDECIDED = code {
+                let mut arguments = vec![BigUint::ZERO; results.len()];
+                arguments[2] = u8::from(code == UNDECIDED).into();
+                return Entry { keys, action: 0, arguments };
+            }
             let won = usize::from(code - STOPPED - 1);
             let symbol = (symbols.get_index_of(&masks[won]).expect("it is one of them") + 1) % (1 << SYMBOL_BITS);
-            Entry { keys, action: 0, arguments: [vec![(won + 1).into(), symbol.into()], masks[won].clone()].concat() }
+            Entry {
+                keys,
+                action: 0,
+                arguments: [vec![(won + 1).into(), symbol.into(), BigUint::ZERO], masks[won].clone()].concat(),
+            }
         };
         let any = || Key::prefix(0u8, 0, 1);
         let verdicts = (1..=masks.len() as u16)
@@ -94,16 +105,18 @@ impl Lowering<'_> {
         };
         let table = self.declare_table(table, entries);
         self.push(Statement::Apply(table, 0));
-        self.on_chip().event = Some(Event { number, symbol, examples, positions });
+        self.on_chip().event = Some(Event { number, is_undecided, symbol, examples, positions });
     }
 
     pub(super) fn classify_on_chip(&mut self, id: OperatorId, row: &Row) {
-        let Event { number, positions, .. } = self.on_chip().event.clone().expect("the payload has been scanned");
+        let Event { number, is_undecided, positions, .. } =
+            self.on_chip().event.clone().expect("the payload has been scanned");
         let counter = self.layout.events.expect("there are predicates");
         let number = number.to(self.pipeline.counters[counter].size.ilog2());
         self.push(Statement::Count(counter, number.clone()));
         let sent = |positions: Expr| if self.is_abridged(&positions) { number.to(positions.width) } else { positions };
         let positions = Row::from_iter(positions.into_iter().map(sent).map(Bits::of));
+        self.when(is_undecided.bit(0), Self::report_undecided);
         self.when(number.is_set(), |this| this.pass_on(id, row, positions));
     }
 

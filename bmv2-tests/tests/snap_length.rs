@@ -1,0 +1,80 @@
+//! A capture's snap length loses a packet only where it leaves the scan undecided, and then that is reported.
+
+use p4cep::run::Engine;
+use p4cep::target::TargetName;
+use p4cep_bmv2_tests::Case;
+use p4cep_bmv2_tests::traffic::Segment;
+use p4cep_controlplane::toolchain;
+
+/// Ethernet, IPv4 and TCP.
+const HEADERS: usize = 54;
+
+/// Each frame is kept up to its own length.
+fn capture(frames: impl IntoIterator<Item = (Vec<u8>, usize)>) -> Vec<u8> {
+    let mut file = [0xa1b2_c3d4, 2 | 4 << 16, 0, 0, 65_535, 1].map(u32::to_le_bytes).concat();
+    for (second, (frame, kept)) in (1..).zip(frames) {
+        let kept = &frame[..kept.min(frame.len())];
+        file.extend([second, 0, kept.len() as u32, frame.len() as u32].map(u32::to_le_bytes).concat());
+        file.extend(kept);
+    }
+    file
+}
+
+fn segment(dst_port: u16, payload: &str) -> Segment {
+    Segment { dst_port, payload: payload.into(), ..Segment::default() }
+}
+
+/// Gives the rows and the undecided packets, on which every engine must agree.
+fn judge(query: &str, packets: &[(Segment, usize)]) -> (usize, usize) {
+    let numbered = (0..).zip(packets).map(|(sequence, (it, kept))| (Segment { sequence, ..it.clone() }.frame(), *kept));
+    let case = Case { query: query.into(), inputs: vec![("packets".into(), capture(numbered))] };
+    let (expected, _) = case.run(Engine::Reference, 1).unwrap();
+    let real = toolchain::available(&[toolchain::P4C, "simple_switch"]).then_some(Engine::Bmv2);
+    for engine in [Engine::Embedded, Engine::Unfused].into_iter().chain(real) {
+        case.expect("cut", engine, 16, &expected);
+    }
+    for target in [TargetName::Tofino, TargetName::Tofino2] {
+        case.expect_on_chip("cut", target, 16, &expected).expect("it fits");
+    }
+    let count = |loss: &String| {
+        assert!(loss.contains("capture with a larger snap length"), "{loss}");
+        loss.split(' ').next().unwrap().parse::<usize>().unwrap()
+    };
+    (expected.rows.len(), expected.losses.iter().map(count).sum())
+}
+
+fn at_every_length(segment: Segment, lengths: std::ops::Range<usize>) -> Vec<(Segment, usize)> {
+    lengths.map(|kept| (segment.clone(), kept)).collect()
+}
+
+const CART: &str = r"DEFINE CART AS (Payload = /^GET \/cart/) PATTERN seen (CART)";
+
+#[test]
+fn a_scan_is_decided_once_it_has_matched_or_cannot() {
+    let payload = HEADERS..HEADERS + 20;
+    assert_eq!(judge(CART, &at_every_length(segment(80, "GET /cart HTTP/1.1\r\n"), payload.clone())), (11, 9));
+    assert_eq!(judge(CART, &at_every_length(segment(80, "GET /home HTTP/1.1\r\n"), payload)), (0, 6));
+}
+
+#[test]
+fn a_regex_with_no_anchor_could_match_in_any_rest() {
+    let packets = [("a needle, then hay", 200), ("hay", 200), ("hay", usize::MAX)]
+        .map(|(start, kept)| (segment(80, &format!("{start}{}", ".".repeat(300))), kept));
+    assert_eq!(judge("DEFINE N AS (Payload = /needle/) PATTERN seen (N)", &packets), (1, 1));
+}
+
+#[test]
+fn a_predicate_whose_field_tests_fail_leaves_nothing_open() {
+    let query = r"DEFINE WEB AS (Payload = /needle/ AND dst_port = 80) MAIL AS (Payload = /^HELO x/ AND dst_port = 25)
+                  PATTERN seen ([WEB-MAIL])";
+    let cut = |(port, payload)| (segment(port, payload), HEADERS + 5);
+    assert_eq!(judge(query, &[(443, "HELO xyz"), (25, "QUIT now")].map(cut)), (0, 0));
+    assert_eq!(judge(query, &[(80, "QUIT now"), (25, "HELO xyz"), (443, "needles!")].map(cut)), (0, 2));
+}
+
+#[test]
+fn a_match_at_the_cut_does_not_win_over_one_that_the_next_byte_decides() {
+    let query = r"DEFINE LONG AS (Payload = /^GET \/a\B/) START AS (Payload = /^GET \/a/) PATTERN seen (START)";
+    assert_eq!(judge(query, &at_every_length(segment(80, "GET /ab HTTP"), HEADERS + 6..HEADERS + 8)), (0, 1));
+    assert_eq!(judge(query, &at_every_length(segment(80, "GET /a HTTP"), HEADERS + 6..HEADERS + 8)), (1, 1));
+}
