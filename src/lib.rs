@@ -32,6 +32,7 @@ pub mod plan;
 mod query;
 pub mod reference;
 pub mod run;
+mod sample;
 pub mod switch;
 pub mod syntax;
 pub mod target;

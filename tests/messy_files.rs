@@ -86,7 +86,7 @@ fn records() {
 fn doubtful_records_are_refused_with_the_cause() {
     refuses(SELECT, &CSV.replace("2026-03-14", "03/04/2026"), "the day or the month first");
     refuses("select sum(price) from s;", &format!("{CSV}Total,,1237.75\n"), "line 5: this row holds totals");
-    refuses(SELECT, &format!("\"price\":1}}\n{JSON}"), "below other text");
+    refuses(SELECT, &format!("\"price\":1}}\n{JSON}"), "line 1: expected an object");
 }
 
 #[test]

@@ -148,6 +148,7 @@ fn write_tables(directory: &Path, query: &Query, tables: &TableData) -> Result<(
                     split: None,
                     ports: Vec::new(),
                 }],
+                texts: query.plan.texts.clone(),
                 ..Plan::default()
             };
             let mut printer = Printer::new(&plan, Format::Jsonl, Destination::Stream(Box::new(file)))?;
@@ -161,7 +162,8 @@ fn write_tables(directory: &Path, query: &Query, tables: &TableData) -> Result<(
 fn read_table(path: &Path, table: &Table) -> Result<Rows> {
     let wire =
         |column: &plan::Column| Column { nullable: column.nullable, ..Column::new(&column.name, column.ty.kind()) };
-    let layout = Vec::from_iter(table.columns.iter().map(wire));
+    let mut layout = Vec::from_iter(table.columns.iter().map(wire));
+    layout.iter_mut().for_each(|column| table.loader.texts.adopt(column, true));
     let mut reader = records::Reader::new(Source::open(path)?, &layout)?;
     let (mut rows, mut record) = (empty_rows(table), vec![0; reader.record_bytes()]);
     loop {

@@ -11,7 +11,7 @@ use crate::plan::{self, Bindings, InputKind};
 use crate::run::inputs::{self, Input};
 use crate::run::tables::TableData;
 use crate::target::TargetName;
-use crate::{Query, Settings, syntax};
+use crate::{Query, Settings, sample, syntax};
 
 #[derive(Args)]
 pub struct Compile {
@@ -82,49 +82,7 @@ impl Text {
         self.settings.bindings.samples = inputs::samples(inputs, headroom)?;
         reading.finish_and_clear();
         let _compiling = super::progress::spinner("compiling");
-        let mut mixed = inputs.iter().flat_map(|input| &input.mixed_fields);
-        // Rows that are yet to come may have a null anywhere. A chip may lack the room for that.
-        let mut open = self.settings.clone();
-        for input in inputs.iter().filter(|input| headroom || !input.is_file()) {
-            open.bindings.samples.get_mut(&input.name).into_iter().flatten().for_each(|field| field.nullable = true);
-        }
-        let is_wider = open.bindings.samples != self.settings.bindings.samples;
-        let query = is_wider
-            .then(|| self.compile_sampled(open).ok())
-            .flatten()
-            .map_or_else(|| self.compile_sampled(self.settings.clone()), Ok)
-            .map_err(|error| mixed.clone().fold(error, |error, (_, why)| anyhow!("{error}\nnote: {why}")))?;
-        // One stray word would make 9 greater than 10, under whatever name the field goes on.
-        match mixed.find(|(name, _)| query.plan.has_column(name) && query.plan.orders_text()) {
-            Some((name, why)) => Err(anyhow!(
-                "{why}, and the query reads `{name}` and puts text in order; mend it, or declare the stream"
-            )),
-            None => Ok(query),
-        }
-    }
-
-    fn compile_sampled(&self, settings: Settings) -> Result<Query> {
-        // Fields that the text never names need not travel. If it does not compile so, the error should know them all.
-        let (mut lean, text) = (settings.clone(), self.source.to_lowercase());
-        if !lean.bindings.samples.is_empty()
-            && !["*", "union", "decouple", "pattern"]
-                .iter()
-                .any(|whole_rows| text.replace("(*)", "").contains(whole_rows))
-        {
-            let is_named = |name: &str| name.split(['.', '_', ' ']).all(|word| text.contains(&word.to_lowercase()));
-            let is_time = |name: &str, kind: &Result<_, _>| {
-                *kind == Ok(p4cep_workloads::records::Kind::Timestamp)
-                    || plan::TIME_NAMES.contains(&name.to_lowercase().as_str())
-            };
-            lean.bindings
-                .samples
-                .values_mut()
-                .for_each(|sample| sample.retain(|field| is_named(&field.name) || is_time(&field.name, &field.kind)));
-            if let Ok(query) = Query::compile(&self.file, &self.source, lean) {
-                return Ok(query);
-            }
-        }
-        Query::compile(&self.file, &self.source, settings)
+        sample::compile(&self.file, &self.source, self.settings, inputs)
     }
 }
 
@@ -135,5 +93,7 @@ pub fn sized_for(query: Query, tables: &TableData) -> Result<Query> {
         return Ok(query);
     }
     let options = Options { table_rows, ..query.settings.options };
-    Query::compile(&query.file, &query.source, Settings { options, ..query.settings })
+    let sized = Query::compile(&query.file, &query.source, Settings { options, ..query.settings })?;
+    sized.plan.texts.stand_ins.kept().extend(query.plan.texts.stand_ins.kept().clone());
+    Ok(sized)
 }

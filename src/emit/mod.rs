@@ -207,6 +207,8 @@ pub fn describe_kind(kind: Kind) -> String {
             if scale == 0 { integer } else { format!("{integer}/1e{scale}") }
         }
         Kind::Double { .. } => describe_kind(kind.exact()),
+        Kind::Elapsed { unit, .. } => format!("{} of 1e-{} s", describe_kind(kind.exact()), unit.unwrap_or(0)),
+        Kind::LongText { prefix } => format!("text{prefix}+suffix"),
         Kind::Text { bytes } => format!("text{bytes}"),
         Kind::Bool => "bool".into(),
         Kind::Address => "address".into(),

@@ -66,8 +66,11 @@ impl Split {
         match column.kind {
             Kind::Number { scale, min, .. } => number(min < 0, scale),
             Kind::Double { scale } => number(true, scale),
+            Kind::Elapsed { scale, .. } => number(false, scale),
             Kind::Timestamp => number(false, 9),
-            Kind::Text { .. } => switch_for(field.split(|&byte| byte == 0).next().unwrap_or_default(), switches),
+            Kind::Text { .. } | Kind::LongText { .. } => {
+                switch_for(field.split(|&byte| byte == 0).next().unwrap_or_default(), switches)
+            }
             Kind::Bool | Kind::Address => switch_for(field, switches),
         }
     }

@@ -228,8 +228,10 @@ impl Lowering<'_> {
         self.declare_report(Meaning::Answer, "answer", vec![8, 64, 64]);
         self.declare_report(Meaning::Refused, "refused", vec![32]);
         self.declare_report(Meaning::Probe, "probe", vec![16, 32, 64]);
-        if self.plan.packets.is_some() {
+        if self.plan.relays_names() {
             self.declare_report(Meaning::Name, "host_name", vec![128, 8 * wire::NAME_BYTES as u32]);
+        }
+        if self.plan.packets.is_some() {
             self.layout.utc_offset =
                 Some(self.register("utc_offset", "Nanoseconds from 1970 to the start of the switch.", 64, 1));
         }

@@ -137,7 +137,7 @@ impl<'l, 'a> States<'l, 'a> {
         let (tag, [version, kind, flags, sender, sequence, time, ether_type]) = self.header("tag", layout);
         let steps = vec![Step::Extract(tag, 0), set(&frames.time, time.to(63).to(64))];
         let of_kind = |kind: Kind| u64::from(wire::VERSION) << 8 | kind as u64;
-        let named = self.lowering.plan.packets.map(|_| (of_kind(Kind::Name), "host_name"));
+        let named = self.lowering.plan.relays_names().then(|| (of_kind(Kind::Name), "host_name"));
         let commands = [Kind::End, Kind::Sync, Kind::Tick, Kind::Hello, Kind::Probe, Kind::Heartbeat, Kind::Receipt]
             .map(|kind| (of_kind(kind), "command"));
         let cases = Vec::from_iter([(of_kind(Kind::Stamped), "stamped")].into_iter().chain(commands).chain(named));

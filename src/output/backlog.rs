@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use p4cep_workloads::crew::{self, Job};
+use p4cep_workloads::records::StandIns;
 
 use super::Format;
+use super::names::Names;
 use super::shape::Shape;
 use super::values::Formatter;
 
@@ -24,14 +26,15 @@ struct Batch {
 pub struct Backlog {
     shapes: Arc<[Shape]>,
     format: Format,
+    stand_ins: Arc<StandIns>,
     open: Batch,
     jobs: VecDeque<Job<Batch>>,
     spare: Vec<Batch>,
 }
 
 impl Batch {
-    fn printed(mut self, shapes: &[Shape], format: Format) -> Self {
-        let (mut formatter, mut scratch, mut rest) = (Formatter::new(format, false), Vec::new(), &self.words[..]);
+    fn printed(mut self, shapes: &[Shape], mut formatter: Formatter) -> Self {
+        let (mut scratch, mut rest) = (Vec::new(), &self.words[..]);
         self.text.clear();
         while let [head, after @ ..] = rest {
             let row;
@@ -45,9 +48,9 @@ impl Batch {
 
 impl Backlog {
     /// None without other threads.
-    pub fn new(shapes: Arc<[Shape]>, format: Format) -> Option<Self> {
+    pub fn new(shapes: Arc<[Shape]>, format: Format, stand_ins: Arc<StandIns>) -> Option<Self> {
         let (open, jobs, spare) = Default::default();
-        (crew::threads() > 1).then_some(Self { shapes, format, open, jobs, spare })
+        (crew::threads() > 1).then_some(Self { shapes, format, stand_ins, open, jobs, spare })
     }
 
     #[inline]
@@ -56,10 +59,14 @@ impl Backlog {
         self.open.words.extend_from_slice(words);
         if self.open.words.len() >= BATCH_WORDS {
             let batch = std::mem::replace(&mut self.open, self.spare.pop().unwrap_or_default());
-            let (shapes, format) = (self.shapes.clone(), self.format);
-            self.jobs.push_back(Job::start(move || batch.printed(&shapes, format)));
+            let (shapes, formatter) = (self.shapes.clone(), self.formatter());
+            self.jobs.push_back(Job::start(move || batch.printed(&shapes, formatter)));
             self.write_done(BATCHES_PER_THREAD * crew::threads(), &mut write);
         }
+    }
+
+    fn formatter(&self) -> Formatter {
+        Formatter::new(self.format, Names::new(self.stand_ins.clone(), false))
     }
 
     fn write_done(&mut self, most_left: usize, write: &mut impl FnMut(&[u8])) {
@@ -73,7 +80,7 @@ impl Backlog {
     }
 
     pub fn flush(&mut self, mut write: impl FnMut(&[u8])) {
-        self.open = std::mem::take(&mut self.open).printed(&self.shapes, self.format);
+        self.open = std::mem::take(&mut self.open).printed(&self.shapes, self.formatter());
         self.write_done(0, &mut write);
         write(&self.open.text);
     }

@@ -3,6 +3,7 @@
 mod backlog;
 mod digits;
 mod files;
+mod names;
 mod shape;
 mod table;
 mod values;
@@ -15,6 +16,7 @@ use crate::plan::{OperatorKind, Plan};
 use backlog::Backlog;
 use files::Files;
 pub use files::file_stem;
+use names::Names;
 use shape::Shape;
 use table::Table;
 use values::Formatter;
@@ -27,7 +29,7 @@ pub trait RowSink {
     /// The columns of a row, each from its lowest 64-bit word, after a null flag if it may be null.
     fn row(&mut self, output: usize, words: &[u64]);
 
-    /// Tells what the hash in an address stands for.
+    /// Tells what the hash in an address stands for, or a piece of the text that a stand-in does.
     fn host_name(&mut self, _hash: u128, _name: &[u8]) {}
 
     /// Writes out what has been held back, and tells of any failure since the last call.
@@ -94,7 +96,10 @@ impl Printer {
                     | OperatorKind::Remember { .. }
             )
         };
-        let formatter = Formatter::new(format, plan.operators.iter().any(|operator| keeps_rows(&operator.kind)));
+        // The long texts of one packet of records may be more than memory keeps.
+        let keeps_all = plan.has_long_text() || plan.operators.iter().any(|operator| keeps_rows(&operator.kind));
+        let stand_ins = &plan.texts.stand_ins;
+        let formatter = Formatter::new(format, Names::new(stand_ins.clone(), keeps_all));
         let (writer, files): (Box<dyn Write>, _) = match destination {
             Destination::Stream(out) => (out, None),
             Destination::Directory(directory) => (Box::new(io::sink()), Some(Files::new(directory, format)?)),
@@ -103,7 +108,8 @@ impl Printer {
             Shape::new(output, if files.is_some() { std::slice::from_ref(output) } else { &plan.outputs }, format)
         }));
         let buffer = shapes.first().filter(|_| files.is_none()).map(|shape| shape.header.clone()).unwrap_or_default();
-        let backlog = Backlog::new(shapes.clone(), format).filter(|_| files.is_none() && format != Format::Table);
+        let backlog = Backlog::new(shapes.clone(), format, stand_ins.clone())
+            .filter(|_| files.is_none() && format != Format::Table);
         let (table, out) = (Table::default(), Out { writer, failure: None });
         Ok(Self { format, shapes, formatter, table, backlog, stream: Vec::new(), buffer, out, files })
     }
@@ -160,13 +166,13 @@ impl RowSink for Printer {
             self.write_backlog();
             self.backlog = None;
         }
-        self.formatter.learn(hash, name);
+        self.formatter.names.learn(hash, name);
     }
 
     fn flush(&mut self) -> io::Result<()> {
         self.table.write(&mut self.buffer);
         self.write_backlog();
-        self.out.failure.take().map_or(Ok(()), Err)?;
+        self.out.failure.take().or(self.formatter.names.failure.take()).map_or(Ok(()), Err)?;
         self.files.as_mut().map_or(Ok(()), Files::flush)?;
         self.out.writer.flush()
     }

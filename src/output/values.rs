@@ -3,13 +3,13 @@
 use std::io::Write;
 use std::net::IpAddr;
 
-use foldhash::HashMap;
+use p4cep_workloads::records::split_stand_in;
 
 use super::Format;
 use super::digits::{append, write_billionths, write_decimal, write_whole};
+use super::names::Names;
 use crate::pipeline::limbs;
 use crate::plan::{Column, Int, Number, Type, Value, packets};
-use crate::wire::frames::NAMES_REMEMBERED;
 
 const NANOS_PER_DAY: i128 = 86_400_000_000_000;
 
@@ -80,9 +80,7 @@ pub fn value_of(columns: &[Column], row: &[u64]) -> Vec<Value> {
 
 pub struct Formatter {
     pub format: Format,
-    /// Host names by their hash: the latest, and those before.
-    names: [HashMap<u128, Box<[u8]>>; 2],
-    keep_all_names: bool,
+    pub names: Names,
     /// The day last written: its first nanosecond, and its text.
     day: (i128, String),
     /// The same for the second, with its text's length.
@@ -90,16 +88,9 @@ pub struct Formatter {
 }
 
 impl Formatter {
-    pub fn new(format: Format, keep_all_names: bool) -> Self {
+    pub fn new(format: Format, names: Names) -> Self {
         let (day, second) = ((0, "1970-01-01T".into()), (i128::MIN, [0; 32], 0));
-        Self { format, names: Default::default(), keep_all_names, day, second }
-    }
-
-    pub fn learn(&mut self, hash: u128, name: &[u8]) {
-        if self.names[0].len() >= NAMES_REMEMBERED && !self.keep_all_names {
-            self.names[1] = std::mem::take(&mut self.names[0]);
-        }
-        self.names[0].entry(hash).or_insert_with(|| name.into());
+        Self { format, names, day, second }
     }
 
     /// A value with no quotes or escapes.
@@ -142,7 +133,11 @@ impl Formatter {
                     return quote(out);
                 }
                 out.truncate(start);
-                text(cell.text(row, &mut [0; 256]), out)
+                let mut room = [0; 256];
+                let held = cell.text(row, &mut room);
+                let Some((prefix, suffix)) = split_stand_in(held) else { return text(held, out) };
+                let unknown = || [prefix, format!("...text-{suffix:032x}").as_bytes()].concat();
+                text(&self.names.text(suffix).unwrap_or_else(unknown), out)
             }
             Type::Bool | Type::Event(_) => {
                 out.extend_from_slice(if cell.number(row) == 0 { b"false" } else { b"true" })
@@ -150,8 +145,8 @@ impl Formatter {
             Type::Address => {
                 let bits = cell.low_bits(row);
                 let Some(address) = packets::as_ip(row[cell.words.start + 2] as u8, bits) else {
-                    let name = self.names.iter().find_map(|names| names.get(&bits));
-                    return text(name.map_or(format!("host-{bits:032x}").as_bytes(), |name| name), out);
+                    let name = self.names.name(bits).unwrap_or_else(|| format!("host-{bits:032x}").into_bytes().into());
+                    return text(&name, out);
                 };
                 quote(out);
                 write_address(address, out);
@@ -239,7 +234,7 @@ pub fn write_text(format: Format, text: &[u8], out: &mut Vec<u8>) {
 
 /// A row for a message, as `name = value, ...`.
 pub fn describe_row(columns: &[Column], row: &[u64]) -> String {
-    let mut formatter = Formatter::new(Format::Table, false);
+    let mut formatter = Formatter::new(Format::Table, Names::default());
     let field = |cell: &Cell| format!("{} = {}", cell.name, formatter.plain(cell, row).escape_debug());
     Cell::of(columns).iter().map(field).collect::<Vec<_>>().join(", ")
 }

@@ -6,11 +6,11 @@ use super::planner::Planner;
 use super::resolve::Scope;
 use super::*;
 use crate::diagnostic::{Result, suggest};
-use crate::syntax::ast::{self, Declaration, Input, Name, Statement};
+use crate::syntax::ast::{self, Declaration, Name, Statement};
 
-const MAX_TEXT_BYTES: u64 = 240;
-const MAX_RECORD_BYTES: usize = 1400;
-pub const TIME_NAMES: [&str; 3] = ["time", "timestamp", "ts"];
+/// With its headers, one still fits in a UDP packet.
+const MAX_RECORD_BYTES: usize = 65_000;
+const MAX_FIELDS: usize = 4096;
 const TYPES: &str = "TIMESTAMP TEXT DECIMAL DOUBLE BOOL ADDRESS INT INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64";
 
 impl<'a> Planner<'a> {
@@ -118,7 +118,7 @@ impl<'a> Planner<'a> {
                     .error("a stream has no primary key or size", "drop it, or declare a TABLE"));
             }
             let layout = self.layout(declared)?;
-            return self.add_source(&declared.name, layout, declared.time.as_ref());
+            return self.add_timed_source(&declared.name, layout, declared.time.as_ref());
         }
         let Some((_, sample)) = self.bindings.samples.iter().find(|(sampled, _)| name.is(sampled)) else {
             let near = suggest(&name.text, self.writers.keys().map(String::as_str).chain([packets::NAME]), "streams");
@@ -129,12 +129,11 @@ impl<'a> Planner<'a> {
             );
             return Err(name.span.error(format!("the fields of `{}` are not known", name.text), remedy));
         };
-        if let Some(Err(reason)) = sample.first().map(|field| &field.kind)
-            && sample.iter().all(|field| field.kind.is_err())
-        {
-            return Err(name.span.error(format!("no field of `{}` can be read: {reason}", name.text), "mend the file"));
+        let mut layout = Vec::from_iter(sample.iter().filter_map(|field| field.column().ok()));
+        if layout.is_empty() {
+            layout.push(records::Column { nullable: true, ..records::Column::new("", Kind::Bool) });
         }
-        let stream = self.add_source(name, sample.iter().filter_map(|field| field.column().ok()).collect(), None)?;
+        let stream = self.add_timed_source(name, layout, None)?;
         let unusable = sample.iter().filter_map(|field| Some((field.name.clone(), field.kind.clone().err()?)));
         self.unusable.insert(stream, unusable.collect());
         Ok(stream)
@@ -142,90 +141,59 @@ impl<'a> Planner<'a> {
 
     pub fn require_whole_rows(&self, stream: StreamId, span: Span) -> Result<()> {
         match self.unusable.get(&stream).and_then(|fields| fields.first()) {
-            Some((name, reason)) => {
-                Err(span
-                    .error(format!("the field `{name}` cannot be read: {reason}"), "select the other fields by name"))
-            }
+            Some((name, reason)) => Err(span.error(
+                format!("the field `{name}` cannot be read: {reason}"),
+                "mend the input, or leave the field out",
+            )),
             None => Ok(()),
         }
     }
 
-    pub fn add_source(
+    fn add_timed_source(
         &mut self,
         name: &Name,
         mut layout: Vec<records::Column>,
         time: Option<&Name>,
     ) -> Result<StreamId> {
+        layout.iter_mut().for_each(|column| self.plan.texts.adopt(column, false));
+        let time = self.choose_time(name, &mut layout, time)?;
+        self.add_source(name, layout, time)
+    }
+
+    pub fn add_source(&mut self, name: &Name, layout: Vec<records::Column>, time: Option<usize>) -> Result<StreamId> {
         if !(1..=MAX_RECORD_BYTES).contains(&records::record_bytes(&layout))
             || self.plan.sources.len() > usize::from(u8::MAX)
         {
             let cause =
                 format!("a query reads up to 256 streams, whose records have from 1 to {MAX_RECORD_BYTES} bytes");
-            return Err(name.span.error(cause, "declare the stream with only the fields that the query needs"));
-        }
-        let is_stamp = |column: &records::Column| column.kind == Kind::Timestamp;
-        let can_be_time =
-            |column: &records::Column| is_stamp(column) || matches!(column.kind, Kind::Number { scale: 0, .. });
-        let called =
-            |name: &str| layout.iter().position(|column| column.name.eq_ignore_ascii_case(name) && can_be_time(column));
-        let column = match time {
-            Some(time) => Some(
-                called(&time.text)
-                    .ok_or_else(|| time.span.error("this is no time field", "name a TIMESTAMP or an integer"))?,
-            ),
-            None => {
-                let named = TIME_NAMES.iter().find_map(|name| called(name));
-                named.filter(|&column| is_stamp(&layout[column])).or(layout.iter().position(is_stamp)).or(named)
-            }
-        };
-        if let Some(clock) = column.filter(|_| self.needs_a_clock()).map(|column| &mut layout[column]) {
-            clock.nullable = false;
-            if let Kind::Number { min, max, .. } = &mut clock.kind {
-                (*min, *max) = (0, (*max).min(u32::MAX.into()));
-            }
+            return Err(name
+                .span
+                .error(cause, "select fewer fields, or declare the stream with only those that are needed"));
         }
         let typed = |wire: &records::Column| Column {
             nullable: wire.nullable,
             ..Column::new(&wire.name, Type::of_wire(wire.kind))
         };
         let columns = layout.iter().map(typed).collect();
-        let time = column.map(|column| Time { column, delay: 0, grain: 0 });
+        let time = time.map(|column| Time { column, delay: 0, grain: 0 });
         let stream = self.add_stream(Stream { name: name.text.clone(), columns, time, consumers: Vec::new() });
         self.plan.sources.push(Source { stream, layout });
         Ok(stream)
     }
 
-    fn needs_a_clock(&self) -> bool {
-        fn in_input(input: &Input) -> bool {
-            matches!(input, Input::Nested(select) if in_select(select))
-        }
-        fn in_select(select: &ast::Select) -> bool {
-            matches!(select.window, Some((ast::Window::Time { .. }, _)))
-                || select
-                    .from
-                    .iter()
-                    .chain(select.joins.iter().map(|join| &join.right))
-                    .any(|from| in_input(&from.input))
-        }
-        let reads_packets = inputs(self.statements).iter().any(|(_, kind)| *kind == InputKind::Packets);
-        reads_packets
-            || self.statements.iter().any(|statement| match statement {
-                Statement::Select(select) => in_select(select),
-                Statement::Pattern(pattern) => pattern.within.is_some() || pattern.from.iter().any(in_input),
-                Statement::Union { inputs, .. } => inputs.iter().any(in_input),
-                Statement::Decouple { input, .. } => in_input(input),
-                other => matches!(other, Statement::IdleTimeout(_)),
-            })
-    }
-
     pub fn layout(&self, declared: &Declaration) -> Result<Vec<records::Column>> {
         let mut layout: Vec<records::Column> = Vec::new();
-        for field in declared.fields.iter().take(MAX_RECORD_BYTES + 1) {
-            if layout.iter().any(|column| field.name.is(&column.name)) {
+        if let Some(extra) = declared.fields.get(MAX_FIELDS) {
+            return Err(extra.name.span.error(format!("there are more than {MAX_FIELDS} fields"), "declare fewer"));
+        }
+        for field in &declared.fields {
+            let alike = declared.fields.iter().filter(|other| field.name.is(&other.name.text));
+            if layout.iter().any(|column| field.name.text == column.name) {
                 return Err(field.name.span.error("this field is declared twice", "rename one"));
             }
             layout.push(records::Column {
                 nullable: field.nullable,
+                case_sensitive: alike.count() > 1,
                 ..records::Column::new(&field.name.text, self.kind(field)?)
             });
         }
@@ -249,8 +217,12 @@ impl<'a> Planner<'a> {
             ("DOUBLE" | "FLOAT" | "REAL", [], _) => Kind::DOUBLE,
             ("SMALLINT", [], _) => integer(16, true),
             ("INT" | "INTEGER" | "BIGINT", [], _) => integer(64, true),
+            ("TEXT" | "VARCHAR" | "STRING", [], _) => Kind::LONG_TEXT,
             ("TEXT" | "VARCHAR" | "CHAR", [bytes], _) => {
-                Kind::Text { bytes: self.whole_number(bytes, 1..=MAX_TEXT_BYTES)? as u16 }
+                match self.whole_number(bytes, 1..=u32::MAX.into())?.try_into() {
+                    Ok(bytes @ ..=Kind::MAX_TEXT_BYTES) => Kind::Text { bytes },
+                    _ => Kind::LONG_TEXT,
+                }
             }
             ("DECIMAL" | "NUMERIC", [digits, rest @ ..], _) if rest.len() <= 1 => {
                 let digits = self.whole_number(digits, 1..=38)?;
@@ -259,7 +231,7 @@ impl<'a> Planner<'a> {
                 Kind::Number { scale, min: -max, max }
             }
             ("TEXT" | "VARCHAR" | "CHAR" | "STRING", ..) => {
-                return refuse("give the most bytes it has, as in `TEXT(16)`");
+                return refuse("write `TEXT`, or give the most bytes it has, as in `TEXT(16)`");
             }
             ("DOUBLE" | "FLOAT" | "REAL", ..) => return refuse("write `DOUBLE`, which has 15 decimal places"),
             ("DECIMAL" | "NUMERIC", ..) => {

@@ -4,6 +4,7 @@
 
 mod aggregates;
 mod chain;
+mod clock;
 mod comma;
 mod declarations;
 mod evaluate;
@@ -24,6 +25,7 @@ mod select;
 pub mod shadows;
 pub mod sketch;
 mod tables;
+mod texts;
 mod time_window;
 mod types;
 mod upgrade;
@@ -36,10 +38,11 @@ use p4cep_workloads::records;
 use regex_syntax::hir::Hir;
 
 use crate::diagnostic::Span;
-pub use declarations::TIME_NAMES;
+pub use clock::is_time_name;
 pub use evaluate::Fault;
 pub use expr::{Arithmetic, Expr, ExprKind};
 pub use planner::{inputs, plan};
+pub use texts::LongTexts;
 pub use types::{Column, Int, Number, Type, Value, int_bits};
 pub use upgrade::upgraded;
 
@@ -73,6 +76,16 @@ pub struct Bindings {
     pub samples: BTreeMap<String, Sample>,
     /// For parts of a decoupled stream, such as `company:AAPL`: the port that their rows leave a switch by.
     pub ports: BTreeMap<String, u16>,
+    /// Long texts that are known to come, so that their stand-ins can be put in order.
+    #[serde(default)]
+    pub ranked_texts: Vec<String>,
+    /// The time is chosen as release 0.1 chose it, whose bundles lack this member.
+    #[serde(default = "yes")]
+    pub takes_first_timestamp: bool,
+}
+
+fn yes() -> bool {
+    true
 }
 
 #[derive(Debug, Default)]
@@ -88,6 +101,7 @@ pub struct Plan {
     pub outputs: Vec<Output>,
     /// The longest `LATENESS` that the query states, in nanoseconds.
     pub lateness: Option<u64>,
+    pub texts: LongTexts,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -357,31 +371,6 @@ impl Plan {
         })
     }
 
-    pub fn has_column(&self, name: &str) -> bool {
-        self.streams.iter().flat_map(|stream| &stream.columns).any(|column| column.name == name)
-    }
-
-    /// Whether any text is put in order, by a comparison, `min` or `max`.
-    pub fn orders_text(&self) -> bool {
-        fn compares(test: &Expr) -> bool {
-            let ordered = matches!(*test.kind, ExprKind::Compare(how, ..) if how != how.mirrored());
-            test.operands().into_iter().any(|side| (ordered && matches!(side.ty, Type::Text(_))) || compares(side))
-        }
-        self.operators.iter().any(|operator| {
-            let is_text = |column: usize| matches!(self.streams[operator.input].columns[column].ty, Type::Text(_));
-            match &operator.kind {
-                OperatorKind::Filter(test) => compares(test),
-                OperatorKind::Project(values) => values.iter().any(compares),
-                OperatorKind::History(History { aggregates, .. })
-                | OperatorKind::Accumulate { aggregates, .. }
-                | OperatorKind::Window(Window { aggregates, .. }) => aggregates
-                    .iter()
-                    .any(|one| matches!(*one, Aggregate::Min(column) | Aggregate::Max(column) if is_text(column))),
-                _ => false,
-            }
-        })
-    }
-
     /// The time windows, each after those that feed it.
     pub fn windows(&self) -> impl Iterator<Item = (OperatorId, &Window)> {
         self.operators.iter().enumerate().filter_map(|(id, operator)| match &operator.kind {
@@ -435,6 +424,13 @@ impl Stream {
     }
 
     fn nanos(&self) -> Option<Expr> {
-        self.time.map(|time| self.column(time.column).scaled_to(9))
+        let time = self.column(self.time?.column);
+        let as_timestamp =
+            |count: Number, unit| Number { scale: count.scale + unit, timestamp: true, epoch: None, ..count };
+        let time = match time.ty.number().epoch {
+            Some(unit) => time.read_as(|count| as_timestamp(count, unit)),
+            None => time,
+        };
+        Some(time.scaled_to(9))
     }
 }

@@ -45,9 +45,11 @@ pub struct Planner<'a> {
 }
 
 pub fn plan(statements: &[Statement], bindings: &Bindings) -> Result<Plan> {
-    let mut planner = Planner::new(statements, bindings, Upgrade::default())?;
-    planner.plan_statements()?;
-    Ok(planner.finish())
+    texts::planned(bindings, |texts| {
+        let mut planner = Planner::new(statements, bindings, Upgrade::default(), texts)?;
+        planner.plan_statements()?;
+        Ok(planner.finish())
+    })
 }
 
 /// The streams and tables that are read and not written, which is known before any type is.
@@ -101,9 +103,14 @@ fn written_name(statement: &Statement) -> Option<Name> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(statements: &'a [Statement], bindings: &'a Bindings, upgrade: Upgrade) -> Result<Self> {
+    pub fn new(
+        statements: &'a [Statement],
+        bindings: &'a Bindings,
+        upgrade: Upgrade,
+        texts: LongTexts,
+    ) -> Result<Self> {
         let mut planner = Self {
-            plan: Plan::default(),
+            plan: Plan { texts, ..Plan::default() },
             statements,
             bindings,
             parameters: HashMap::new(),
@@ -226,32 +233,45 @@ impl<'a> Planner<'a> {
             return Ok(*only);
         }
         let streams: Vec<Stream> = parts.iter().map(|&(part, _)| self.plan.streams[part].clone()).collect();
-        let names: IndexMap<String, &String> = streams
-            .iter()
-            .flat_map(|stream| &stream.columns)
-            .map(|column| (column.name.to_lowercase(), &column.name))
-            .collect();
+        // Case counts only where one stream has two names that differ in nothing else.
+        let mut spellings = HashMap::new();
+        for (part, stream) in streams.iter().enumerate() {
+            stream
+                .columns
+                .iter()
+                .for_each(|column| *spellings.entry((part, column.name.to_lowercase())).or_insert(0) += 1);
+        }
+        let key = |name: &str| match name.to_lowercase() {
+            lower if (0..parts.len()).any(|part| spellings.get(&(part, lower.clone())) > Some(&1)) => name.to_owned(),
+            lower => lower,
+        };
+        let columns = streams.iter().flat_map(|stream| &stream.columns);
+        let names: IndexMap<String, &String> = columns.map(|column| (key(&column.name), &column.name)).collect();
         let mut merged = Stream::default();
         let mut projections = vec![Vec::new(); parts.len()];
-        for name in names.into_values() {
-            let find =
-                |stream: &Stream| stream.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name));
+        for (wanted, name) in names {
+            let is_it = |column: &Column| column.name.eq_ignore_ascii_case(name) && key(&column.name) == wanted;
+            let find = |stream: &Stream| stream.columns.iter().position(is_it);
             let present: Vec<Expr> = streams.iter().filter_map(|stream| Some(stream.column(find(stream)?))).collect();
             let nullable = present.len() < parts.len() || present.iter().any(|value| value.nullable);
             let alike = present.iter().all(|value| value.ty.describe() == present[0].ty.describe());
+            let epoch = |value: &Expr| if let Type::Number(number) = value.ty { number.epoch } else { None };
+            let unit = epoch(&present[0]);
+            let has_one_unit = present.iter().all(|value| epoch(value) == unit);
             let Some((present, ty)) = Expr::aligned(present).filter(|_| alike) else {
                 let cause = format!("`{name}` has different types in the merged streams");
                 return Err(parts[0]
                     .1
                     .error(cause, "declare the streams with the same type, or rename the field in one"));
             };
+            let ty = if let Type::Number(number) = ty { Type::Number(Number { epoch: unit, ..number }) } else { ty };
             let mut present = present.into_iter();
             for (stream, projection) in streams.iter().zip(&mut projections) {
                 let value = find(stream).and_then(|_| present.next());
                 projection.push(value.map_or(Expr::literal(Value::Null, ty), |value| value.fit(ty, Fault::Overflow)));
             }
             let time = |stream: &Stream| stream.time.filter(|time| Some(time.column) == find(stream));
-            if let Some(times) = streams.iter().map(time).collect::<Option<Vec<Time>>>() {
+            if let Some(times) = streams.iter().map(time).collect::<Option<Vec<Time>>>().filter(|_| has_one_unit) {
                 let delay = times.iter().map(|time| time.delay).max().unwrap_or_default();
                 let grain = if times.iter().all(|time| time.grain == times[0].grain) { times[0].grain } else { 1 };
                 merged.time = Some(Time { column: merged.columns.len(), delay, grain });

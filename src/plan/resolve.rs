@@ -56,6 +56,7 @@ impl Choices {
 pub struct Resolver<'a> {
     pub scope: &'a Scope<'a>,
     parameters: &'a HashMap<String, Expr>,
+    texts: &'a LongTexts,
     upgrade: &'a Upgrade,
     nodes: Cell<usize>,
     open_aliases: RefCell<Vec<usize>>,
@@ -66,6 +67,7 @@ impl<'p> Planner<'p> {
         Resolver {
             scope,
             parameters: &self.parameters,
+            texts: &self.plan.texts,
             upgrade: &self.upgrade,
             nodes: Cell::new(0),
             open_aliases: RefCell::default(),
@@ -132,6 +134,7 @@ impl Resolver<'_> {
         Resolver {
             scope,
             parameters: self.parameters,
+            texts: self.texts,
             upgrade: self.upgrade,
             nodes: self.nodes.clone(),
             open_aliases: RefCell::default(),
@@ -188,7 +191,7 @@ impl Resolver<'_> {
     /// Reads quoted text as the time or address that it is held against.
     pub fn coerced(&self, value: Expr, like: Type, span: Span) -> Result<Expr> {
         let Some(Value::Text(bytes)) = value.constant() else { return Ok(value) };
-        let text = String::from_utf8_lossy(bytes);
+        let text = self.texts.written(bytes);
         match like {
             Type::Address => Ok(Expr::literal(Value::Int(packets::host(&text)), like)),
             Type::Number(Number { timestamp: true, .. }) => match records::parse_time(&text) {
@@ -244,12 +247,10 @@ impl Resolver<'_> {
         Ok(Typed::Plain(match &written.kind {
             Written::Number { digits, scale } => Expr::decimal(*digits, *scale),
             Written::Bool(truth) => Expr::literal(Value::of(*truth), Type::Bool),
-            Written::Text(text) if text.len() > 240 || text.contains('\0') => {
-                return Err(span.error("text has up to 240 bytes, and no zero byte", "shorten it"));
+            Written::Text(text) if text.contains('\0') => {
+                return Err(span.error("text cannot hold a zero byte", "remove it"));
             }
-            Written::Text(text) => {
-                Expr::literal(Value::Text(text.clone().into()), Type::Text(text.len().max(1) as u16))
-            }
+            Written::Text(text) => self.texts.literal(text),
             Written::Address { address, prefix: None } => {
                 Expr::literal(Value::Int(packets::ip_address(*address)), Type::Address)
             }

@@ -31,6 +31,13 @@ pub fn aliases(select: &Select) -> Vec<(&ast::Name, &ast::Expr)> {
     named.collect()
 }
 
+/// Case counts only between names that one stream has both of.
+fn same_field(scope: &Scope, a: &str, b: &str) -> bool {
+    let called = |name: &str| Vec::from_iter(scope.fields.iter().filter(|field| field.name == name));
+    let are_twins = || called(a).iter().any(|a| called(b).iter().any(|b| a.qualifiers == b.qualifiers));
+    a == b || a.eq_ignore_ascii_case(b) && !are_twins()
+}
+
 impl Planner<'_> {
     pub fn select(&mut self, select: &Select) -> Result<StreamId> {
         let (mut parts, mut names) = (Vec::new(), Vec::new());
@@ -136,7 +143,7 @@ impl Planner<'_> {
                     let name =
                         alias.as_ref().map_or_else(|| default_name(scope, value, position), |alias| alias.text.clone());
                     let taken = |name: &str| {
-                        name == "_stream" || fields.iter().any(|(field, _)| field.eq_ignore_ascii_case(name))
+                        name == "_stream" || fields.iter().any(|(field, _)| same_field(scope, field, name))
                     };
                     let name = match (taken(&name), alias) {
                         (false, _) => name,
@@ -185,7 +192,7 @@ impl Planner<'_> {
             );
         }
         for field in scope.fields.iter().filter(|field| of.is_none_or(|of| field.belongs_to(of))) {
-            let name = match fields.iter().find(|(name, _)| name.eq_ignore_ascii_case(&field.name)) {
+            let name = match fields.iter().find(|(name, _)| same_field(scope, name, &field.name)) {
                 Some((_, value)) if *value == field.value => continue,
                 Some(_) => format!("{}.{}", field.qualifiers.first().map_or("joined", String::as_str), field.name),
                 None => field.name.clone(),

@@ -36,10 +36,11 @@ impl<'a> Planner<'a> {
         }
         let (declared, select) = self.table_definition(&name.text).expect("the caller saw that it is a table");
         let no_bindings = Bindings::default();
-        let mut loader = Planner::new(&[], &no_bindings, std::mem::take(&mut self.upgrade))?;
+        let mut loader = Planner::new(&[], &no_bindings, std::mem::take(&mut self.upgrade), self.plan.texts.clone())?;
         loader.parameters = self.parameters.clone();
-        let stream = loader.add_source(&declared.name, self.layout(declared)?, None)?;
-        loader.plan.streams[stream].time = None;
+        let mut layout = self.layout(declared)?;
+        layout.iter_mut().for_each(|column| self.plan.texts.adopt(column, true));
+        let stream = loader.add_source(&declared.name, layout, None)?;
         let mut chain = Chain { stream, span: select.map_or(declared.name.span, |select| select.span) };
         let keys = match select {
             Some(select) => loader.aggregate_file(&mut chain, select)?,

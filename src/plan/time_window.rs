@@ -76,9 +76,12 @@ impl Planner<'_> {
         window.time = self.nanos(&mut clause, "a time window")?;
         chain.stream = clause.stream;
         let (time, unit) = self.time_and_unit(chain);
-        if !unit.timestamp && !window.pane().is_multiple_of(NANOS_PER_SECOND) {
-            return Err(span
-                .error("this stream counts time in whole seconds", "make the window's length and step whole seconds"));
+        if !window.pane().is_multiple_of(NANOS_PER_SECOND / 10u64.pow(unit.scale.min(9).into())) {
+            let unit = if unit.scale == 0 { "whole seconds".into() } else { format!("steps of 1e-{} s", unit.scale) };
+            return Err(span.error(
+                format!("this stream counts time in {unit}"),
+                format!("make the window's length and step {unit}"),
+            ));
         }
         // Rows of an earlier window carry its start, and come only when it has closed.
         if time.grain > 0 {
@@ -89,7 +92,8 @@ impl Planner<'_> {
 
     fn time_and_unit(&self, chain: &Chain) -> (Time, Number) {
         let time = self.rows(chain).time.expect("its nanoseconds were found");
-        (time, self.rows(chain).columns[time.column].ty.number())
+        let unit = self.rows(chain).columns[time.column].ty.number();
+        (time, if unit.epoch.is_some() { Number::timestamp() } else { unit })
     }
 
     /// With `takes_latest`, the rows are running ones, of which each key's last in a window counts.

@@ -41,11 +41,21 @@ pub struct Number {
     pub declared: bool,
     /// A `DOUBLE`, or worked out from one, so it may be rounded.
     pub approximate: bool,
+    /// For a stream's time that is a count since 1970: 0 for seconds, 3 for ms, 6 for us and 9 for ns.
+    pub epoch: Option<u8>,
 }
 
 impl Number {
     pub fn between(min: impl Into<Int>, max: impl Into<Int>) -> Self {
-        Self { scale: 0, min: min.into(), max: max.into(), timestamp: false, declared: false, approximate: false }
+        Self {
+            scale: 0,
+            min: min.into(),
+            max: max.into(),
+            timestamp: false,
+            declared: false,
+            approximate: false,
+            epoch: None,
+        }
     }
 
     pub fn of_bits(bits: u32, signed: bool) -> Self {
@@ -95,7 +105,12 @@ impl Type {
                 Self::Number(Number { scale, ..Number::of_bits(kind.bytes() as u32 * 8, min < 0) })
             }
             Kind::Double { .. } => Self::Number(Number { approximate: true, ..Self::of_wire(kind.exact()).number() }),
-            Kind::Text { bytes } => Self::Text(bytes),
+            // As for a timestamp, the bits that would overflow the clock are not read.
+            Kind::Elapsed { scale, unit } => {
+                let bits = ((1 << 63) / kind.nanoseconds()).ilog2();
+                Self::Number(Number { scale, epoch: unit, ..Number::of_bits(bits, false) })
+            }
+            Kind::Text { .. } | Kind::LongText { .. } => Self::Text(kind.bytes() as u16),
             Kind::Bool => Self::Bool,
             Kind::Address => Self::Address,
         }

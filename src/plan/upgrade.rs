@@ -55,7 +55,7 @@ fn apply(upgrade: Upgrade, source: &str) -> String {
 
 pub fn upgraded(source: &str, bindings: &Bindings) -> Result<String> {
     let statements = crate::syntax::parse(source)?;
-    let mut planner = Planner::new(&statements, bindings, Upgrade(Some(RefCell::default())))?;
+    let mut planner = Planner::new(&statements, bindings, Upgrade(Some(RefCell::default())), Default::default())?;
     planner.plan_statements()?;
     let upgrade = std::mem::take(&mut planner.upgrade);
     shadows::allow_all(&mut planner.finish().predicates, &upgrade);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 use p4cep_workloads::file::{self, Watcher};
-use p4cep_workloads::records::{self, Inferred, Kind};
+use p4cep_workloads::records::{self, Inferred};
 use p4cep_workloads::source::Source;
 
 use crate::diagnostic::suggest;
@@ -18,15 +18,13 @@ pub struct Input {
     pub path: PathBuf,
     /// A pipe that has been opened to look at its start.
     pub(super) opened: Option<Source>,
-    /// Fields that began as numbers or times and were read as text, each with the value that made it so.
-    pub mixed_fields: Vec<(String, String)>,
     /// Counts the file's bytes as they are read.
     pub progress: Option<indicatif::WeakProgressBar>,
 }
 
 impl Input {
     pub fn new(name: &str, kind: InputKind, path: &Path) -> Self {
-        Self { name: name.into(), kind, path: path.into(), opened: None, mixed_fields: Vec::new(), progress: None }
+        Self { name: name.into(), kind, path: path.into(), opened: None, progress: None }
     }
 
     /// Bytes from elsewhere than a file, which are treated as a pipe is.
@@ -43,6 +41,18 @@ impl Input {
         let bar = self.progress.as_ref().and_then(|bar| bar.upgrade());
         let watcher = bar.map(|bar| Arc::new(move |bytes| bar.inc(bytes)) as Watcher);
         Ok(self.opened.take().map_or_else(|| Source::open_watched(&self.path, watcher), Ok)?)
+    }
+
+    /// A file, or a copy of what a pipe has brought so far. It waits for a pipe's first row, and takes nothing from it.
+    pub fn start(&mut self) -> Result<Source> {
+        if self.is_file() {
+            return Ok(Source::open(&self.path)?);
+        }
+        let mut source = self.open()?;
+        drop(records::infer_start(&mut source));
+        let copy = Source::new(source.name(), std::io::Cursor::new(source.available().to_vec()));
+        self.opened = Some(source);
+        Ok(copy?)
     }
 
     fn infer(&mut self, headroom: bool) -> Result<Vec<Inferred>> {
@@ -104,41 +114,33 @@ pub fn bind(
 pub fn samples(inputs: &mut [Input], headroom: bool) -> Result<std::collections::BTreeMap<String, Sample>> {
     let mut samples = std::collections::BTreeMap::<String, Sample>::new();
     for input in inputs.iter_mut().filter(|input| input.kind == InputKind::Sampled) {
-        let fields = input.infer(headroom)?;
-        let sample = samples.entry(input.name.clone()).or_default();
-        // A field that one of the files lacks is null in its rows.
-        let is_first = sample.is_empty();
-        for known in sample.iter_mut() {
-            known.nullable |= !fields.iter().any(|field| records::same_name(&field.name, &known.name));
+        let mut fields = input.infer(headroom)?;
+        for why in fields.iter_mut().filter_map(|field| field.findings.why_text.as_mut()) {
+            *why = format!("{}: {why}", input.path.display());
         }
-        let earlier = sample.len();
-        for field in fields {
-            let why = field.why_text.as_ref().map(|why| format!("{}: {why}", input.path.display()));
-            input.mixed_fields.extend(why.map(|why| (field.name.clone(), why)));
-            match sample[..earlier].iter_mut().find(|known| records::same_name(&known.name, &field.name)) {
-                Some(known) => {
-                    known.kind = known.kind.clone().and_then(|known| widest(known, field.kind?));
-                    known.nullable |= field.nullable;
-                }
-                None => sample.push(Inferred { nullable: field.nullable || !is_first, ..field }),
-            }
+        match samples.entry(input.name.clone()).or_default() {
+            sample if sample.is_empty() => *sample = fields,
+            sample => merge(sample, fields),
         }
     }
     Ok(samples)
 }
 
-fn widest(a: Kind, b: Kind) -> Result<Kind, String> {
-    match (a, b) {
-        _ if a == b => Ok(a),
-        (Kind::Text { bytes: a }, Kind::Text { bytes: b }) => Ok(Kind::Text { bytes: a.max(b) }),
-        (Kind::Number { scale: a, .. }, Kind::Number { scale: b, .. }) => {
-            let max = 10i128.pow(38) - 1;
-            Ok(Kind::Number { scale: a.max(b), min: -max, max })
-        }
-        (Kind::Double { scale: a }, Kind::Double { scale: b }) => Ok(Kind::Double { scale: a.min(b) }),
-        (double @ Kind::Double { .. }, Kind::Number { .. }) | (Kind::Number { .. }, double @ Kind::Double { .. }) => {
-            Ok(double)
-        }
-        _ => Err("it has different types in the stream's files".into()),
+/// A field that one of a stream's files lacks is null in its rows.
+fn merge(sample: &mut Sample, mut fields: Sample) {
+    if fields.is_empty() {
+        return;
+    }
+    for known in sample.iter_mut() {
+        let is_same = |field: &Inferred| match known.case_sensitive || field.case_sensitive {
+            true => field.name == known.name,
+            false => records::same_name(&field.name, &known.name),
+        };
+        let other = fields.iter().position(is_same).map(|at| fields.remove(at));
+        known.merge(&other.unwrap_or_else(|| Inferred::absent(&known.name)));
+    }
+    for mut field in fields {
+        field.merge(&Inferred::absent(&field.name));
+        sample.push(field);
     }
 }

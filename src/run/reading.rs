@@ -28,7 +28,8 @@ pub trait Take {
     /// Where the reader writes its next record.
     fn next_record(&mut self, source: &RecordSource) -> &mut [u8];
 
-    fn add_record(&mut self, source: &RecordSource, place: u64) -> Result<()>;
+    /// `long_texts` are those for which it has stand-ins, each with its suffix.
+    fn add_record(&mut self, source: &RecordSource, long_texts: &[(u128, String)], place: u64) -> Result<()>;
 }
 
 #[derive(Clone)]
@@ -230,7 +231,7 @@ impl Reads for records::Reader {
             Next::Item(()) if self.source().was_interrupted() && self.source().available().is_empty() => Ok(Next::End),
             Next::Item(()) => {
                 reading.read += 1;
-                take.add_record(source, self.line()).map(Next::Item)
+                take.add_record(source, self.long_texts(), self.line()).map(Next::Item)
             }
             other => Ok(other),
         }

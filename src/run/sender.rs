@@ -11,7 +11,7 @@ use super::stored::{Deliver, Form, Item};
 use crate::plan::Plan;
 use crate::switch::Scan;
 use crate::wire::Kind;
-use crate::wire::frames::{Batch, Framer, layout_id};
+use crate::wire::frames::{Batch, Framer, layout_id, pieces};
 
 pub struct Sender<F> {
     pub out: F,
@@ -60,6 +60,14 @@ impl<F: Frames> Sender<F> {
         if batch.is_full() { self.send_open_batch() } else { Ok(()) }
     }
 
+    #[cold]
+    fn announce_text(&mut self, suffix: u128, text: &[u8], time: u64) -> Result<()> {
+        for (key, piece) in pieces(suffix, text) {
+            self.framer.announcement_of(key, piece).map_or(Ok(()), |frame| self.out.frame(frame, time, 0))?;
+        }
+        Ok(())
+    }
+
     #[inline(always)]
     fn announce(&mut self, name: &[u8], time: u64) -> Result<()> {
         self.framer.announcement(name).map_or(Ok(()), |frame| self.out.frame(frame, time, 0))
@@ -103,9 +111,12 @@ impl<F: Frames> Take for Sender<F> {
     }
 
     #[inline(always)]
-    fn add_record(&mut self, source: &RecordSource, _place: u64) -> Result<()> {
+    fn add_record(&mut self, source: &RecordSource, long_texts: &[(u128, String)], _place: u64) -> Result<()> {
         let time = source.stamp.read(self.next_record(source));
         self.order.note(time)?;
+        for (suffix, text) in long_texts {
+            self.announce_text(*suffix, text.as_bytes(), time)?;
+        }
         self.count_record(source.index, time)
     }
 }
@@ -121,7 +132,12 @@ impl<F: Frames> Deliver for Sender<F> {
                 if source != self.open.0 || (self.paced && time != self.open.1) {
                     self.send_open_batch()?;
                 }
-                self.batches[source].next_record().copy_from_slice(item.bytes);
+                let room = self.batches[source].next_record();
+                let (record, long_texts) = item.record(room.len());
+                room.copy_from_slice(record);
+                for (suffix, text) in long_texts {
+                    self.announce_text(suffix, text, time)?;
+                }
                 self.count_record(source, time)
             }
             Form::Saved(items) => self.saved(&mut item.bytes.to_vec(), time, items.into()),

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use p4cep_workloads::records::{self, Kind};
+use p4cep_workloads::records;
 
-use crate::plan::{NANOS_PER_SECOND, Plan, Source};
+use crate::plan::{Plan, Source};
 
 /// The bytes of the time, and their unit in nanoseconds. Records without a time all have the time 0.
 #[derive(Clone, Default)]
@@ -14,7 +14,7 @@ impl Stamp {
     pub fn of(plan: &Plan, source: &Source) -> Self {
         let Some(time) = plan.streams[source.stream].time else { return Self::default() };
         let (end, kind) = (records::record_bytes(&source.layout[..=time.column]), source.layout[time.column].kind);
-        Self(end - kind.bytes()..end, if kind == Kind::Timestamp { 1 } else { NANOS_PER_SECOND })
+        Self(end - kind.bytes()..end, kind.nanoseconds())
     }
 
     #[inline(always)]

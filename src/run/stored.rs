@@ -67,6 +67,19 @@ pub struct StoredPacket<'a> {
 type Head = [u32; 6];
 
 impl<'a> Item<'a> {
+    /// A record of so many bytes, and its long texts. Each is stored after its suffix, and ends in a zero byte.
+    #[inline(always)]
+    pub fn record(&self, bytes: usize) -> (&'a [u8], impl Iterator<Item = (u128, &'a [u8])>) {
+        let (record, mut rest) = self.bytes.split_at(bytes);
+        let next = move || {
+            let (suffix, after) = rest.split_first_chunk()?;
+            let end = memchr::memchr(0, after)?;
+            rest = &after[end + 1..];
+            Some((u128::from_be_bytes(*suffix), &after[..end]))
+        };
+        (record, std::iter::from_fn(next))
+    }
+
     #[inline(always)]
     pub fn packet(&self) -> StoredPacket<'a> {
         let (head, rest) = self.bytes.split_at(size_of::<Head>());
@@ -229,9 +242,15 @@ impl Take for Storing {
     }
 
     #[inline(always)]
-    fn add_record(&mut self, source: &RecordSource, place: u64) -> Result<()> {
+    fn add_record(&mut self, source: &RecordSource, long_texts: &[(u128, String)], place: u64) -> Result<()> {
         let time = source.stamp.read(self.next_record(source));
-        self.stored.add(self.entry(time, place, Form::Record(source.index as u16), source.bytes));
+        let mut length = source.bytes;
+        for (suffix, text) in long_texts {
+            let bytes = [&suffix.to_be_bytes(), text.as_bytes(), b"\0"].concat();
+            self.stored.room(length + bytes.len())[length..].copy_from_slice(&bytes);
+            length += bytes.len();
+        }
+        self.stored.add(self.entry(time, place, Form::Record(source.index as u16), length));
         Ok(())
     }
 }

@@ -66,6 +66,8 @@ pub struct Cursor<'a> {
     depth: usize,
     /// Hyphenated names that follow `from`, `join` or `decouple`. Before a dot they name a stream and do not subtract.
     pub hyphenated_streams: HashSet<&'a str>,
+    /// All that have been read so far.
+    pub names: HashSet<String>,
 }
 
 impl<'a> Cursor<'a> {
@@ -76,7 +78,7 @@ impl<'a> Cursor<'a> {
             .filter(|pair| ["from", "join", "decouple"].iter().any(|keyword| pair[0].eq_ignore_ascii_case(keyword)))
             .filter_map(|pair| stream_name(pair[1]).ok().map(|(_, name)| name))
             .collect();
-        let mut cursor = Self { source, rest: source, end: 0, depth: 0, hyphenated_streams };
+        let mut cursor = Self { source, rest: source, end: 0, depth: 0, hyphenated_streams, names: HashSet::new() };
         cursor.take(nom::combinator::success(()));
         cursor
     }
@@ -142,7 +144,10 @@ impl<'a> Cursor<'a> {
     fn name_by(&mut self, bare: fn(&'a str) -> Lexed<'a, &'a str>, what: &str) -> Result<Name> {
         let start = self.position();
         match self.take(alt((bare.map(String::from), quoted("\""), quoted("`")))) {
-            Some(text) if !text.is_empty() => Ok(Name { text, span: self.since(start) }),
+            Some(text) if !text.is_empty() => {
+                self.names.insert(text.clone());
+                Ok(Name { text, span: self.since(start) })
+            }
             _ => Err(self.expected(what, "a name starts with a letter; put any other in double quotes")),
         }
     }

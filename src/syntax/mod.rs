@@ -13,10 +13,16 @@ use cursor::Cursor;
 pub const MAX_QUERY_BYTES: usize = 1 << 20;
 
 pub fn parse(source: &str) -> Result<Vec<ast::Statement>> {
+    parse_with_names(source).map(|(statements, _)| statements)
+}
+
+/// Gives every name in the query too, whatever it names.
+pub fn parse_with_names(source: &str) -> Result<(Vec<ast::Statement>, Vec<String>)> {
     if source.len() > MAX_QUERY_BYTES {
         return Err(Span::default().error("the query is longer than 1 MiB", "split it into several files"));
     }
-    Cursor::new(source).statements()
+    let mut cursor = Cursor::new(source);
+    Ok((cursor.statements()?, cursor.names.into_iter().collect()))
 }
 
 /// Parses the value of `--set name=value`.

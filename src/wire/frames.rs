@@ -32,6 +32,17 @@ pub fn layout_id(stream: &str, columns: &[Column]) -> u32 {
     xxhash_rust::xxh3::xxh3_64(text.as_bytes()) as u32
 }
 
+/// What a piece of long text is announced as.
+pub fn piece_key(suffix: u128, piece: usize) -> u128 {
+    suffix.wrapping_add((piece as u128) << 8)
+}
+
+/// Long text as names, each with its key. Only the last is shorter than a name can be.
+pub fn pieces(suffix: u128, text: &[u8]) -> impl Iterator<Item = (u128, &[u8])> {
+    let (full, rest) = text.as_chunks::<NAME_BYTES>();
+    full.iter().map(|piece| &piece[..]).chain([rest]).enumerate().map(move |(at, piece)| (piece_key(suffix, at), piece))
+}
+
 /// The layout, the number of records and the records of a packet that [`Framer::batch`] made.
 pub fn batch_of(frame: &[u8]) -> Option<(u32, u8, &[u8])> {
     let (head, records) = frame.split_at_checked(BATCH_START).filter(|(head, _)| head[12..14] == [0x08, 0x00])?;
@@ -172,7 +183,11 @@ impl Framer {
 
     /// The frame that tells readers of reports what a name's hash stands for, unless they know.
     pub fn announcement(&mut self, name: &[u8]) -> Option<&[u8]> {
-        let hash = hash_of_name(name);
+        self.announcement_of(hash_of_name(name), name)
+    }
+
+    /// The same for a piece of long text.
+    pub fn announcement_of(&mut self, hash: u128, name: &[u8]) -> Option<&[u8]> {
         if self.announced.contains(&hash) {
             return None;
         }

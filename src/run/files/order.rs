@@ -103,7 +103,7 @@ impl Take for Check {
     }
 
     #[inline(always)]
-    fn add_record(&mut self, source: &RecordSource, _place: u64) -> Result<()> {
+    fn add_record(&mut self, source: &RecordSource, _: &[(u128, String)], _place: u64) -> Result<()> {
         Ok(self.order.note(source.stamp.read(&self.record))?)
     }
 }

@@ -5,9 +5,8 @@
 
 use wide::u8x16;
 
-use super::rows::Step;
-
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+use super::rows::{Damage, Step};
+use crate::source::MAX_ITEM_BYTES;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -53,7 +52,7 @@ impl Splitter {
         self.next_line += 1;
     }
 
-    pub fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, String> {
+    pub fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, Damage> {
         if self.scanned == 0 {
             let Some(&first) = window.first() else { return Ok(if ended { Step::End } else { Step::More }) };
             if std::mem::take(&mut self.after_return) && first == b'\n' {
@@ -91,13 +90,22 @@ impl Splitter {
                     self.state = State::Plain;
                 }
                 (_, b' ' | b'\t') => self.state = State::AfterQuoted,
-                _ => return Err(self.damage("text follows the closing quote; write a quote inside quotes as \"\"")),
+                _ => {
+                    self.scanned = at;
+                    return self.give_up(
+                        window,
+                        ended,
+                        "text follows the closing quote; write a quote inside quotes as \"\"",
+                    );
+                }
             }
         }
         self.scanned = window.len();
         match self.state {
+            State::Quoted if ended || window.len() >= MAX_ITEM_BYTES => {
+                self.give_up(window, ended, "the quote is never closed")
+            }
             _ if !ended => Ok(Step::More),
-            State::Quoted => Err(self.damage("the quote is never closed; the file may be cut short")),
             _ => Ok(self.end_row(window.len())),
         }
     }
@@ -137,8 +145,16 @@ impl Splitter {
         None
     }
 
-    fn damage(&self, cause: &str) -> String {
-        format!("line {}, column {}: {cause}", self.line, self.ends.len() + 1)
+    /// Skips the row's first line only, since a stray quote may have swallowed good rows below it.
+    fn give_up(&mut self, window: &[u8], ended: bool, cause: &str) -> Result<Step, Damage> {
+        let Some(length) = memchr::memchr2(b'\n', b'\r', window).map(|at| at + 1).or(ended.then_some(window.len()))
+        else {
+            return Ok(Step::More);
+        };
+        let message = format!("line {}, column {}: {cause}", self.line, self.ends.len() + 1);
+        let (line, after_return) = (self.line, window[length - 1] == b'\r');
+        *self = Self { line, after_return, ..Self::new(self.separator, line + 1) };
+        Err(Damage::skipping(length, message))
     }
 
     fn end_cell(&mut self) {
@@ -165,50 +181,5 @@ impl Splitter {
     #[inline]
     pub fn cell(&self, index: usize) -> &[u8] {
         &self.text[index.checked_sub(1).map_or(0, |before| self.ends[before] + 1)..self.ends[index]]
-    }
-}
-
-/// The rows below the header.
-#[derive(Clone)]
-pub struct Table {
-    pub splitter: Splitter,
-    pub names: Vec<String>,
-}
-
-impl Table {
-    /// Files that were joined have their header more than once.
-    #[inline]
-    fn repeats_header(&self) -> bool {
-        let is_name = |(index, name): (usize, &String)| {
-            let cell = self.splitter.cell(index);
-            cell.strip_prefix(BYTE_ORDER_MARK).unwrap_or(cell).eq_ignore_ascii_case(name.as_bytes())
-        };
-        (2..=self.splitter.count()).contains(&self.names.len()) && self.names.iter().enumerate().all(is_name)
-    }
-
-    /// Whether [`Self::next`] might pass over the line that starts `window`.
-    pub fn may_be_header(&self, window: &[u8]) -> bool {
-        let start = window.strip_prefix(BYTE_ORDER_MARK).unwrap_or(window).trim_ascii_start();
-        let (start, name) = (start.strip_prefix(b"\"").unwrap_or(start), self.names.first().map_or("", String::as_str));
-        start.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name.as_bytes()))
-    }
-
-    /// A row of another width is refused even if the wanted cells are there, since they may be cut or shifted.
-    pub fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, String> {
-        let step = self.splitter.next(window, ended)?;
-        let (line, count, expected) = (self.splitter.line, self.splitter.count(), self.names.len());
-        match step {
-            Step::Row(length) if self.repeats_header() => Ok(Step::Blank(length)),
-            Step::Row(_) if count < expected => Err(format!(
-                "line {line}, field {}: the row ends after {count} of {expected} fields; complete or remove it",
-                self.names[count].escape_debug()
-            )),
-            Step::Row(_) if (expected..count).any(|extra| !self.splitter.cell(extra).is_empty()) => Err(format!(
-                "line {line}: the row has {count} fields and not {expected}; name every column, and put quotes around \
-                 values that hold {:?}",
-                char::from(self.splitter.separator)
-            )),
-            _ => Ok(step),
-        }
     }
 }

@@ -1,16 +1,19 @@
 //! Turns one cell into its wire form, or says why it does not fit.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
 use super::convention::{AMBIGUOUS_DATE, AMBIGUOUS_NUMBER, Conventions, Doubt, POINT, choose};
+use super::json::compact;
 use super::layout::{Column, Kind};
 use super::names::quoted;
 use super::rows::Cell;
+use super::spellings::is_shortest;
 use super::{number, time};
 
-pub const NOT_UTF8: &str = "is not UTF-8; save the file as UTF-8";
-pub const HOLDS_NUL: &str = "holds a NUL character; remove it";
-pub const EMPTY: &str = "is empty or null; fill it in, or declare the field with NULL after its type";
+const NOT_UTF8: &str = "is not UTF-8; save the file as UTF-8, or convert it with `iconv -f WINDOWS-1252 -t UTF-8`";
+const HOLDS_NUL: &str = "holds a NUL character; remove it";
+const EMPTY: &str = "is empty or null; fill it in, or declare the field with NULL after its type";
 pub const TIME_OUT_OF_RANGE: &str =
     "is outside the years 1970 to 2262 that a timestamp holds; declare the field as text";
 
@@ -35,7 +38,7 @@ pub fn complaint(line: u64, field: &str, cell: Cell, reason: &str) -> String {
 }
 
 pub fn is_null(kind: Kind, cell: Cell) -> bool {
-    if matches!(kind, Kind::Text { .. }) { cell.is_null() } else { cell.is_no_value() }
+    if kind.is_text() { cell.is_null() } else { cell.is_no_value() }
 }
 
 /// Fills `out`, which is as wide as the column.
@@ -45,6 +48,11 @@ pub fn encode_column(column: &Column, cell: Cell, conventions: &mut Conventions,
         flag.fill(1);
         value.fill(0);
         return Ok(());
+    }
+    if column.verbatim && matches!(cell, Cell::Quoted(number) if !is_shortest(number)) {
+        return Err(
+            "would change if it were read as a number, as the strings before it were; declare it as TEXT".into()
+        );
     }
     flag.fill(0);
     encode(column.kind, cell, conventions, value)
@@ -59,13 +67,12 @@ pub fn text_of<'a>(cell: Cell<'a>) -> Result<&'a str, &'static str> {
 
 /// Fills `out`, which is as wide as `kind`.
 pub fn encode(kind: Kind, cell: Cell, conventions: &mut Conventions, out: &mut [u8]) -> Result<(), Misfit> {
-    let whole = text_of(cell)?;
-    let text = whole.trim();
+    let text = text_of(cell)?.trim();
     match kind {
-        Kind::Text { .. } => encode_text(whole, out)?,
+        Kind::Text { bytes: room } | Kind::LongText { prefix: room } => encode_text(&as_text(cell)?, room.into(), out)?,
         _ if !text.starts_with(|first: char| first.is_ascii_digit()) && cell.is_no_value() => return Err(EMPTY.into()),
         Kind::Timestamp => out.copy_from_slice(&timestamp(text, conventions)?.to_be_bytes()),
-        Kind::Number { .. } | Kind::Double { .. } => {
+        Kind::Number { .. } | Kind::Double { .. } | Kind::Elapsed { .. } => {
             // JSON's own numbers have a point, whatever its strings have.
             let mark = if matches!(cell, Cell::Literal(_)) { &mut Some(POINT) } else { &mut conventions.decimal_mark };
             let value = choose(number::readings(text), mark).map_err(doubtful_number)?;
@@ -85,13 +92,18 @@ pub fn encode(kind: Kind, cell: Cell, conventions: &mut Conventions, out: &mut [
     Ok(())
 }
 
-fn encode_text(text: &str, out: &mut [u8]) -> Result<(), Misfit> {
-    if text.contains('\0') {
-        return Err(HOLDS_NUL.into());
-    }
-    let (length, room) = (text.len(), out.len());
+/// The cell as a field of text holds it.
+pub fn as_text<'a>(cell: Cell<'a>) -> Result<Cow<'a, str>, &'static str> {
+    let text = Some(text_of(cell)?).filter(|text| !text.contains('\0')).ok_or(HOLDS_NUL)?;
+    Ok(if matches!(cell, Cell::Literal([b'[' | b'{', ..])) { compact(text).into() } else { text.into() })
+}
+
+fn encode_text(text: &str, room: usize, out: &mut [u8]) -> Result<(), Misfit> {
+    let length = text.len();
     if length > room {
-        return Err(format!("takes {length} bytes and the field holds {room}; declare it as TEXT({length})").into());
+        return Err(
+            format!("takes {length} bytes and the field holds {room}; declare it as TEXT, with no length").into()
+        );
     }
     out[..length].copy_from_slice(text.as_bytes());
     out[length..].fill(0);
@@ -109,8 +121,11 @@ fn fit(value: number::Decimal, kind: Kind) -> Result<i128, String> {
     }
     value.rounded(scale).filter(|value| (min..=max).contains(value)).ok_or_else(|| {
         let (min, max) = (number::unscaled(min, scale), number::unscaled(max, scale));
-        let remedy =
-            if value.whole_digits() <= 38 { "declare a wider type" } else { "no number has more than 38 digits" };
+        let remedy = match value.whole_digits() {
+            39.. => "no number has more than 38 digits",
+            10.. if scale == 0 && min == "0" => "declare a wider type, or TIMESTAMP if it is the time",
+            _ => "declare a wider type",
+        };
         format!("is outside the field's range, {min} to {max}; {remedy}")
     })
 }

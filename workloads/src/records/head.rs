@@ -1,18 +1,17 @@
 //! Tells the format from the start of the input, and finds a table's separator and header.
 
-use std::net::IpAddr;
-
 use serde::de::IgnoredAny;
 
 use super::convention::Conventions;
-use super::csv::{Splitter, Table};
+use super::csv::Splitter;
 use super::field::encode_column;
-use super::json::Objects;
-use super::layout::{Column, Kind};
+use super::json::{Objects, is_comment};
+use super::layout::Column;
 use super::names::{Place, find, is_positional, listed, positional, quoted};
-use super::rows::{Cell, Rows, Step};
-use super::{number, time};
-use crate::source::{InputError, Source};
+use super::rows::{Cell, Damage, Rows, Step};
+use super::table::{Table, is_decoration, is_value};
+use super::wrapper::{self, Document};
+use crate::source::{InputError, MAX_ITEM_BYTES, Source};
 
 /// In order of preference. Commas also occur in numbers, so they lose a tie to tabs and semicolons.
 const SEPARATORS: [u8; 4] = *b"\t;,|";
@@ -29,6 +28,50 @@ pub struct Head {
 
 /// Reads only as much as it takes to tell, and consumes nothing. `columns` is empty for an undeclared stream.
 pub fn detect(source: &mut Source, columns: &[Column]) -> Result<Head, InputError> {
+    let columns = Vec::from_iter(columns.iter().filter(|column| !column.name.is_empty()).cloned());
+    let mut head = find_format(source, &columns)?;
+    match &mut head.rows {
+        Rows::Csv(table) => {
+            let may_lack = |index: usize| {
+                let is_there = |column: &&Column| find(&table.names, column) == Place::At(index);
+                columns.iter().find(is_there).is_some_and(|column| column.nullable && !column.inferred)
+            };
+            table.least_cells -= (1..table.names.len()).rev().take_while(|&index| may_lack(index)).count();
+            Ok(head)
+        }
+        Rows::Json(_) => unwrap(source, head.length, &columns),
+    }
+}
+
+/// Finds the rows of JSON that starts at byte `start`. A table is turned into rows, which replace the source.
+fn unwrap(source: &mut Source, start: usize, columns: &[Column]) -> Result<Head, InputError> {
+    let is_wanted =
+        |name: &str| columns.iter().any(|column| !column.inferred && column.name.eq_ignore_ascii_case(name));
+    loop {
+        let (all, ended) = (source.available(), source.ended());
+        let below = |length: usize| Objects::below(memchr::memchr_iter(b'\n', &all[..length]).count() as u64);
+        let most = if wrapper::starts_like_a_table(&all[start..]) { MAX_ITEM_BYTES } else { HEAD_BYTES };
+        let document = match all[start..].trim_ascii_start() {
+            [b'{', ..] => wrapper::examine(&all[start..], ended, all.len() >= most, is_wanted),
+            _ => Some(Document::Plain),
+        };
+        let (objects, length) = match document {
+            Some(Document::Plain) => (below(start), start),
+            Some(Document::Wrapped { start: inside, depth }) => (below(start + inside).wrapped(depth), start + inside),
+            Some(Document::Table(rows)) => {
+                *source = Source::new(source.name(), std::io::Cursor::new(rows))?;
+                (Objects::default(), 0)
+            }
+            None => {
+                source.fill()?;
+                continue;
+            }
+        };
+        return Ok(Head { rows: Rows::Json(objects), length });
+    }
+}
+
+fn find_format(source: &mut Source, columns: &[Column]) -> Result<Head, InputError> {
     loop {
         let window = &source.available()[..source.available().len().min(HEAD_BYTES)];
         let ended = source.ended() && window.len() < HEAD_BYTES;
@@ -44,13 +87,16 @@ pub fn detect(source: &mut Source, columns: &[Column]) -> Result<Head, InputErro
 
 /// None if it takes more input to tell.
 fn examine(window: &[u8], ended: bool, columns: &[Column]) -> Result<Option<Head>, String> {
-    let mut visible = window.iter().filter(|byte| !byte.is_ascii_whitespace());
+    let lines = window.split_inclusive(|&byte| byte == b'\n');
+    let comments = lines.take_while(|line| is_comment(line) && line.ends_with(b"\n")).map(<[u8]>::len).sum();
+    let mut visible = window[comments..].iter().filter(|&&byte| !byte.is_ascii_whitespace() && byte != 0x1e);
     match (visible.next(), visible.next()) {
         (None | Some(b'{' | b'['), None) if !ended => return Ok(None),
+        (None, None) if comments > 0 => {}
         (None | Some(b'{' | b'['), None)
         | (Some(b'{'), Some(b'"' | b'\'' | b'}'))
         | (Some(b'['), Some(b'{' | b'[' | b']' | b'"')) => {
-            return Ok(Some(Head { rows: Rows::Json(Objects::default()), length: 0 }));
+            return Ok(Some(Head { rows: Rows::Json(Objects::default()), length: comments }));
         }
         _ => {}
     }
@@ -62,9 +108,10 @@ fn examine(window: &[u8], ended: bool, columns: &[Column]) -> Result<Option<Head
         let title = Vec::from_iter(window.split_inclusive(|&byte| byte == b'\n').take(above).flatten());
         // Otherwise it may be the end of an object that was cut.
         if !title.iter().any(|byte| b"\"{}".contains(byte)) {
-            return Ok(Some(Head { rows: Rows::Json(Objects::below(above as u64)), length: title.len() }));
+            return Ok(Some(Head { rows: Rows::Json(Objects::default()), length: title.len() }));
         }
-        return Err(format!("line 1: JSON starts on line {}, below other text; remove that text", above + 1));
+        // Each line above is then a bad row.
+        return Ok(Some(Head { rows: Rows::Json(Objects::default()), length: 0 }));
     }
     let previews: Vec<_> = match window {
         [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', separator, b'\r' | b'\n', ..] => {
@@ -77,19 +124,38 @@ fn examine(window: &[u8], ended: bool, columns: &[Column]) -> Result<Option<Head
     if previews.iter().all(|preview| preview.rows.is_empty()) {
         return Ok(ended.then(|| previews[0].headerless(columns.iter().map(|column| column.name.clone()).collect())));
     }
+    // The header is where inference found it, though a title or a row may hold the few names that are wanted.
+    if columns.iter().all(|column| column.inferred) {
+        let has_all = |head: &Head| columns.iter().all(|column| find(head.rows.names(), column) != Place::Missing);
+        match undeclared(&previews, complete) {
+            None if !complete => return Ok(None),
+            head if head.as_ref().is_none_or(has_all) => return within_limit(head),
+            _ => {}
+        }
+    }
     let by_name = previews.iter().filter_map(|preview| preview.with_header_for(columns));
     let named = by_name.min_by_key(|(_, header)| (header.line, usize::MAX - header.width()));
     let as_data = previews.iter().find(|preview| preview.starts_with_data(columns));
     // Text fits any line, so only other kinds can show that the first line is no title.
-    let only_text = columns.iter().all(|column| matches!(column.kind, Kind::Text { .. }));
+    let only_text = columns.iter().all(|column| column.kind.is_text());
     let declared = || columns.iter().map(|column| column.name.clone()).collect();
     let head = match (named, as_data) {
+        (Some((preview, header)), Some(_)) if only_text && preview.rows[0].is_like(header) => {
+            let (first, line) = (preview.rows[0].line, header.line);
+            return Err(format!(
+                "line {line} may be the header, below a title, or a row like line {first}; put the header first"
+            ));
+        }
         (Some((preview, header)), _) if as_data.is_none() || only_text => Some(preview.below(header)),
         _ if columns.iter().all(|column| is_positional(&column.name)) => undeclared(&previews, complete),
         (_, Some(preview)) => Some(preview.headerless(declared())),
         _ if !complete => None,
         _ => Some(nearest_miss(&previews, columns)?.headerless(declared())),
     };
+    within_limit(head)
+}
+
+fn within_limit(head: Option<Head>) -> Result<Option<Head>, String> {
     match head {
         Some(head) if head.rows.names().len() > MAX_FIELDS => Err(format!("there are more than {MAX_FIELDS} columns")),
         head => Ok(head),
@@ -141,6 +207,16 @@ fn commonest(values: impl Iterator<Item = usize> + Clone) -> (usize, usize) {
 fn undeclared(previews: &[Preview], complete: bool) -> Option<Head> {
     let preview = likeliest(previews);
     let (count, _) = commonest(preview.rows.iter().map(|row| row.cells.len()).filter(|&count| count > 1));
+    // Words right above the first row with values, and as many, are the header whatever the widths further down.
+    if let [first, second, ..] = &preview.rows[..]
+        && first.width() > 1
+        && first.width() == second.cells.len()
+        && !first.has_values()
+        && second.has_values()
+        && preview.rows.iter().skip(1).all(Row::has_values)
+    {
+        return Some(preview.below(first));
+    }
     let table = || preview.rows.iter().filter(|row| row.cells.len() == count);
     let width = if table().count() > 1 || preview.rows.last()?.cells.len() == count {
         commonest(table().map(Row::width)).0
@@ -180,9 +256,12 @@ impl Row {
     }
 
     fn has_values(&self) -> bool {
-        self.cells.iter().any(|cell| {
-            number::readings(cell) != [None; 2] || time::readings(cell) != [None; 2] || cell.parse::<IpAddr>().is_ok()
-        })
+        self.cells.iter().any(|cell| is_value(cell))
+    }
+
+    /// Whether it is another row, and as wide.
+    fn is_like(&self, other: &Self) -> bool {
+        self.line != other.line && self.width() == other.width()
     }
 }
 
@@ -201,6 +280,11 @@ impl Preview {
         let (mut splitter, mut at) = (Splitter::new(separator, 1), start);
         while preview.rows.len() < HEAD_ROWS {
             match splitter.next(&window[at..], ended) {
+                Ok(Step::Row(length))
+                    if splitter.count() == 1 && is_decoration(splitter.cell(0)) && !preview.rows.is_empty() =>
+                {
+                    at += length
+                }
                 Ok(Step::Row(length)) => {
                     at += length;
                     let text = |index| String::from_utf8_lossy(splitter.cell(index)).trim().to_owned();
@@ -210,11 +294,10 @@ impl Preview {
                 Ok(Step::Blank(length)) => at += length,
                 Ok(Step::More | Step::End) => break,
                 // A title may use quotes as it likes.
-                Err(_) => {
+                Err(Damage { skipped, .. }) => {
                     preview.intact &= !preview.rows.is_empty();
-                    let Some(length) = memchr::memchr(b'\n', &window[at..]) else { break };
-                    at += length + 1;
-                    splitter = Splitter::new(separator, splitter.line + 1);
+                    let Some(length) = skipped else { break };
+                    at += length;
                 }
             }
         }
@@ -230,9 +313,9 @@ impl Preview {
         let fits = |(column, cell): (&Column, &String)| {
             let mut out = vec![0; column.bytes()];
             let encoded = encode_column(column, Cell::Text(cell.as_bytes()), &mut Conventions::default(), &mut out);
-            matches!(column.kind, Kind::Text { .. }) || encoded.map_or_else(|misfit| misfit.ambiguous, |()| true)
+            column.kind.is_text() || encoded.map_or_else(|misfit| misfit.ambiguous, |()| true)
         };
-        let only_text = columns.iter().all(|column| matches!(column.kind, Kind::Text { .. }));
+        let only_text = columns.iter().all(|column| column.kind.is_text());
         // A single column fits a line under any separator that the line lacks.
         let chosen = columns.len() > 1 || self.separator == b',' || self.start > 0;
         self.rows.first().is_some_and(|row| {
@@ -248,10 +331,10 @@ impl Preview {
     fn below(&self, header: &Row) -> Head {
         let name = |(index, cell): (usize, &String)| if cell.is_empty() { positional(index) } else { cell.clone() };
         let names = header.cells[..header.width()].iter().enumerate().map(name).collect();
-        Head { rows: Rows::Csv(Table { splitter: header.splitter.clone(), names }), length: header.end }
+        Head { rows: Rows::Csv(Table::new(header.splitter.clone(), names)), length: header.end }
     }
 
     fn headerless(&self, names: Vec<String>) -> Head {
-        Head { rows: Rows::Csv(Table { splitter: Splitter::new(self.separator, 1), names }), length: self.start }
+        Head { rows: Rows::Csv(Table::new(Splitter::new(self.separator, 1), names)), length: self.start }
     }
 }

@@ -1,42 +1,18 @@
 //! Takes the fields of an undeclared stream from its input.
 
-use std::collections::HashMap;
-
-use serde::{Deserialize, Serialize};
+use std::collections::{HashMap, HashSet};
 
 use super::convention::{COMMA, POINT};
 use super::head::{self, MAX_FIELDS};
-use super::layout::{Column, Kind};
+use super::inferred::Inferred;
+use super::names::{field_name, folded};
 use super::profile::Profile;
-use super::rows::{Cell, GUESSES, Rows, Step};
+use super::rows::{Damage, GUESSES, Rows, Step};
 use crate::crew;
 use crate::parts::{self, Consumer, Divisible, Work};
 use crate::source::{InputError, Source};
 
-/// Bundles store it. Those of version 1 have only the name and the kind, as a pair.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Inferred {
-    /// As in the file, with underscores for spaces.
-    pub name: String,
-    /// Or why the column cannot be used, with the line.
-    pub kind: Result<Kind, String>,
-    #[serde(default)]
-    pub nullable: bool,
-    #[serde(default)]
-    pub case_sensitive: bool,
-    /// For text that began as numbers or times, the value that ruled those out, with the line.
-    #[serde(skip)]
-    pub why_text: Option<String>,
-}
-
-impl Inferred {
-    pub fn column(&self) -> Result<Column, String> {
-        let Self { nullable, case_sensitive, .. } = *self;
-        Ok(Column { name: self.name.clone(), kind: self.kind.clone()?, nullable, case_sensitive })
-    }
-}
-
-/// Reads the whole input, so that every row fits. It stops at damage, which a reader reports in its turn.
+/// Reads the whole input, so that every row fits. Bad rows are left for a reader to report.
 pub fn infer(source: &mut Source) -> Result<Vec<Inferred>, InputError> {
     Ok(survey(source, Reach::Whole)?.conclude(false))
 }
@@ -48,7 +24,9 @@ pub fn infer_sample(source: &mut Source) -> Result<Vec<Inferred>, InputError> {
 
 /// Waits for one row, looks at all that are buffered by then, and leaves headroom. It consumes nothing.
 pub fn infer_start(source: &mut Source) -> Result<Vec<Inferred>, InputError> {
-    Ok(survey(source, Reach::Buffered)?.conclude(true))
+    let survey = survey(source, Reach::Buffered)?;
+    let may_go_on = survey.has_rows;
+    Ok(survey.conclude(may_go_on))
 }
 
 #[derive(PartialEq)]
@@ -70,19 +48,11 @@ fn survey(source: &mut Source, reach: Reach) -> Result<Survey, InputError> {
     } else {
         survey.read_buffered(source, head.length)
     };
-    match read {
-        Err(error) if survey.first_line.is_none() => Err(error),
-        _ if survey.first_line.is_none() => {
-            Err(source.error("there is no row to take fields from; declare the stream"))
-        }
+    let first_damage = survey.first_damage.take().map(|message| source.error(message));
+    match first_damage.or(read.err()) {
+        Some(error) if !survey.has_rows => Err(error),
         _ => Ok(survey),
     }
-}
-
-fn names_totals(cell: Cell) -> bool {
-    let Cell::Text(text) = cell else { return false };
-    let words = ["total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt"];
-    words.iter().any(|word| text.strip_suffix(b":").unwrap_or(text).eq_ignore_ascii_case(word.as_bytes()))
 }
 
 struct Surveyor {
@@ -95,9 +65,8 @@ impl Surveyor {
     fn next(&mut self) -> Result<bool, InputError> {
         loop {
             let window = self.source.available();
-            match self.survey.rows.next(window, self.source.ended()).map_err(|message| self.source.error(message))? {
+            match self.survey.next(window, self.source.ended()).map_err(|message| self.source.error(message))? {
                 Step::Row(length) => {
-                    self.survey.add_row(window);
                     self.source.consume(length);
                     return Ok(true);
                 }
@@ -110,7 +79,7 @@ impl Surveyor {
 }
 
 impl Divisible for Surveyor {
-    type State = (u64, bool, Vec<Profile>);
+    type State = (u64, u8, Vec<Profile>);
 
     fn source(&self) -> &Source {
         &self.source
@@ -178,64 +147,77 @@ struct Survey {
     /// The profile of each cell, as of `revision` of the rows.
     places: Vec<Option<usize>>,
     revision: u64,
-    first_line: Option<u64>,
+    has_rows: bool,
+    first_damage: Option<String>,
 }
 
 impl Survey {
     fn new(rows: Rows) -> Self {
-        Self { rows, profiles: Vec::new(), by_name: HashMap::new(), places: Vec::new(), revision: 0, first_line: None }
+        let (profiles, by_name, places, first_damage) = Default::default();
+        let mut survey = Self { rows, profiles, by_name, places, revision: 0, has_rows: false, first_damage };
+        survey.bind();
+        survey
+    }
+
+    /// Takes a row in. A bad one counts as blank.
+    #[inline]
+    fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, String> {
+        match self.rows.next(window, ended) {
+            Ok(step) => {
+                if let Step::Row(_) = step {
+                    self.add_row(window);
+                }
+                Ok(step)
+            }
+            Err(Damage { message, skipped: None }) => Err(message),
+            Err(Damage { message, skipped: Some(length) }) => {
+                self.first_damage.get_or_insert(message);
+                Ok(Step::Blank(length))
+            }
+        }
     }
 
     fn read_buffered(&mut self, source: &mut Source, mut at: usize) -> Result<(), InputError> {
         loop {
-            let window = &source.available()[at..];
-            match self.rows.next(window, source.ended()).map_err(|message| source.error(message))? {
-                Step::Row(length) => {
-                    self.add_row(window);
-                    at += length;
-                }
-                Step::Blank(length) => at += length,
-                Step::More if self.first_line.is_none() => drop(source.fill()?),
+            match self.next(&source.available()[at..], source.ended()).map_err(|message| source.error(message))? {
+                Step::Row(length) | Step::Blank(length) => at += length,
+                Step::More if !self.has_rows => drop(source.fill()?),
                 Step::More | Step::End => return Ok(()),
             }
         }
     }
 
     fn add_row(&mut self, window: &[u8]) {
-        let line = self.rows.line();
         if self.revision != self.rows.revision() {
-            self.bind(line);
+            self.bind();
         }
+        self.has_rows = true;
+        let line = self.rows.line();
         for (index, place) in self.places.iter().enumerate() {
-            let (Some(place), cell) = (*place, self.rows.cell(window, index)) else { continue };
-            if self.profiles[place].add(cell, line) && index == 0 && names_totals(cell) {
-                let reason = format!("line {line}: this row holds totals, which would count twice; remove it");
-                return self.profiles.iter_mut().for_each(|profile| profile.unusable = Some(reason.clone()));
+            if let Some(place) = *place {
+                self.profiles[place].add(self.rows.cell(window, index), line);
             }
         }
     }
 
-    fn bind(&mut self, line: u64) {
-        let mut uses = vec![0; self.profiles.len()];
+    fn bind(&mut self) {
+        let mut names = Vec::from_iter(self.rows.names().iter().map(|name| field_name(name)));
+        if let Rows::Csv(_) = self.rows {
+            number_repeats(&mut names);
+        }
+        let mut present = vec![false; self.profiles.len()];
         self.places.clear();
-        for name in self.rows.names() {
-            if !self.by_name.contains_key(name) && self.profiles.len() < MAX_FIELDS {
-                let mut profile = Profile::new(name);
-                profile.has_nulls = self.first_line.is_some();
+        for name in names {
+            if !self.by_name.contains_key(&name) && self.profiles.len() < MAX_FIELDS && !name.is_empty() {
+                let mut profile = Profile::new(&name);
+                profile.findings.has_nulls = self.has_rows;
                 self.by_name.insert(name.clone(), self.profiles.len());
                 self.profiles.push(profile);
-                uses.push(0);
+                present.push(true);
             }
-            self.places.push(self.by_name.get(name).copied().inspect(|&place| uses[place] += 1));
+            self.places.push(self.by_name.get(&name).copied().inspect(|&place| present[place] = true));
         }
-        for (profile, uses) in self.profiles.iter_mut().zip(uses) {
-            profile.has_nulls |= uses == 0;
-            if uses > 1 {
-                let reason = format!("line {line}, field {}: the name occurs twice; rename one", profile.name);
-                profile.unusable.get_or_insert(reason);
-            }
-        }
-        self.first_line.get_or_insert(line);
+        self.profiles.iter_mut().zip(present).for_each(|(profile, present)| profile.findings.has_nulls |= !present);
         self.revision = self.rows.revision();
     }
 
@@ -244,11 +226,35 @@ impl Survey {
         let preference = if usual_mark.is_some() { [POINT, COMMA] } else { [COMMA, POINT] };
         let mark = preference.into_iter().find(|&way| self.profiles.iter().any(|profile| profile.shows_mark(way)));
         let dates_settled = self.profiles.iter().any(Profile::shows_date_order);
-        let conclude = |profile: Profile| {
-            let kind = profile.kind(mark, usual_mark, dates_settled, headroom);
-            let nullable = kind.as_ref().is_ok_and(|&kind| profile.is_nullable(kind));
-            Inferred { name: profile.name, kind, nullable, case_sensitive: false, why_text: profile.why_text }
-        };
-        self.profiles.into_iter().map(conclude).collect()
+        let conclude = |profile: Profile| profile.conclude(mark, usual_mark, dates_settled, headroom);
+        let mut fields = Vec::from_iter(self.profiles.into_iter().map(conclude));
+        // A null in the place of an object is the null of each of its fields.
+        let parents = HashSet::<String>::from_iter(
+            fields.iter().flat_map(|field| field.name.match_indices('.').map(|(at, _)| field.name[..at].into())),
+        );
+        fields.retain(|field| field.findings.has_values || !parents.contains(&field.name));
+        let spellings = counted(fields.iter().map(|field| folded(&field.name).collect()));
+        for field in &mut fields {
+            field.case_sensitive = spellings[&String::from_iter(folded(&field.name))] > 1;
+        }
+        fields
+    }
+}
+
+fn counted(names: impl Iterator<Item = String>) -> HashMap<String, usize> {
+    let mut counts = HashMap::new();
+    names.for_each(|name| *counts.entry(name).or_default() += 1);
+    counts
+}
+
+/// Columns that share the name `a` become `a_1` and `a_2`, so that a query must say which it means.
+fn number_repeats(names: &mut [String]) {
+    let mut left = counted(names.iter().cloned());
+    left.retain(|_, count| *count > 1);
+    for name in names.iter_mut().rev() {
+        if let Some(count) = left.get_mut(name) {
+            *name = format!("{name}_{count}");
+            *count -= 1;
+        }
     }
 }

@@ -3,16 +3,18 @@
 use std::fmt;
 use std::ops::Range;
 
-use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::names::quoted;
-use super::rows::{Cell, Step};
+use super::names::{quoted, without_type};
+use super::rows::{Cell, Damage, Step};
 use super::shape::{Shape, skip_value};
 
 /// Objects past these limits stay whole, so that flattening takes time and memory in step with the input.
 const MAX_DEPTH: usize = 16;
 const MAX_PREFIX_BYTES: usize = 256;
+/// So many objects that each start a line and are never closed are taken for lines that were cut.
+const MAX_OPEN_LINES: usize = 16;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Context {
@@ -22,12 +24,24 @@ enum Context {
     AfterItem,
 }
 
+/// Input that is passed over.
+#[derive(Clone, Copy, PartialEq)]
+enum Passing {
+    RestOfLine,
+    /// A bad object of several lines, up to the next that is indented so far.
+    RestOfObject(usize),
+    /// What follows the rows of a wrapper.
+    RestOfWrapper,
+}
+
 /// The search for the end of an object, which goes on where it stopped when more input comes.
 #[derive(Clone, Default)]
 struct Scan {
     at: usize,
     start: usize,
     depth: usize,
+    /// The brace that closes the object has been found.
+    closed: bool,
     in_string: bool,
     escaped: bool,
 }
@@ -48,11 +62,19 @@ pub struct Objects {
     context: Context,
     context_after_last: Context,
     scan: Scan,
+    passing: Option<Passing>,
+    /// The objects around the array of rows.
+    wrappers: usize,
 }
 
 impl Objects {
     pub fn below(lines_passed: u64) -> Self {
         Self { lines_passed, ..Self::default() }
+    }
+
+    /// Just inside an array that is itself inside so many objects.
+    pub fn wrapped(self, wrappers: usize) -> Self {
+        Self { wrappers, context: Context::BeforeItem, ..self }
     }
 
     /// The shape that the next object is likely to have.
@@ -61,14 +83,14 @@ impl Objects {
         self.shape.as_ref().filter(|_| self.scan.at == 0)
     }
 
-    pub fn is_in_array(&self) -> bool {
-        self.context != Context::Top
+    pub fn context(&self) -> u8 {
+        self.context as u8 + 4 * u8::from(self.passing.is_some())
     }
 
     /// These rows as they would be just before an object.
     pub fn before_object(&self) -> Self {
-        let context = if self.is_in_array() { Context::BeforeItem } else { Context::Top };
-        Self { context, revision: self.revision, ..Self::default() }
+        let context = if self.context == Context::Top { Context::Top } else { Context::BeforeItem };
+        Self { context, revision: self.revision, wrappers: self.wrappers, ..Self::default() }
     }
 
     /// Counts the lines of an object of the current shape.
@@ -78,12 +100,17 @@ impl Objects {
         self.lines_passed += self.line_ends.1;
     }
 
-    pub fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, String> {
+    pub fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, Damage> {
+        if let Some(passing) = self.passing {
+            return self.pass_over(passing, window, ended);
+        }
         let length = match self.follow_shape(window) {
             Some(length) => length,
             None => match self.find_object(window, ended)? {
-                Some(object) => self.learn(window, object)?,
-                None => return Ok(if ended { Step::End } else { Step::More }),
+                Step::Row(end) => self
+                    .learn(window, self.scan.start..end)
+                    .map_err(|message| self.skip_object(window, end, message))?,
+                other => return Ok(other),
             },
         };
         self.pass_object();
@@ -99,46 +126,133 @@ impl Objects {
         })
     }
 
-    fn find_object(&mut self, window: &[u8], ended: bool) -> Result<Option<Range<usize>>, String> {
+    /// Steps over `passed`, and goes on to pass more.
+    fn start_passing(&mut self, passed: &[u8], passing: Option<Passing>) -> usize {
+        self.lines_passed += line_ends(passed);
+        (self.passing, self.scan, self.shape) = (passing, Scan::default(), None);
+        if self.context == Context::AfterItem {
+            self.context = Context::BeforeItem;
+        }
+        // The next gap is unlike those that will follow it.
+        self.context_after_last = Context::BeforeItem;
+        passed.len()
+    }
+
+    fn skip_object(&mut self, window: &[u8], end: usize, message: String) -> Damage {
+        let (gap, object) = window[..end].split_at(self.scan.start);
+        let first_line = object[1..].split(|&byte| byte == b'\n').next().unwrap_or_default();
+        let passing = match self.indent(gap) {
+            _ if self.scan.closed && !object.contains(&b'\n') => None,
+            Some(indent) if first_line.trim_ascii().is_empty() => Some(Passing::RestOfObject(indent)),
+            Some(_) => Some(Passing::RestOfLine),
+            // Nothing tells where the array's next row starts.
+            None => return message.into(),
+        };
+        let length = if passing.is_none() { end } else { gap.len() + 1 };
+        Damage::skipping(self.start_passing(&window[..length], passing), message)
+    }
+
+    /// How far what follows `gap` is indented, unless it shares its line with other rows of an array.
+    fn indent(&self, gap: &[u8]) -> Option<usize> {
+        let after_line_end = memchr::memrchr(b'\n', gap).map(|at| gap.len() - at - 1);
+        after_line_end.or((self.context == Context::Top).then_some(0))
+    }
+
+    fn pass_over(&mut self, passing: Passing, window: &[u8], ended: bool) -> Result<Step, Damage> {
+        let mut line_ends = memchr::memchr_iter(b'\n', window);
+        let end = match passing {
+            Passing::RestOfLine => line_ends.next(),
+            Passing::RestOfObject(indent) => line_ends.find(|&at| {
+                let spaces = window[at + 1..].iter().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
+                spaces <= indent && matches!(window.get(at + 1 + spaces), Some(b'{' | b']'))
+            }),
+            Passing::RestOfWrapper => return self.close_wrapper(window, ended),
+        };
+        Ok(match end.or(ended.then_some(window.len())) {
+            Some(end) => Step::Blank(self.start_passing(&window[..end], None)),
+            None => Step::More,
+        })
+    }
+
+    /// The rest is held against the same wrapper with no rows, which shows if it is cut short or if more rows follow.
+    fn close_wrapper(&self, window: &[u8], ended: bool) -> Result<Step, Damage> {
+        let emptied = || [r#"{"":"#.repeat(self.wrappers).as_bytes(), b"[]", window].concat();
+        match ended.then(|| serde_json::from_slice::<IgnoredAny>(&emptied())) {
+            None => Ok(Step::More),
+            Some(Ok(_)) => Ok(Step::End),
+            Some(Err(_)) => Err(self
+                .damage(b"", "the object around the rows is cut short, or more follows it; give one in a file")
+                .into()),
+        }
+    }
+
+    /// Gives the end of the object as the length of a row, and leaves its start in `scan`.
+    fn find_object(&mut self, window: &[u8], ended: bool) -> Result<Step, Damage> {
         let scan = &mut self.scan;
         for (at, &byte) in window.iter().enumerate().skip(scan.at) {
             if scan.depth == 0 {
                 match (self.context, byte) {
-                    (_, b' ' | b'\t' | b'\r' | b'\n') | (Context::Top, b',') => {}
+                    // Besides blanks: the separator of RFC 7464, and the byte-order mark of a file that was appended.
+                    (_, b' ' | b'\t' | b'\r' | b'\n' | 0x1e | 0xef | 0xbb | 0xbf) => {}
+                    (Context::Top | Context::BeforeItem, b',') => {}
                     (Context::Top, b'[') | (Context::AfterItem, b',') => self.context = Context::BeforeItem,
+                    (Context::BeforeItem | Context::AfterItem, b']') if self.wrappers > 0 => {
+                        return Ok(Step::Blank(self.start_passing(&window[..=at], Some(Passing::RestOfWrapper))));
+                    }
                     (Context::BeforeItem | Context::AfterItem, b']') => self.context = Context::Top,
                     (Context::Top | Context::BeforeItem, b'{') => (scan.start, scan.depth) = (at, 1),
-                    (context, _) => {
-                        let expected = if context == Context::AfterItem { "a comma or ]" } else { "an object in { }" };
-                        let found = quoted(window[at..].split(|&byte| byte == b'\n').next().unwrap_or_default());
-                        return Err(self.damage(&window[..at], &format!("expected {expected}, found {found}")));
-                    }
+                    _ => return self.skip_line(window, at, ended),
                 }
                 continue;
             }
             match (scan.in_string, byte) {
                 // A line end in a string is damage. Ending the object here lets the parser name it.
-                (true, b'\n') => return Ok(Some(scan.start..at + 1)),
+                (true, b'\n') => return Ok(Step::Row(at + 1)),
                 _ if scan.escaped => scan.escaped = false,
                 (true, b'\\') => scan.escaped = true,
                 (_, b'"') => scan.in_string = !scan.in_string,
                 // So is an object that follows no key and no comma, as after a line that was cut short.
                 (false, b'{') if !matches!(window[..at].trim_ascii_end().last(), Some(b':' | b',' | b'[')) => {
-                    return Ok(Some(scan.start..at + 1));
+                    return Ok(Step::Row(at + 1));
+                }
+                (false, b'{') if scan.depth >= MAX_OPEN_LINES && window[at - 1] == b'\n' => {
+                    return Ok(Step::Row(at + 1));
                 }
                 (false, b'{') => scan.depth += 1,
-                (false, b'}') if scan.depth == 1 => return Ok(Some(scan.start..at + 1)),
+                (false, b'}') if scan.depth == 1 => {
+                    scan.closed = true;
+                    return Ok(Step::Row(at + 1));
+                }
                 (false, b'}') => scan.depth -= 1,
                 _ => {}
             }
         }
         scan.at = window.len();
         match self.context {
-            _ if !ended => Ok(None),
-            _ if scan.depth > 0 => Ok(Some(scan.start..window.len())),
-            Context::Top => Ok(None),
-            _ => Err(self.damage(window.trim_ascii_end(), "the array is never closed; the file may be cut short")),
+            _ if !ended => Ok(Step::More),
+            _ if scan.depth > 0 => Ok(Step::Row(window.len())),
+            Context::Top => Ok(Step::End),
+            _ => {
+                Err(self.damage(window.trim_ascii_end(), "the array is never closed; the file may be cut short").into())
+            }
         }
+    }
+
+    /// Something that is no object starts at `at`.
+    fn skip_line(&mut self, window: &[u8], at: usize, ended: bool) -> Result<Step, Damage> {
+        let (gap, line) = (&window[..at], window[at..].split(|&byte| byte == b'\n').next().unwrap_or_default());
+        if line.len() < 3 && at + line.len() == window.len() && !ended {
+            self.scan.at = at;
+            return Ok(Step::More);
+        }
+        let expected = if self.context == Context::AfterItem { "a comma or ]" } else { "an object in { }" };
+        let message = self.damage(gap, &format!("expected {expected}, found {}", quoted(line)));
+        // After a missing comma, the lines of an object would pass for rows.
+        if self.indent(gap).is_none() || line.starts_with(b"{") || line.starts_with(b"[") {
+            return Err(message.into());
+        }
+        let length = self.start_passing(gap, Some(Passing::RestOfLine));
+        if is_comment(line) { Ok(Step::Blank(length)) } else { Err(Damage::skipping(length, message)) }
     }
 
     fn damage(&self, before: &[u8], cause: &str) -> String {
@@ -147,12 +261,14 @@ impl Objects {
 
     fn learn(&mut self, window: &[u8], object: Range<usize>) -> Result<usize, String> {
         let (gap, whole) = (&window[..object.start], &window[..object.end]);
-        let text = str::from_utf8(&window[object.clone()]).map_err(|error| {
-            self.damage(&window[..object.start + error.valid_up_to()], "the text is not UTF-8; save the file as UTF-8")
-        })?;
-        self.names.clear();
-        self.values.clear();
-        self.flatten(window, text, "", 0).map_err(|error| {
+        let mut flatten = |text: &str| {
+            self.names.clear();
+            self.values.clear();
+            self.flatten(text.as_ptr().addr().wrapping_sub(object.start), text, "", 0)
+        };
+        let written = &window[object.clone()];
+        let is_valid = str::from_utf8(written).is_ok_and(|text| flatten(text).is_ok());
+        if is_valid { Ok(()) } else { flatten(&mended(written)) }.map_err(|error| {
             let message = error.to_string();
             let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
             let cause = if error.is_eof() { "it is never closed; the file may be cut short" } else { cause };
@@ -173,7 +289,8 @@ impl Objects {
         Ok(object.end)
     }
 
-    fn flatten(&mut self, window: &[u8], object: &str, prefix: &str, depth: usize) -> serde_json::Result<()> {
+    /// `origin` is the address at which the window would start.
+    fn flatten(&mut self, origin: usize, object: &str, prefix: &str, depth: usize) -> serde_json::Result<()> {
         let mut parser = serde_json::Deserializer::from_str(object);
         let members = parser.deserialize_map(Members)?;
         parser.end()?;
@@ -181,9 +298,10 @@ impl Objects {
             name.insert_str(0, prefix);
             let value = value.get();
             if value.starts_with('{') && depth < MAX_DEPTH && name.len() < MAX_PREFIX_BYTES {
-                self.flatten(window, value, &(name + "."), depth + 1)?;
+                self.flatten(origin, value, &(name + "."), depth + 1)?;
             } else {
-                let start = value.as_ptr().addr() - window.as_ptr().addr();
+                let start = value.as_ptr().addr().wrapping_sub(origin);
+                name.truncate(without_type(&name).len());
                 self.names.push(name);
                 self.values.push(start..start + value.len());
             }
@@ -215,10 +333,55 @@ impl Objects {
         }
         match &window[self.values[index].clone()] {
             [b'"', text @ .., b'"'] => Cell::Quoted(text),
-            b"null" => Cell::Null,
+            b"null" | b"NaN" => Cell::Null,
             literal => Cell::Literal(literal),
         }
     }
+}
+
+/// A comment, or the fence around code in Markdown.
+pub fn is_comment(line: &[u8]) -> bool {
+    [&b"//"[..], b"#", b"```"].iter().any(|start| line.starts_with(start))
+}
+
+/// Calls `each` for the place of every byte that is outside the strings.
+fn outside_strings(text: &[u8], mut each: impl FnMut(usize)) {
+    let (mut in_string, mut escaped) = (false, false);
+    for (at, &byte) in text.iter().enumerate() {
+        match byte {
+            _ if std::mem::take(&mut escaped) => {}
+            b'"' => in_string = !in_string,
+            b'\\' => escaped = in_string,
+            _ if !in_string => each(at),
+            _ => {}
+        }
+    }
+}
+
+/// An array with no blanks, so that it reads the same however the file is indented.
+pub fn compact(text: &str) -> String {
+    let (mut kept, mut from) = (String::new(), 0);
+    outside_strings(text.as_bytes(), |at| {
+        if text.as_bytes()[at].is_ascii_whitespace() {
+            kept += &text[std::mem::replace(&mut from, at + 1)..at];
+        }
+    });
+    kept + &text[from..]
+}
+
+/// Valid JSON with each value in the same place, for Python's `NaN` and `Infinity`, a comma after the last item, and
+/// text that is not UTF-8. Cells are taken from the original, so such a value is bad only if it is read.
+fn mended(object: &[u8]) -> String {
+    let mut text = object.to_vec();
+    outside_strings(object, |at| {
+        let rest = &object[at..];
+        if let Some(word) = [&b"NaN"[..], b"Infinity"].iter().find(|word| rest.starts_with(word)) {
+            text[at..at + word.len()].fill(b'1');
+        } else if rest[0] == b',' && matches!(rest[1..].trim_ascii_start(), [b'}' | b']', ..]) {
+            text[at] = b' ';
+        }
+    });
+    text.utf8_chunks().map(|chunk| chunk.valid().to_owned() + &"?".repeat(chunk.invalid().len())).collect()
 }
 
 fn line_ends(text: &[u8]) -> u64 {
@@ -226,7 +389,7 @@ fn line_ends(text: &[u8]) -> u64 {
 }
 
 /// An object's members in order, repeats included, with the values left as text.
-struct Members;
+pub struct Members;
 
 impl<'a> Visitor<'a> for Members {
     type Value = Vec<(String, &'a RawValue)>;

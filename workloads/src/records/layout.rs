@@ -1,6 +1,10 @@
 //! The wire form of a record: its columns in order, each big-endian and of a fixed width.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
+
+use super::stand_in::{SUFFIX_BYTES, StandIns};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
@@ -17,8 +21,13 @@ pub enum Kind {
     },
     /// A `Number` of 38 digits, to which a value with more places is rounded, half to even.
     Double { scale: u8 },
+    /// A time as a `Number` of 10^-`unit` seconds, which is rounded to a nanosecond and is below 2^63 of them.
+    /// Without a unit it counts seconds, and not from 1970.
+    Elapsed { scale: u8, unit: Option<u8> },
     /// UTF-8 padded with zero bytes, so the text itself holds none.
     Text { bytes: u16 },
+    /// As `Text`, with 16 more bytes for the stand-in of text that is longer than `prefix`.
+    LongText { prefix: u16 },
     /// One byte, 0 or 1.
     Bool,
     /// The family, 4 or 6, in one byte, then the address as a 128-bit number.
@@ -26,6 +35,10 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub const INTEGER: Self = Self::Number { scale: 0, min: i64::MIN as i128, max: i64::MAX as i128 };
+    pub const MAX_TEXT_BYTES: u16 = 240;
+    /// What `TEXT` declares.
+    pub const LONG_TEXT: Self = Self::LongText { prefix: 48 };
     /// What `DOUBLE` declares.
     pub const DOUBLE: Self = Self::Double { scale: 15 };
 
@@ -34,8 +47,26 @@ impl Kind {
         let max = 10i128.pow(38) - 1;
         match self {
             Self::Double { scale } => Self::Number { scale, min: -max, max },
+            Self::LongText { prefix } => Self::Text { bytes: prefix + SUFFIX_BYTES as u16 },
+            Self::Elapsed { scale, .. } => {
+                Self::Number { scale, min: 0, max: (1 << ((1 << 63) / self.nanoseconds()).ilog2()) - 1 }
+            }
             other => other,
         }
+    }
+
+    pub fn is_text(self) -> bool {
+        matches!(self, Self::Text { .. } | Self::LongText { .. })
+    }
+
+    /// For a stream's time, how long a step of its last digit is.
+    pub fn nanoseconds(self) -> u64 {
+        let places = match self {
+            Self::Elapsed { scale, unit } => scale + unit.unwrap_or(0),
+            Self::Number { scale, .. } | Self::Double { scale } => scale,
+            _ => 9,
+        };
+        10u64.pow(9u32.saturating_sub(places.into()))
     }
 
     pub fn bytes(&self) -> usize {
@@ -46,7 +77,7 @@ impl Kind {
                 let bits = magnitude(min).max(magnitude(max)) + u32::from(min < 0);
                 bits.div_ceil(8).max(1) as usize
             }
-            Self::Double { .. } => 16,
+            Self::Double { .. } | Self::Elapsed { .. } | Self::LongText { .. } => self.exact().bytes(),
             Self::Text { bytes } => bytes.into(),
             Self::Bool => 1,
             Self::Address => 17,
@@ -56,6 +87,7 @@ impl Kind {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
+    /// Empty for a column that is always null, since a record must have some byte.
     pub name: String,
     pub kind: Kind,
     /// The value follows a byte that is 1 for null, and is then zero. Otherwise that byte is 0.
@@ -64,11 +96,32 @@ pub struct Column {
     /// The input has another name that differs only in case, so case counts.
     #[serde(default)]
     pub case_sensitive: bool,
+    /// It was taken from a file, and not declared.
+    #[serde(default)]
+    pub inferred: bool,
+    /// A JSON string must be its number's shortest spelling, since two strings could otherwise become one number.
+    #[serde(default)]
+    pub verbatim: bool,
+    /// For `LongText`. All the fields of a query share them.
+    #[serde(skip)]
+    pub stand_ins: Arc<StandIns>,
+    /// Its long texts are kept there, and not handed to the reader's caller.
+    #[serde(skip)]
+    pub keeps_texts: bool,
 }
 
 impl Column {
     pub fn new(name: impl Into<String>, kind: Kind) -> Self {
-        Self { name: name.into(), kind, nullable: false, case_sensitive: false }
+        Self {
+            name: name.into(),
+            kind,
+            nullable: false,
+            case_sensitive: false,
+            inferred: false,
+            verbatim: false,
+            stand_ins: Arc::default(),
+            keeps_texts: false,
+        }
     }
 
     /// With the null flag.

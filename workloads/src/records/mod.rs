@@ -5,9 +5,11 @@
 
 mod convention;
 mod csv;
+mod extent;
 mod field;
 mod head;
 mod infer;
+mod inferred;
 mod json;
 mod layout;
 mod names;
@@ -16,14 +18,20 @@ mod profile;
 mod reader;
 mod rows;
 mod shape;
+mod spellings;
+mod stand_in;
+mod table;
 mod tight;
 mod time;
 mod words;
+mod wrapper;
 
-pub use infer::{Inferred, infer, infer_sample, infer_start};
+pub use infer::{infer, infer_sample, infer_start};
+pub use inferred::{Findings, Inferred};
 pub use layout::{Column, Kind, record_bytes};
 pub use names::same_name;
 pub use reader::Reader;
+pub use stand_in::{SUFFIX_BYTES, StandIns, split_stand_in};
 
 /// Reads one time, in any spelling that leaves no doubt, as nanoseconds since 1970 UTC.
 pub fn parse_time(text: &str) -> Result<i128, String> {

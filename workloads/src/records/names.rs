@@ -7,7 +7,7 @@ pub fn same_name(left: &str, right: &str) -> bool {
     folded(left).eq(folded(right))
 }
 
-fn folded(name: &str) -> impl Iterator<Item = char> {
+pub fn folded(name: &str) -> impl Iterator<Item = char> {
     name.trim().chars().flat_map(char::to_lowercase).map(underscored)
 }
 
@@ -20,7 +20,10 @@ pub enum Place {
 
 /// Finds a column. Its exact spelling wins over looser ones, and `a_2` is the second of several called `a`.
 pub fn find(names: &[String], column: &Column) -> Place {
-    let wanted = column.name.as_str();
+    let wanted = without_type(&column.name);
+    if wanted.is_empty() {
+        return Place::Missing;
+    }
     let search = |same: &dyn Fn(&str) -> bool| {
         let mut found = (0..names.len()).filter(|&index| same(&names[index]));
         found.next().map(|index| if found.next().is_some() { Place::Repeated } else { Place::At(index) })
@@ -35,6 +38,15 @@ pub fn find(names: &[String], column: &Column) -> Place {
         .or_else(|| search(&|name| !column.case_sensitive && same_name(name, wanted)))
         .or_else(numbered)
         .unwrap_or(Place::Missing)
+}
+
+/// MongoDB writes a value as an object whose one key is its type, as in `{"$date": ...}`.
+pub fn without_type(mut name: &str) -> &str {
+    const TYPES: [&str; 6] = [".$oid", ".$date", ".$numberLong", ".$numberInt", ".$numberDouble", ".$numberDecimal"];
+    while let Some(stem) = TYPES.iter().find_map(|key| name.strip_suffix(key)) {
+        name = stem;
+    }
+    name
 }
 
 /// What a query calls a column of the file.

@@ -3,95 +3,41 @@
 use std::net::IpAddr;
 
 use super::convention::{AMBIGUOUS_DATE, AMBIGUOUS_NUMBER, COMMA, POINT, Way};
-use super::field::{HOLDS_NUL, complaint, text_of};
+use super::extent::Extent;
+use super::field::{complaint, text_of};
+use super::inferred::{Findings, Inferred};
 use super::layout::Kind;
 use super::names::field_name;
-use super::number::{self, Decimal};
 use super::rows::Cell;
-use super::time;
+use super::spellings::Spellings;
 use super::words::Clock;
+use super::{number, time};
 
-const MAX_TEXT_BYTES: usize = 240;
-const NARROW_DIGITS: u64 = 18;
-const WIDE_DIGITS: u64 = 38;
-const HEADROOM_DECIMALS: u64 = 6;
-const HEADROOM_TEXT_BYTES: usize = 64;
+/// So many values decide what a column mostly holds. The odd ones among them, and after them, do not.
+const VOTES: usize = 15;
 
-/// A double prints with at most 17 digits, and few numbers that people write have more than 15.
-const DOUBLE_DIGITS: std::ops::RangeInclusive<u32> = 16..=17;
-const DOUBLE_DECIMALS: u64 = 15;
-
-/// The room that a column's numbers need.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Extent {
-    /// Of the largest, as `Decimal::magnitude` gives it.
-    magnitude: Option<i64>,
-    decimals: u64,
-    past_64_bits: bool,
-    /// Some value has a decimal mark, if only in `12.0`.
-    marked: bool,
-    /// Some fraction has as many digits as a double, or more than one has.
-    like_a_double: bool,
-    past_a_double: bool,
-    /// Some fraction has an exponent, or more digits than any exact type.
-    approximate: bool,
+/// The kinds that are still possible, under each convention where there are two.
+#[derive(Clone, Copy, PartialEq)]
+struct Possible {
+    numbers: [Option<Extent>; 2],
+    times: [bool; 2],
+    truth: bool,
+    address: bool,
 }
 
-impl Extent {
-    fn whole_digits(self) -> u64 {
-        self.magnitude.unwrap_or(0).max(0) as u64
-    }
-
-    fn with(self, value: Decimal, marked: bool, has_exponent: bool) -> Option<Self> {
-        let (long, is_fraction) = (value.whole_digits() > NARROW_DIGITS, value.decimals() > 0);
-        let extent = Self {
-            magnitude: self.magnitude.max(value.magnitude()),
-            decimals: self.decimals.max(value.decimals().min(WIDE_DIGITS + 1)),
-            past_64_bits: self.past_64_bits || long && value.scaled(0).is_none_or(|n| i64::try_from(n).is_err()),
-            marked: self.marked || marked,
-            like_a_double: self.like_a_double || is_fraction && DOUBLE_DIGITS.contains(&value.significant_digits()),
-            past_a_double: self.past_a_double || is_fraction && value.significant_digits() > *DOUBLE_DIGITS.end(),
-            approximate: self.approximate || is_fraction && has_exponent || !value.is_exact(),
-        };
-        (extent.whole_digits() <= WIDE_DIGITS).then_some(extent)
-    }
-
-    fn kind(self, headroom: bool) -> Kind {
-        let room = WIDE_DIGITS - self.whole_digits();
-        if self.approximate || self.like_a_double && !self.past_a_double || self.decimals > room {
-            // A column of tiny values keeps as many digits of its largest as one of thousandths does.
-            let zeros = self.magnitude.map_or(0, |magnitude| (magnitude + 2).min(0).unsigned_abs());
-            let scale = (DOUBLE_DECIMALS + zeros).min(self.decimals.max(DOUBLE_DECIMALS));
-            return Kind::Double { scale: scale.min(room) as u8 };
-        }
-        let spare = if headroom && (self.marked || self.decimals > 0) { HEADROOM_DECIMALS } else { 0 };
-        let scale = self.decimals.max(spare).min(room);
-        if scale == 0 && !self.past_64_bits {
-            return Kind::Number { scale: 0, min: i64::MIN.into(), max: i64::MAX.into() };
-        }
-        let needed = self.whole_digits() + scale + if headroom { 2 } else { 0 };
-        let max = 10i128.pow(if needed <= NARROW_DIGITS { NARROW_DIGITS } else { WIDE_DIGITS } as u32) - 1;
-        Kind::Number { scale: scale as u8, min: -max, max }
-    }
+impl Possible {
+    const NOTHING: Self = Self { numbers: [None; 2], times: [false; 2], truth: false, address: false };
 }
 
 #[derive(Clone, PartialEq)]
 pub struct Profile {
     pub name: String,
-    /// Why no kind can hold the column.
-    pub unusable: Option<String>,
-    /// The value that made a column text after others had suggested more.
-    pub why_text: Option<String>,
-    /// The kinds that are still possible, under each convention where there are two.
-    numbers: [Option<Extent>; 2],
-    times: [bool; 2],
-    truth: bool,
-    address: bool,
-    has_values: bool,
-    longest: usize,
-    pub has_nulls: bool,
-    /// Some value such as `NA` is null unless the column is text.
-    has_null_words: bool,
+    pub findings: Findings,
+    possible: Possible,
+    /// Among the first values: how many are of no possible kind, and for each other its unit as a time.
+    words: usize,
+    epochs: Vec<Option<u8>>,
+    spellings: Spellings,
     ambiguous_number: Option<(String, bool)>,
     ambiguous_date: Option<String>,
     clock: Clock,
@@ -101,41 +47,38 @@ impl Profile {
     pub fn new(name: &str) -> Self {
         Self {
             name: field_name(name),
-            unusable: None,
-            why_text: None,
-            numbers: [Some(Extent::default()); 2],
-            times: [true; 2],
-            truth: true,
-            address: true,
-            has_values: false,
-            longest: 0,
-            has_nulls: false,
-            has_null_words: false,
+            findings: Findings::default(),
+            possible: Possible { numbers: [Some(Extent::default()); 2], times: [true; 2], truth: true, address: true },
+            words: 0,
+            epochs: Vec::new(),
+            spellings: Spellings::default(),
             ambiguous_number: None,
             ambiguous_date: None,
             clock: Clock::NEW,
         }
     }
 
-    /// True if this value is a word among numbers or times, and the first.
     #[inline]
-    pub fn add(&mut self, cell: Cell, line: u64) -> bool {
-        if self.unusable.is_some() || self.is_nothing_new(cell) {
-            return false;
+    pub fn add(&mut self, cell: Cell, line: u64) {
+        match cell.bytes() {
+            _ if cell.is_null() => self.findings.has_nulls = true,
+            Some(value) if value.len() <= self.findings.longest && self.is_nothing_new(value, cell) => {}
+            _ => self.examine(cell, line),
         }
-        let was_mixed = self.why_text.is_some();
-        self.unusable = self.examine(cell, line).err().map(|reason| complaint(line, &self.name, cell, reason));
-        !was_mixed && self.why_text.is_some()
+    }
+
+    fn is_text(&self) -> bool {
+        self.words * 2 > VOTES
     }
 
     /// A quick test for the many values that are plain and no larger than earlier ones.
-    fn is_nothing_new(&mut self, cell: Cell) -> bool {
-        let Some(value) = cell.bytes().filter(|_| !cell.is_null()) else { return self.has_nulls && cell.is_null() };
-        if !self.has_values || value.len() > self.longest {
-            false
-        } else if self.numbers.iter().any(Option::is_some) {
+    fn is_nothing_new(&mut self, value: &[u8], cell: Cell) -> bool {
+        let Possible { numbers, times, .. } = &self.possible;
+        if self.is_text() || self.words + self.epochs.len() < VOTES {
+            self.is_text()
+        } else if numbers.iter().any(Option::is_some) {
             let whole = value.iter().take_while(|byte| byte.is_ascii_digit()).count();
-            let point_known = self.numbers[COMMA].is_none() || matches!(cell, Cell::Literal(_));
+            let point_known = numbers[COMMA].is_none() || matches!(cell, Cell::Literal(_));
             let decimals = match &value[whole..] {
                 [] => 0,
                 [b'.', fraction @ ..] if point_known && fraction.iter().all(u8::is_ascii_digit) => {
@@ -143,130 +86,139 @@ impl Profile {
                 }
                 _ => return false,
             };
-            let holds = |extent: &Extent| {
-                (1..=extent.whole_digits().min(NARROW_DIGITS)).contains(&(whole as u64))
-                    && decimals as u64 <= extent.decimals
-                    && (decimals == 0 || whole + decimals < *DOUBLE_DIGITS.start() as usize)
-            };
-            (whole == 1 || !value.starts_with(b"0")) && self.numbers.iter().flatten().all(holds)
-        } else if self.times != [false; 2] {
-            self.clock.is_rfc3339(value)
+            let is_plain = !matches!(cell, Cell::Quoted(_))
+                || self.findings.why_text.is_some()
+                || self.spellings.expects(decimals, value.ends_with(b"0"));
+            is_plain
+                && (whole == 1 || !value.starts_with(b"0") || self.findings.has_codes)
+                && numbers.iter().flatten().all(|extent| extent.holds(whole, decimals))
         } else {
-            self.is_text() && value.iter().all(|byte| (1..0x80).contains(byte))
+            *times != [false; 2] && self.clock.is_rfc3339(value)
         }
     }
 
-    fn is_text(&self) -> bool {
-        self.numbers.iter().all(Option::is_none) && self.times == [false; 2] && !self.truth && !self.address
-    }
-
-    fn examine(&mut self, cell: Cell, line: u64) -> Result<(), &'static str> {
-        if cell.is_null() {
-            self.has_nulls = true;
-            return Ok(());
-        }
-        let whole = text_of(cell)?;
-        if whole.len() > MAX_TEXT_BYTES {
-            return Err("is longer than 240 bytes; declare the stream with a wider TEXT");
-        } else if whole.bytes().any(|byte| byte == 0) {
-            return Err(HOLDS_NUL);
-        }
-        self.longest = self.longest.max(whole.len());
-        if self.is_text() {
-            return Ok(());
-        }
-        let text = whole.trim();
+    fn examine(&mut self, cell: Cell, line: u64) {
+        self.findings.longest = self.findings.longest.max(cell.bytes().map_or(0, <[u8]>::len));
         if cell.is_no_value() {
-            self.has_null_words = true;
-            return Ok(());
+            self.findings.has_null_words |= !self.is_text();
+            self.findings.has_plain_words |=
+                !self.is_text() && !matches!(cell, Cell::Text(b"NA" | b"N/A" | b"NaN" | b"NULL"));
+            return;
         }
-        let is_number = self.numbers.iter().any(Option::is_some) && self.add_number(text, cell, line);
-        if self.times != [false; 2] {
-            self.add_time(text, is_number, cell, line);
+        self.findings.has_values = true;
+        // What is no text is left to the reader, which skips its row if the field is read.
+        let Some(text) = text_of(cell).ok().filter(|_| !self.is_text()).map(str::trim) else { return };
+        let is_vote = self.words + self.epochs.len() < VOTES;
+        let mut next = Possible {
+            truth: self.possible.truth && (text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false")),
+            address: self.possible.address && text.parse::<IpAddr>().is_ok(),
+            ..Possible::NOTHING
+        };
+        let is_number =
+            self.possible.numbers.iter().any(Option::is_some) && self.add_number(text, cell, line, &mut next);
+        if self.possible.times != [false; 2] && !is_number && !number::all_digits(text) {
+            self.add_time(text, cell, line, &mut next);
         }
-        self.truth = self.truth && (text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false"));
-        self.address = self.address && text.parse::<IpAddr>().is_ok();
-        if self.has_values && self.is_text() {
-            self.why_text = Some(complaint(line, &self.name, cell, "is unlike the values above, so all are text"));
+        if next == Possible::NOTHING {
+            self.words += usize::from(is_vote);
+            return self.make_text(cell, line, "is unlike the other values, so all are text");
         }
-        self.has_values = true;
-        Ok(())
+        self.possible = next;
+        if is_vote {
+            self.epochs.push(time::epoch_unit(text));
+        }
     }
 
-    fn add_number(&mut self, text: &str, cell: Cell, line: u64) -> bool {
-        let is_code = matches!(text.trim_start_matches(['-', '+']).as_bytes(), [b'0', b'0'..=b'9', ..]);
+    fn make_text(&mut self, cell: Cell, line: u64, reason: &str) {
+        self.findings.why_text.get_or_insert_with(|| complaint(line, &self.name, cell, reason));
+    }
+
+    fn add_number(&mut self, text: &str, cell: Cell, line: u64, next: &mut Possible) -> bool {
         let literal = matches!(cell, Cell::Literal(_));
-        let readings = match self.numbers {
-            _ if is_code => [None; 2],
+        let readings = match self.possible.numbers {
             _ if literal => [number::parse(text, '.'); 2],
             [Some(_), None] => [number::parse(text, '.'), None],
             _ => number::readings(text),
         };
+        let marks = ['.', if literal { '.' } else { ',' }];
+        next.numbers = [POINT, COMMA].map(|way| {
+            self.possible.numbers[way]?.with(readings[way]?, text.contains(marks[way]), text.contains(['e', 'E']))
+        });
+        let Some((value, mark)) =
+            [POINT, COMMA].into_iter().find_map(|way| Some((next.numbers[way].and(readings[way])?, marks[way])))
+        else {
+            return readings != [None; 2];
+        };
         if matches!(readings, [Some(point), Some(comma)] if point != comma) && self.ambiguous_number.is_none() {
             self.ambiguous_number = Some((complaint(line, &self.name, cell, AMBIGUOUS_NUMBER), text.contains('.')));
         }
-        for (way, mark) in [(POINT, b'.'), (COMMA, if literal { b'.' } else { b',' })] {
-            let marked = || text.bytes().any(|byte| byte == mark);
-            self.numbers[way] =
-                self.numbers[way].and_then(|extent| extent.with(readings[way]?, marked(), text.contains(['e', 'E'])));
+        if matches!(text.trim_start_matches(['-', '+']).as_bytes(), [b'0', b'0'..=b'9', ..]) {
+            self.findings.has_codes = true;
+            self.make_text(cell, line, "would lose its leading zero as a number, so all are text");
+        } else if matches!(cell, Cell::Quoted(_))
+            && self.findings.why_text.is_none()
+            && let Some(loss) = self.spellings.add(text, value, mark)
+        {
+            self.make_text(cell, line, loss);
         }
-        readings != [None; 2]
+        true
     }
 
-    fn add_time(&mut self, text: &str, is_number: bool, cell: Cell, line: u64) {
-        if is_number || text.bytes().all(|byte| byte.is_ascii_digit()) {
-            self.times = [false; 2];
-        } else if !self.clock.is_rfc3339(text.as_bytes()) {
+    fn add_time(&mut self, text: &str, cell: Cell, line: u64, next: &mut Possible) {
+        next.times = self.possible.times;
+        if !self.clock.is_rfc3339(text.as_bytes()) {
             let readings = time::readings(text);
             if matches!(readings, [Some(first), Some(second)] if first != second) {
                 self.ambiguous_date.get_or_insert_with(|| complaint(line, &self.name, cell, AMBIGUOUS_DATE));
             }
             let fits = |way: Way| readings[way].is_some_and(|time| (0..=i64::MAX.into()).contains(&time));
-            self.times = [0, 1].map(|way| self.times[way] && fits(way));
+            next.times = [0, 1].map(|way| next.times[way] && fits(way));
         }
     }
 
     /// Whether only this decimal mark makes numbers of the column.
     pub fn shows_mark(&self, way: Way) -> bool {
-        self.unusable.is_none() && self.numbers[way].is_some() && self.numbers[1 - way].is_none()
+        let numbers = &self.possible.numbers;
+        self.findings.why_text.is_none() && numbers[way].is_some() && numbers[1 - way].is_none()
     }
 
     pub fn shows_date_order(&self) -> bool {
-        self.unusable.is_none() && self.times[0] != self.times[1]
-    }
-
-    pub fn is_nullable(&self, kind: Kind) -> bool {
-        self.has_nulls || self.has_null_words && !matches!(kind, Kind::Text { .. })
+        self.findings.why_text.is_none() && self.possible.times[0] != self.possible.times[1]
     }
 
     /// `mark` is what the file shows, and `usual_mark` what its format suggests.
-    pub fn kind(
-        &self,
+    pub fn conclude(
+        mut self,
         mark: Option<Way>,
         usual_mark: Option<Way>,
         dates_settled: bool,
         headroom: bool,
-    ) -> Result<Kind, String> {
-        if let Some(reason) = &self.unusable {
-            return Err(reason.clone());
-        }
-        let kind = match (self.numbers[mark.unwrap_or(POINT)], &self.ambiguous_number, &self.ambiguous_date) {
-            _ if !self.has_values => None,
-            (Some(_), Some((doubt, has_point)), _) if mark.or(usual_mark.filter(|_| *has_point)).is_none() => {
-                return Err(doubt.clone());
+    ) -> Inferred {
+        let Possible { numbers, times, truth, address } = self.possible;
+        let mark = mark.or([POINT, COMMA].into_iter().find(|&way| numbers[1 - way].is_none()));
+        let value = match (numbers[mark.unwrap_or(POINT)], self.ambiguous_number, self.ambiguous_date) {
+            _ if self.epochs.is_empty() || self.words > self.epochs.len() => None,
+            (Some(_), Some((doubt, has_point)), _) if mark.or(usual_mark.filter(|_| has_point)).is_none() => {
+                Some(Err(doubt))
             }
-            (Some(extent), ..) => Some(extent.kind(headroom)),
-            (.., Some(doubt)) if self.times == [true; 2] && !dates_settled => return Err(doubt.clone()),
-            _ if self.times != [false; 2] => Some(Kind::Timestamp),
-            _ if self.truth => Some(Kind::Bool),
-            _ => self.address.then_some(Kind::Address),
+            (Some(extent), ..) => Some(Ok(extent.kind(headroom))),
+            (.., Some(doubt)) if times == [true; 2] && !dates_settled => Some(Err(doubt)),
+            _ if times != [false; 2] => Some(Ok(Kind::Timestamp)),
+            _ if truth => Some(Ok(Kind::Bool)),
+            _ => address.then_some(Ok(Kind::Address)),
         };
-        match kind {
-            Some(kind) => Ok(kind),
-            None => {
-                let least = if headroom { HEADROOM_TEXT_BYTES.max(self.longest * 2).min(MAX_TEXT_BYTES) } else { 1 };
-                Ok(Kind::Text { bytes: self.longest.max(least).next_multiple_of(8) as u16 })
-            }
-        }
+        // The median, since a stray stamp must not decide the unit.
+        self.epochs.sort_unstable();
+        let epoch = self.epochs.get(self.epochs.len() / 2).copied().flatten();
+        let why_text = self.findings.why_text.filter(|_| value.is_some());
+        let findings = Findings {
+            value,
+            why_text,
+            is_quoted: self.spellings.is_used(),
+            is_padded: self.spellings.padded,
+            headroom,
+            ..self.findings
+        };
+        Inferred { epoch, ..Inferred::new(&self.name, findings) }
     }
 }

@@ -1,11 +1,11 @@
 //! Streams a file of records, in any of the formats, as wire records.
 
 use super::convention::{Conventions, POINT, choose};
-use super::field::{Misfit, complaint, encode_column};
+use super::field::{Misfit, as_text, complaint, encode_column};
 use super::head;
 use super::layout::{Column, Kind, record_bytes};
 use super::names::{Place, find, listed};
-use super::rows::{Cell, GUESSES, Rows, Step};
+use super::rows::{Cell, Damage, GUESSES, Rows, Step};
 use super::tight::{self, Slot};
 use super::{number, time};
 use crate::parts::{Divisible, pass_item};
@@ -27,10 +27,12 @@ pub struct Reader {
     flags: Vec<(usize, u8)>,
     absent: Vec<std::ops::Range<usize>>,
     only_integers: bool,
-    only_text: bool,
+    /// The first cell is text or unread, so parsing it does not show that a line is no row.
+    starts_loosely: bool,
     revision: u64,
     look_ahead: Option<LookAhead>,
     announced_wait: bool,
+    long_texts: Vec<(u128, String)>,
 }
 
 /// A row that is held back while later ones are searched for what it means.
@@ -62,10 +64,11 @@ impl Reader {
             flags: Vec::new(),
             absent: Vec::new(),
             only_integers: false,
-            only_text: columns.iter().all(|column| matches!(column.kind, Kind::Text { .. })),
+            starts_loosely: true,
             revision: 0,
             look_ahead: None,
             announced_wait: false,
+            long_texts: Vec::new(),
         }
     }
 
@@ -82,12 +85,21 @@ impl Reader {
         self.source.name()
     }
 
+    /// The texts for which the last record has stand-ins, each with its suffix.
+    #[inline]
+    pub fn long_texts(&self) -> &[(u128, String)] {
+        &self.long_texts
+    }
+
     /// Writes the next record to the first `record_bytes` of `record`. Unless the result is an item, they may hold
     /// part of one.
     pub fn next(&mut self, record: &mut [u8]) -> Result<Next<()>, InputError> {
         match self.next_tight(record) {
             Some(length) => {
                 self.source.consume(length);
+                if !self.long_texts.is_empty() {
+                    self.long_texts.clear();
+                }
                 Ok(Next::Item(()))
             }
             None => self.next_general(record),
@@ -103,8 +115,8 @@ impl Reader {
         let (slots, known, window) = (&mut self.slots, &mut self.conventions, self.source.available());
         match &mut self.rows {
             _ if self.look_ahead.is_some() => None,
-            // A field of any other kind refuses its own name.
-            Rows::Csv(table) if self.only_text && table.may_be_header(window) => None,
+            Rows::Csv(table) if self.starts_loosely && table.may_be_no_row(window) => None,
+            Rows::Csv(table) if table.first_row.is_none() => None,
             Rows::Csv(table) if table.splitter.between_rows() => {
                 let separator = table.splitter.separator;
                 let length = match self.only_integers.then(|| tight::integer_row(slots, separator, window, record)) {
@@ -116,7 +128,8 @@ impl Reader {
             }
             Rows::Csv(_) => None,
             Rows::Json(objects) => {
-                let length = tight::json_object(slots, objects.shape()?, window, known, record)?;
+                let shape = objects.shape().filter(|_| !slots.is_empty())?;
+                let length = tight::json_object(slots, shape, window, known, record)?;
                 objects.pass_object();
                 Some(length)
             }
@@ -126,7 +139,7 @@ impl Reader {
     #[inline(never)]
     fn next_general(&mut self, record: &mut [u8]) -> Result<Next<()>, InputError> {
         loop {
-            match self.step(record).map_err(|message| self.source.error(message))? {
+            match self.step(record).map_err(|damage| self.step_over(damage))? {
                 Step::Row(length) => {
                     self.source.consume(length);
                     return Ok(Next::Item(()));
@@ -147,7 +160,15 @@ impl Reader {
         }
     }
 
-    fn step(&mut self, record: &mut [u8]) -> Result<Step, String> {
+    fn step_over(&mut self, damage: Damage) -> InputError {
+        let error = self.source.error(damage.message);
+        let Some(length) = damage.skipped else { return error };
+        self.source.consume(length);
+        self.look_ahead = None;
+        error.skipped()
+    }
+
+    fn step(&mut self, record: &mut [u8]) -> Result<Step, Damage> {
         let length = match &self.look_ahead {
             Some(ahead) => ahead.held_length,
             None => match self.rows.next(self.source.available(), self.source.ended())? {
@@ -155,7 +176,11 @@ impl Reader {
                 other => return Ok(other),
             },
         };
-        self.bind()?;
+        self.bind().map_err(|message| {
+            self.slots.clear();
+            Damage::skipping(length, message)
+        })?;
+        self.long_texts.clear();
         let mut rest = record;
         for index in 0..self.columns.len() {
             let out;
@@ -167,8 +192,12 @@ impl Reader {
                 }
                 result = self.encode(index, out);
             }
-            let cell = || cell_at(&self.rows, self.source.available(), self.places[index]);
-            result.map_err(|misfit| complaint(self.line(), &self.columns[index].name, cell(), &misfit.reason))?;
+            result.map_err(|misfit| {
+                let cell = cell_at(&self.rows, self.source.available(), self.places[index]);
+                let message = complaint(self.line(), &self.columns[index].name, cell, &misfit.reason);
+                // What is in doubt here is so in the rows that follow.
+                Damage { message, skipped: (!misfit.ambiguous).then_some(length) }
+            })?;
         }
         self.look_ahead = None;
         Ok(Step::Row(length))
@@ -176,7 +205,25 @@ impl Reader {
 
     fn encode(&mut self, index: usize, out: &mut [u8]) -> Result<(), Misfit> {
         let cell = cell_at(&self.rows, self.source.available(), self.places[index]);
-        encode_column(&self.columns[index], cell, &mut self.conventions, out)
+        let column = &self.columns[index];
+        if let Kind::LongText { prefix } = column.kind
+            && let (Ok(text), prefix) = (as_text(cell), usize::from(prefix))
+            && text.len() > prefix
+        {
+            let suffix = column.stand_ins.suffix(&text);
+            if !column.stand_ins.admits(&text, prefix, suffix) {
+                let remedy = "so the two cannot be put in order as they come; give the rows to `run` as a file";
+                return Err(format!("starts with the same {prefix} bytes as an earlier text, {remedy}").into());
+            }
+            let flag = &[0][..column.nullable.into()];
+            out.copy_from_slice(&[flag, &text.as_bytes()[..prefix], &suffix.to_be_bytes()].concat());
+            match column.keeps_texts {
+                true => drop(column.stand_ins.kept().insert(suffix, text.into())),
+                false => self.long_texts.push((suffix, text.into())),
+            }
+            return Ok(());
+        }
+        encode_column(column, cell, &mut self.conventions, out)
     }
 
     /// Finds each column among the cells of the last row.
@@ -218,6 +265,7 @@ impl Reader {
             self.slots.clear();
         }
         self.only_integers = !self.slots.is_empty() && self.slots.iter().all(Slot::is_integer);
+        self.starts_loosely = !self.slots.first().is_some_and(Slot::is_strict);
         self.revision = self.rows.revision();
         Ok(())
     }
@@ -240,7 +288,7 @@ impl Reader {
                     observe(&ahead.rows, &window[ahead.at..], &self.columns, known);
                     ahead.at += length;
                 }
-                Ok(Step::Blank(length)) => ahead.at += length,
+                Ok(Step::Blank(length)) | Err(Damage { skipped: Some(length), .. }) => ahead.at += length,
                 Ok(Step::More) if assumed.is_none() && window.len() < LOOK_AHEAD_BYTES => return false,
                 _ => {
                     known.decimal_mark = known.decimal_mark.or(assumed);
@@ -253,7 +301,7 @@ impl Reader {
 }
 
 #[derive(PartialEq)]
-pub struct State(u64, bool, Conventions);
+pub struct State(u64, u8, Conventions);
 
 impl Divisible for Reader {
     type State = State;

@@ -1,8 +1,9 @@
 //! Rows of named cells, whatever the format. Nothing here reads or consumes input, so a copy can look ahead.
 
 use super::convention::{POINT, Way};
-use super::csv::{Splitter, Table};
+use super::csv::Splitter;
 use super::json::Objects;
+use super::table::Table;
 use crate::source::Source;
 
 /// Places that a fork tries, since a brace may open an inner object and a line end may lie in quotes.
@@ -57,6 +58,24 @@ pub enum Step {
     End,
 }
 
+pub struct Damage {
+    pub message: String,
+    /// The bytes to step over, if reading can go on.
+    pub skipped: Option<usize>,
+}
+
+impl From<String> for Damage {
+    fn from(message: String) -> Self {
+        Self { message, skipped: None }
+    }
+}
+
+impl Damage {
+    pub fn skipping(length: usize, message: String) -> Self {
+        Self { message, skipped: Some(length) }
+    }
+}
+
 #[derive(Clone)]
 pub enum Rows {
     Csv(Table),
@@ -64,7 +83,7 @@ pub enum Rows {
 }
 
 impl Rows {
-    pub fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, String> {
+    pub fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, Damage> {
         match self {
             Self::Csv(table) => table.next(window, ended),
             Self::Json(objects) => objects.next(window, ended),
@@ -90,7 +109,7 @@ impl Rows {
     /// A cell of the last row, which must still be at the start of `window`.
     pub fn cell<'a>(&'a self, window: &'a [u8], index: usize) -> Cell<'a> {
         match self {
-            Self::Csv(table) => Cell::Text(table.splitter.cell(index)),
+            Self::Csv(table) => table.cell(index),
             Self::Json(objects) => objects.cell(window, index),
         }
     }
@@ -104,10 +123,10 @@ impl Rows {
     }
 
     /// Right after a row: the one thing besides the header that decides how the next is cut.
-    pub fn context(&self) -> bool {
+    pub fn context(&self) -> u8 {
         match self {
-            Self::Csv(table) => table.splitter.between_rows(),
-            Self::Json(objects) => objects.is_in_array(),
+            Self::Csv(table) => table.splitter.between_rows().into(),
+            Self::Json(objects) => objects.context(),
         }
     }
 
@@ -130,6 +149,7 @@ impl Rows {
     pub fn guess_start(&self, part: &mut Source) -> Option<Self> {
         match self {
             Self::Csv(table) => {
+                table.first_row?;
                 part.skip_to(|bytes| Some(memchr::memchr2(b'\n', b'\r', bytes)? + 1))?;
                 Some(Self::Csv(Table { splitter: Splitter::new(table.splitter.separator, 1), ..table.clone() }))
             }

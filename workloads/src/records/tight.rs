@@ -8,15 +8,23 @@ use super::field::{encode, is_null};
 use super::layout::{Column, Kind};
 use super::rows::Cell;
 use super::shape::{Shape, skip_value};
+use super::spellings::is_shortest;
 use super::words::{Clock, Within, epoch, number, store, text};
 
 #[derive(Clone, Copy)]
 enum Parser {
     Skip,
-    Number { scale: usize, min: i64, max: i64 },
+    Number {
+        scale: usize,
+        min: i64,
+        max: i64,
+    },
     Time,
     Text,
-    TextOrNull,
+    /// Text that may be null, or too long to stand for itself.
+    CheckedText {
+        room: usize,
+    },
     General,
 }
 
@@ -29,29 +37,51 @@ pub struct Slot {
     kind: Kind,
     /// The byte before the value is then its flag, which the reader has cleared.
     nullable: bool,
+    verbatim: bool,
     clock: Clock,
 }
 
 impl Slot {
-    pub const SKIP: Self =
-        Self { parser: Parser::Skip, offset: 0, width: 0, kind: Kind::Bool, nullable: false, clock: Clock::NEW };
+    pub const SKIP: Self = Self {
+        parser: Parser::Skip,
+        offset: 0,
+        width: 0,
+        kind: Kind::Bool,
+        nullable: false,
+        verbatim: false,
+        clock: Clock::NEW,
+    };
 
-    pub fn new(&Column { kind, nullable, .. }: &Column, offset: usize) -> Self {
+    pub fn new(&Column { kind, nullable, verbatim, .. }: &Column, offset: usize) -> Self {
         let narrow = |bound: i128| bound.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
         let parser = match kind.exact() {
             Kind::Number { scale: scale @ ..=18, min, max } => {
                 Parser::Number { scale: scale.into(), min: narrow(min), max: narrow(max) }
             }
             Kind::Timestamp => Parser::Time,
-            Kind::Text { .. } if nullable => Parser::TextOrNull,
+            Kind::Text { .. } if let Kind::LongText { prefix } = kind => Parser::CheckedText { room: prefix.into() },
+            Kind::Text { bytes } if nullable => Parser::CheckedText { room: bytes.into() },
             Kind::Text { .. } => Parser::Text,
             _ => Parser::General,
         };
-        Self { parser, offset: offset + usize::from(nullable), width: kind.bytes(), kind, nullable, ..Self::SKIP }
+        Self {
+            parser,
+            offset: offset + usize::from(nullable),
+            width: kind.bytes(),
+            kind,
+            nullable,
+            verbatim,
+            ..Self::SKIP
+        }
     }
 
     pub fn is_skipped(&self) -> bool {
         matches!(self.parser, Parser::Skip)
+    }
+
+    /// Whether it refuses a word.
+    pub fn is_strict(&self) -> bool {
+        matches!(self.parser, Parser::Number { .. } | Parser::Time)
     }
 
     pub fn is_integer(&self) -> bool {
@@ -84,8 +114,11 @@ impl Slot {
                 }
             }
             Parser::Text => return text(input, within, out),
-            Parser::TextOrNull => {
-                if let Some(rest) = text(input, within, out).filter(|_| !matches!(out[0], 0 | b'\\')) {
+            Parser::CheckedText { room } => {
+                if let Some(rest) = text(input, within, out)
+                    && !matches!(out[0], 0 | b'\\')
+                    && matches!(out.get(room), None | Some(0))
+                {
                     return Some(rest);
                 }
             }
@@ -224,6 +257,7 @@ pub fn json_object(
         let slot = slots.get_mut(index)?;
         match (slot.parser, input) {
             (Parser::Skip, _) => skip_value(input),
+            (_, [b'"', inside @ ..]) if slot.verbatim && !is_shortest(string.split(inside)?.0) => None,
             (_, [b'"', inside @ ..]) => slot.parse(inside, &string, known, record)?.strip_prefix(b"\""),
             (Parser::Number { scale, min, max }, _)
                 if let Some((value, rest)) = number(input, scale, Some(b'.'))

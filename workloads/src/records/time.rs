@@ -50,9 +50,17 @@ pub fn readings(text: &str) -> Readings<i128> {
 
 /// Reads a count since 1970 in the one unit that makes it a recent time.
 fn epoch(text: &str) -> Option<i64> {
+    let (count, unit) = (number::parse(text, '.')?, epoch_unit(text)?);
+    count.rounded(9 - unit)?.try_into().ok()
+}
+
+/// That unit: 0 for seconds, 3 for ms, 6 for us and 9 for ns.
+pub fn epoch_unit(text: &str) -> Option<u8> {
     let count = number::parse(text, '.')?;
-    let mut by_unit = [9, 6, 3, 0].into_iter().filter_map(|scale| i64::try_from(count.scaled(scale)?).ok());
-    by_unit.find(|&nanoseconds| nanoseconds >= EARLIEST_EPOCH)
+    let is_recent = |unit: &u8| {
+        count.rounded(9 - unit).is_some_and(|time| (EARLIEST_EPOCH.into()..=i64::MAX.into()).contains(&time))
+    };
+    [0, 3, 6, 9].into_iter().find(is_recent)
 }
 
 /// Puts the separators into `20240131`, `20240131093000` or `20240131T093000Z`.

@@ -46,13 +46,13 @@ fn show(columns: &[Column], mut record: &[u8]) -> String {
     let show_field = |column: &Column| {
         let Some(bytes) = column.take(&mut record) else { return "null".into() };
         let number = |start: i128| bytes.iter().fold(start, |value, &byte| value << 8 | i128::from(byte));
-        match column.kind {
+        match column.kind.exact() {
             Kind::Timestamp => jiff::Timestamp::from_nanosecond(number(0)).unwrap().to_string(),
             Kind::Number { min, .. } => number(-i128::from(min < 0 && bytes[0] >= 0x80)).to_string(),
-            Kind::Double { .. } => number(-i128::from(bytes[0] >= 0x80)).to_string(),
             Kind::Text { .. } => str::from_utf8(bytes).unwrap().trim_end_matches('\0').into(),
             Kind::Bool => bytes[0].to_string(),
             Kind::Address => format!("{}:{:x}", bytes[0], number(0)),
+            other => unreachable!("{other:?} is not exact"),
         }
     };
     columns.iter().map(show_field).collect::<Vec<_>>().join("|")
@@ -62,15 +62,25 @@ fn show(columns: &[Column], mut record: &[u8]) -> String {
 struct Outcome {
     rows: Vec<String>,
     lines: Vec<u64>,
+    /// The first, whether or not reading went on.
     error: String,
+    skipped: usize,
 }
 
 fn read(source: Source, columns: &[Column]) -> Outcome {
-    let mut outcome = Outcome::default();
+    let (mut outcome, mut first) = (Outcome::default(), None);
     let result = Reader::new(source, columns).and_then(|mut reader| {
         loop {
             let mut record = vec![0xaa; reader.record_bytes()];
-            match reader.next(&mut record)? {
+            let next = match reader.next(&mut record) {
+                Err(error) if error.skipped => {
+                    outcome.skipped += 1;
+                    first.get_or_insert(error);
+                    continue;
+                }
+                next => next?,
+            };
+            match next {
                 Next::Item(()) => {
                     outcome.rows.push(show(columns, &record));
                     outcome.lines.push(reader.line());
@@ -80,6 +90,6 @@ fn read(source: Source, columns: &[Column]) -> Outcome {
             }
         }
     });
-    outcome.error = result.err().map(|error| error.to_string()).unwrap_or_default();
+    outcome.error = first.or(result.err()).map(|error| error.to_string()).unwrap_or_default();
     outcome
 }
