@@ -1,4 +1,4 @@
-"""Sets a Tofino up for the program in this directory, over BF-RT: entries, mirror sessions and recirculation.
+"""Sets a Tofino up for the program in this directory, over BF-RT: entries, ports, mirror sessions and the loop.
 
 Run it where Intel's `bfrt_grpc` package can be imported, once bf_switchd runs the compiled program.
 """
@@ -23,6 +23,8 @@ CUT_BYTES = 4
 ADDRESS_BITS = 48
 BROADCAST = (1 << ADDRESS_BITS) - 1
 KEY_FILE = "operator.key"
+SPEEDS = ["1G", "10G", "25G", "40G", "50G", "100G", "200G", "400G"]
+CORRECTIONS = {"none": "BF_FEC_TYP_NONE", "fc": "BF_FEC_TYP_FIRECODE", "rs": "BF_FEC_TYP_REED_SOLOMON"}
 
 
 def port_list(text: str) -> list[int]:
@@ -33,6 +35,8 @@ def read_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ports", type=port_list, required=True, help="device ports that traffic arrives on, as 0,4")
     parser.add_argument("--report-port", type=int, required=True, help="the device port that `p4cep watch` is on")
+    parser.add_argument("--speed", choices=SPEEDS, default="100G", help="of those ports that are not set up yet")
+    parser.add_argument("--fec", choices=CORRECTIONS, help="their error correction: rs from 25G up but for 40G")
     parser.add_argument("--switch", default="localhost:50052", help="the address of bf_switchd")
     parser.add_argument("--device", type=int, default=0)
     parser.add_argument("--keep-state", action="store_true", help="only change the entries")
@@ -98,6 +102,40 @@ class Chip:
                 data.append(self.data(table, entry["data"], entry["action"]))
             table.entry_add(self.target, keys, data)
 
+    def has(self, table: Untyped, key: Untyped) -> bool:
+        try:
+            return bool(list(table.entry_get(self.target, [key], {"from_hw": False})))
+        except self.client.BfruntimeRpcException:
+            return False
+
+    def bring_up(self, port: int, speed: str, correction: str) -> None:
+        """A port that someone has set up keeps its settings."""
+        table = self.program.table_get("$PORT")
+        key, enabled = self.key(table, {"$DEV_PORT": port}), {"$PORT_ENABLE": True}
+        if self.has(table, key):
+            table.entry_mod(self.target, [key], [self.data(table, enabled)])
+            return
+        settings = {"$SPEED": f"BF_SPEED_{speed}", "$FEC": CORRECTIONS[correction], **enabled}
+        try:
+            table.entry_add(self.target, [key], [self.data(table, settings)])
+        except self.client.BfruntimeRpcException as error:
+            sys.exit(f"error: the chip refuses port {port} with --speed {speed} and --fec {correction}: {error}")
+
+    def mirror(self, session: int, port: int, frame_bytes: int) -> None:
+        """Other sessions may serve other programs, and stay."""
+        table = self.program.table_get("$mirror.cfg")
+        key = self.key(table, {"$sid": session})
+        if self.has(table, key):
+            table.entry_del(self.target, [key])
+        settings = {
+            "$direction": "EGRESS",
+            "$session_enable": True,
+            "$ucast_egress_port": port,
+            "$ucast_egress_port_valid": True,
+            "$max_pkt_len": frame_bytes + CUT_BYTES,
+        }
+        table.entry_add(self.target, [key], [self.data(table, settings, "$normal")])
+
     def admit(self, ports: list[int], loop_port: int, operator: int) -> None:
         """A tagged frame counts only if it has the operator's addresses."""
         whole = (1 << 2 * ADDRESS_BITS) - 1
@@ -137,21 +175,11 @@ def main() -> None:
     if arguments.keep_state:
         return
 
-    sessions = [
-        {
-            "key": {"$sid": session["id"]},
-            "action": "$normal",
-            "data": {
-                "$direction": "EGRESS",
-                "$session_enable": True,
-                "$ucast_egress_port": arguments.report_port,
-                "$ucast_egress_port_valid": True,
-                "$max_pkt_len": session["bytes"] + CUT_BYTES,
-            },
-        }
-        for session in bundle["mirror_sessions"]
-    ]
-    chip.fill("$mirror.cfg", sessions)
+    for session in bundle["mirror_sessions"]:
+        chip.mirror(session["id"], arguments.report_port, session["bytes"])
+    correction = arguments.fec or ("none" if arguments.speed in ("1G", "10G", "40G") else "rs")
+    for port in ports:
+        chip.bring_up(port, arguments.speed, correction)
     loops = chip.program.table_get(f"{bundle['family']}.pktgen.port_cfg")
     loops.entry_mod(
         chip.target, [chip.key(loops, {"dev_port": loop_port})], [chip.data(loops, {"recirculation_enable": True})]

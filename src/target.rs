@@ -68,6 +68,8 @@ pub struct Chip {
     pub per_stage: Resources,
     /// Whether a register must lie in the upper or the lower half of its stage's memory.
     pub has_split_memory: bool,
+    /// Whether a parser state that the frame is too short for still runs, and takes all that is left of it.
+    pub parses_past_end: bool,
     pub power: Power,
     /// Bytes of fields that p4cep counts on. The chip has more, of which packing wastes some.
     pub field_bytes: usize,
@@ -194,7 +196,8 @@ const TOFINO_CHIP: Chip = Chip {
         sram_reads: 80,
     },
     has_split_memory: false,
-    power: Power { tcam_search: 25, sram_read: 24, sram_write: 50, register_block: 5 },
+    parses_past_end: true,
+    power: Power { tcam_search: 26, sram_read: 24, sram_write: 50, register_block: 5 },
     field_bytes: 400,
     alu_reach: 16,
     computed_words: 52,
@@ -224,6 +227,7 @@ const TOFINO2_CHIP: Chip = Chip {
     spare_stages: 5,
     least_spare_stages: [4, 3],
     has_split_memory: true,
+    parses_past_end: false,
     power: Power { tcam_search: 15, sram_read: 13, sram_write: 16, register_block: 2 },
     alu_reach: 12,
     computed_words: 42,

@@ -7,6 +7,7 @@ use crate::lower::Fitted;
 use crate::pipeline::{Staged, costs};
 use crate::target::{Chip, Power, Resources};
 use crate::wire::CHECKSUM_BYTES;
+use crate::wire::chip_reports::SPARE_BYTES;
 
 /// The preamble and the gap between frames.
 const BYTES_BETWEEN_FRAMES: usize = 20;
@@ -86,7 +87,7 @@ pub fn report(query: &Query) -> Option<String> {
         let _ = writeln!(text, "Multiplied or divided by the host, as the row comes out: {clause}");
     }
     let _ = writeln!(text, "Derived rate, for one pipe, never measured:");
-    for line in rates(chip, staged, fitted, pipeline.bytes_of(staged.frame.fields())) {
+    for line in rates(chip, staged, fitted, pipeline.bytes_of(staged.frame.fields()) + SPARE_BYTES) {
         let _ = writeln!(text, "  {line}");
     }
     let _ =

@@ -187,7 +187,8 @@ fn parser_state(names: Names, state: &State) -> serde_json::Value {
         }
         Step::Advance(bytes) => format!("packet.advance({});", names.value(&(bytes << 3))),
         Step::Assign(field, value) => format!("{} = {};", names.field(*field, 0), names.value(value)),
-        Step::Restore => "packet.advance(8 * SPENT_BYTES); packet.extract(hdr.carried);".into(),
+        Step::Restore => "packet.advance(8 * SPENT_BYTES); packet.extract(hdr.carried); packet.advance(32);".into(),
+        Step::Require => "hdr.spare.bytes = packet.lookahead<bit<32>>();".into(),
     };
     json!({
         "name": state.name,

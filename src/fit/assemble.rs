@@ -85,7 +85,7 @@ pub fn pipeline(room: &Room, shared: &HashMap<FieldId, FieldId>, mut staged: Sta
     {
         staged.frame.bridged.push(id(&builder.field("padding", 32, Place::Metadata)));
     }
-    let unparsed = builder.field("unparsed", 16, Place::Intrinsic(Intrinsic::Unparsed));
+    let unparsed = builder.field("unparsed", 64, Place::Intrinsic(Intrinsic::Unparsed));
     let mut pipeline = builder.pipeline;
     pipeline.registers = registers.into_iter().map(|register| pipeline.registers[register].clone()).collect();
     for state in &mut pipeline.states {

@@ -135,7 +135,13 @@ fn place(
         Misfit::TooLarge(refusal(job, cause, "select fewer fields, declare narrower ones, or split the query"))
     };
     let (field_bytes, shared) = (room.bytes().map_err(too_many)?, room.shared_fields().map_err(too_many)?);
-    let staged = Staged { stages: Vec::new(), frame: frame.clone(), field_bytes, ends_in_ingress };
+    let staged = Staged {
+        stages: Vec::new(),
+        frame: frame.clone(),
+        field_bytes,
+        ends_in_ingress,
+        parses_past_end: chip.parses_past_end,
+    };
     Ok(assemble::pipeline(&room, &shared, staged, source))
 }
 

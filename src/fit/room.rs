@@ -41,6 +41,12 @@ impl Room<'_> {
         self.frame.fields().any(|sent| sent == field) || (is_written && place(self.circuit, field) != Place::Local)
     }
 
+    /// A header that may leave with the frame keeps its place for the whole ingress.
+    fn is_kept(&self, value: usize) -> bool {
+        let headers = &self.circuit.builder.pipeline.headers;
+        matches!(place(self.circuit, self.graph.fields[value]), Place::Header { header, .. } if headers[header].kept != Kept::Never)
+    }
+
     /// The bytes of fields that the program holds at its fullest.
     pub fn bytes(&self) -> Result<usize, Lack> {
         let (Self { graph, frame, chip, .. }, times) = (self, &self.schedule.times);
@@ -59,6 +65,7 @@ impl Room<'_> {
             let is_used =
                 |half: &Range<usize>| value.readers.iter().chain(&value.writer).any(|&job| half.contains(&times[job]));
             let held = match self.is_pinned(index) {
+                _ if self.is_kept(index) => vec![self.halves()[0].clone()],
                 true => self.halves().into_iter().filter(is_used).collect(),
                 false => vec![value.life(times, 0)],
             };

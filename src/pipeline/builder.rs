@@ -95,7 +95,7 @@ impl Builder {
         let fields = Vec::from_iter(first..self.pipeline.fields.len());
         let values = fields.iter().map(|&field| self.pipeline.field(field)).collect();
         let name = self.name(name);
-        self.pipeline.headers.push(Header { name, fields, bytes: offset / 8, elements });
+        self.pipeline.headers.push(Header { name, fields, bytes: offset / 8, elements, kept: Kept::Never });
         (header, values)
     }
 

@@ -89,6 +89,16 @@ pub struct Header {
     pub bytes: u32,
     /// The elements of a stack lie side by side in the packet.
     pub elements: usize,
+    pub kept: Kept,
+}
+
+/// When a chip puts a header that it has extracted back before the bytes that it has not read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kept {
+    Never,
+    /// If the parser ran past the frame's end, so that the header may hold bytes that are none of the frame's.
+    IfCut,
+    Always,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -111,6 +121,8 @@ pub enum Step {
     Assign(FieldId, Expr),
     /// On a chip: takes the carried fields back from the frame that went round.
     Restore,
+    /// On a chip, whose parser takes a frame's checksum for data: fails unless that many more bytes follow.
+    Require,
 }
 
 #[derive(Clone, Debug)]

@@ -14,6 +14,8 @@ pub struct Staged {
     pub field_bytes: usize,
     /// Whether a packet that gives no report and no further pass ends in the ingress.
     pub ends_in_ingress: bool,
+    /// As [`crate::target::Chip::parses_past_end`].
+    pub parses_past_end: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -69,7 +71,7 @@ pub enum Intrinsic {
     Nanos(u32),
     /// As it arrived, with four bytes of checksum. Only the egress knows it.
     FrameLength,
-    /// The bytes that the parser left, for the built-in switch.
+    /// For the built-in switch: where the bytes that leave behind the fields start, and where they end, in 32 bits each.
     Unparsed,
 }
 

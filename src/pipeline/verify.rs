@@ -27,7 +27,7 @@ pub fn verify(pipeline: &Pipeline, target: &Target) -> Checked {
         match step {
             Step::Assign(field, value) => verifier.statement(&Statement::Assign(*field, value.clone()))?,
             Step::ExtractByte(field) => require(pipeline.fields[*field].width == 8, || "a byte is not 8 bits".into())?,
-            Step::Restore => require(pipeline.staged.is_some(), || "only a chip restores fields".into())?,
+            Step::Restore | Step::Require => require(pipeline.staged.is_some(), || "only a chip has this step".into())?,
             Step::Advance(bytes) => verifier.expression(bytes)?,
             Step::Extract(header, element) => {
                 require(*element < pipeline.headers[*header].elements, || "a stack overflows".into())?

@@ -4,12 +4,15 @@ use std::collections::VecDeque;
 
 use super::{Error, Switch};
 use crate::pipeline::{Pipeline, Staged};
-use crate::wire::chip_reports::{FIELDS_START, NAME_REPORT_BYTES, NAME_SESSION};
+use crate::wire::chip_reports::{FIELDS_START, NAME_REPORT_BYTES, NAME_SESSION, SPARE_BYTES};
 
 /// The packets that can be on their way round, and so the frames that can overtake one in each lap.
 const LOOP_PACKETS: usize = 8;
+const CHECKSUM: usize = crate::wire::CHECKSUM_BYTES as usize;
+/// What a parser finds past the end of a frame is not known, so nothing may count on zero.
+const LEFT_OVER: u8 = b'a';
 /// The chip tells the length of a frame in 16 bits, with its checksum.
-pub const MAX_FRAME_BYTES: usize = (u16::MAX - crate::wire::CHECKSUM_BYTES) as usize;
+pub const MAX_FRAME_BYTES: usize = u16::MAX as usize - CHECKSUM;
 
 /// Takes a frame that leaves by the report port. Its first [`FIELDS_START`] bytes are left as zeros.
 pub type Mirror<'a> = dyn FnMut(&[u8]) + 'a;
@@ -29,13 +32,15 @@ pub struct Loop {
     widths: Vec<usize>,
     circling: VecDeque<Vec<u8>>,
     spare: Vec<Vec<u8>>,
+    /// The frame that is passing, as the parser sees it.
+    arrived: Vec<u8>,
     pub passes: Passes,
 }
 
 impl Loop {
     pub fn new(pipeline: &Pipeline, staged: &Staged) -> Self {
         let widths = staged.frame.fields().map(|field| pipeline.bytes_of([field])).collect();
-        Self { widths, circling: VecDeque::new(), spare: Vec::new(), passes: Passes::default() }
+        Self { widths, circling: VecDeque::new(), spare: Vec::new(), arrived: Vec::new(), passes: Passes::default() }
     }
 
     /// Takes a frame from outside. Those that are going round move on by one, or until there is room.
@@ -75,14 +80,21 @@ impl Loop {
         micros: u64,
         mirror: &mut Mirror,
     ) -> Result<(), Error> {
-        switch.pass(frame, came_round, micros, &mut |report| {
+        let length = frame.len() + CHECKSUM;
+        self.arrived.clear();
+        self.arrived.extend_from_slice(frame);
+        // A checksum may be any bytes, and the frame's own are the likeliest to be taken for more of it.
+        self.arrived.extend_from_within(frame.len().saturating_sub(CHECKSUM)..);
+        self.arrived.resize(length + switch.memory().overrun, LEFT_OVER);
+        let field_bytes = self.widths.iter().sum::<usize>();
+        switch.pass(&self.arrived, length, came_round, micros, &mut |report| {
             let [_, dropped, done, session, unparsed, fields @ ..] = report else {
                 unreachable!("fitting wrote this report")
             };
-            let (rest, field_bytes) = (&frame[frame.len() - *unparsed as usize..], self.widths.iter().sum::<usize>());
+            let (start, end) = ((unparsed >> 32) as usize, *unparsed as u32 as usize);
             *match came_round {
                 false => &mut self.passes.first,
-                true if frame.len() - rest.len() > field_bytes => &mut self.passes.scanning,
+                true if start > field_bytes + SPARE_BYTES => &mut self.passes.scanning,
                 true => &mut self.passes.other,
             } += 1;
             if *dropped != 0 || (*done != 0 && *session == 0) {
@@ -95,10 +107,13 @@ impl Loop {
                 .iter()
                 .zip(&self.widths)
                 .for_each(|(field, bytes)| sent.extend_from_slice(&field.to_be_bytes()[8 - bytes..]));
-            sent.extend_from_slice(rest);
+            sent.extend_from_slice(&[0; SPARE_BYTES]);
+            sent.extend_from_slice(&self.arrived[start..end]);
+            // The port writes a checksum over the last bytes, whatever they are.
+            sent.truncate(sent.len() - CHECKSUM);
             if *session != 0 {
-                let name = if *session == u64::from(NAME_SESSION) { NAME_REPORT_BYTES.min(rest.len()) } else { 0 };
-                mirror(&sent[..FIELDS_START + field_bytes + name]);
+                let name = if *session == u64::from(NAME_SESSION) { SPARE_BYTES + NAME_REPORT_BYTES } else { 0 };
+                mirror(&sent[..sent.len().min(FIELDS_START + field_bytes + name)]);
             }
             if *done == 0 { self.circling.push_back(sent) } else { self.spare.push(sent) }
         })

@@ -55,6 +55,8 @@ pub struct Memory {
     pub out_of_memory: bool,
     /// On a chip: 1 if the frame comes from the port that loops back.
     pub came_round: u64,
+    /// The most bytes that the parser reads past a frame's end.
+    pub overrun: usize,
 }
 
 impl Memory {
@@ -83,6 +85,7 @@ impl Memory {
             reports,
             out_of_memory: false,
             came_round: 0,
+            overrun: super::overrun::longest(pipeline),
         })
     }
 

@@ -7,6 +7,7 @@ mod codegen;
 mod maps;
 mod memory;
 mod numbers;
+mod overrun;
 mod parser;
 mod quotients;
 mod sieve;
@@ -76,13 +77,23 @@ impl Switch {
     /// Runs all the passes of one frame. Reports gather until there are many, or until [`Self::drain`].
     #[inline]
     pub fn process(&mut self, frame: &[u8], uptime_micros: u64, sink: &mut Sink) -> Result<(), Error> {
+        assert!(self.memory().overrun == 0, "a chip's frames go through its loop");
         self.run(frame.as_ptr(), frame.len(), uptime_micros, sink)
     }
 
-    /// Runs one pass of a chip's pipeline, whose one report is the outgoing frame.
-    pub fn pass(&mut self, frame: &[u8], came_round: bool, uptime_micros: u64, sink: &mut Sink) -> Result<(), Error> {
+    /// Runs one pass of a chip's pipeline, whose one report is the outgoing frame. `buffer` holds the frame and its
+    /// checksum, which are `length` bytes, and then what a parser that runs past their end finds.
+    fn pass(
+        &mut self,
+        buffer: &[u8],
+        length: usize,
+        came_round: bool,
+        uptime_micros: u64,
+        sink: &mut Sink,
+    ) -> Result<(), Error> {
+        assert!(buffer.len() >= length + self.memory().overrun);
         self.memory().came_round = came_round.into();
-        self.process(frame, uptime_micros, sink)?;
+        self.run(buffer.as_ptr(), length, uptime_micros, sink)?;
         self.drain(sink);
         Ok(())
     }
@@ -95,7 +106,7 @@ impl Switch {
 
     #[inline]
     fn run(&mut self, input: *const u8, length: usize, uptime: u64, mut sink: &mut Sink) -> Result<(), Error> {
-        // SAFETY: the code reads only `length` bytes of input, checks every register index, and leaves room for the
+        // SAFETY: the code reads only `length` bytes of input and their `overrun`, checks every register index, and leaves room for the
         // reports of a whole pass. It passes `sink` only to `memory::overflowing`, which expects that type.
         let failed = unsafe { (self.code.entry)(input, length as u64, uptime, (&raw mut sink).cast()) };
         match failed {

@@ -120,7 +120,7 @@ impl Codegen<'_> {
             Place::Local | Place::Metadata | Place::Carried | Place::Fate(_) => {
                 self.fields[field].iter().map(|&word| Some(self.builder.use_var(word))).collect()
             }
-            Place::PacketLength => self.trim(vec![Some(self.length)], width),
+            Place::PacketLength | Place::Intrinsic(Intrinsic::FrameLength) => self.trim(vec![Some(self.length)], width),
             Place::Uptime => vec![Some(self.uptime)],
             Place::ParserError => vec![Some(self.builder.use_var(self.parser_error))],
             Place::Intrinsic(Intrinsic::Valid(header)) => self.number(&Expr::new(Node::Valid(header), 1)),
@@ -128,15 +128,7 @@ impl Codegen<'_> {
                 let nanos = self.builder.ins().imul_imm_u(self.uptime, 1000);
                 self.slice(&vec![Some(nanos)], 64, low, width)
             }
-            Place::Intrinsic(Intrinsic::FrameLength) => {
-                let length = self.builder.ins().iadd_imm_u(self.length, i64::from(crate::wire::CHECKSUM_BYTES));
-                self.trim(vec![Some(length)], width)
-            }
-            Place::Intrinsic(Intrinsic::Unparsed) => {
-                let parsed = self.builder.use_var(self.parsed);
-                let unparsed = self.builder.ins().isub(self.length, parsed);
-                self.trim(vec![Some(unparsed)], width)
-            }
+            Place::Intrinsic(Intrinsic::Unparsed) => vec![Some(self.builder.use_var(self.parsed))],
             Place::Inbox(word) => self.load(self.input, word, width),
             Place::Header { header, offset } => {
                 let base = self.builder.use_var(self.headers[header].0);

@@ -1,9 +1,10 @@
 //! The parser as jumps. Extracting a header only notes where it lies.
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{InstBuilder, Value};
+use cranelift_codegen::ir::{Block, InstBuilder, Value};
 
 use super::codegen::Codegen;
+use super::overrun::Overrun;
 use crate::pipeline::{Place, StateId, Step};
 
 impl Codegen<'_> {
@@ -16,6 +17,7 @@ impl Codegen<'_> {
             self.builder.def_var(address, zeros);
             self.put(elements, 0);
         }
+        let mut chip = self.pipeline.staged.as_ref().map(|staged| Overrun::new(self, staged));
         let [accept, too_short] = [(); 2].map(|()| self.builder.create_block());
         let blocks = Vec::from_iter(self.pipeline.states.iter().map(|_| self.builder.create_block()));
         let walked = self.fused.map(|(walk, _)| walk.first_state);
@@ -25,6 +27,7 @@ impl Codegen<'_> {
 
         for (state, &start) in self.pipeline.states.iter().zip(&blocks) {
             self.builder.switch_to_block(start);
+            chip.iter_mut().for_each(|chip| chip.enter(self, state, too_short));
             for step in &state.steps {
                 let bytes = match step {
                     Step::Assign(field, value) => {
@@ -33,13 +36,16 @@ impl Codegen<'_> {
                     }
                     Step::Advance(bytes) => self.scalar(bytes),
                     Step::Restore => self.restore(),
+                    Step::Require => continue,
                     Step::ExtractByte(_) => self.word(1),
                     Step::Extract(header, _) => self.word(self.pipeline.headers[*header].bytes.into()),
                 };
                 let before = self.builder.use_var(offset);
                 let after = self.builder.ins().iadd(before, bytes);
-                let fits = self.builder.ins().icmp(IntCC::UnsignedLessThanOrEqual, after, self.length);
-                self.require(fits, too_short, None);
+                match &chip {
+                    Some(chip) => chip.note(self, step, before),
+                    None => self.require_bytes(after, too_short),
+                }
                 self.builder.def_var(offset, after);
                 let extracted = match *step {
                     Step::Extract(header, element) => Some((header, element)),
@@ -59,6 +65,7 @@ impl Codegen<'_> {
                     self.put(elements, element as u64 + 1);
                 }
             }
+            chip.iter().for_each(|chip| chip.leave(self, too_short));
             if let Some(select) = &state.select {
                 let value = self.scalar(select);
                 for &(case, next) in &state.cases {
@@ -74,5 +81,11 @@ impl Codegen<'_> {
         self.put(self.parser_error, 1);
         self.builder.ins().jump(accept, &[]);
         self.builder.switch_to_block(accept);
+        chip.iter().for_each(|chip| chip.finish(self));
+    }
+
+    pub fn require_bytes(&mut self, count: Value, too_short: Block) {
+        let fits = self.builder.ins().icmp(IntCC::UnsignedLessThanOrEqual, count, self.length);
+        self.require(fits, too_short, None);
     }
 }

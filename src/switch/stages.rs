@@ -6,6 +6,7 @@ use cranelift_codegen::ir::{InstBuilder, Value};
 use super::codegen::{Codegen, trusted};
 use super::memory::Memory;
 use crate::pipeline::{Expr, Fate, Place, Staged, Stateful, Unit};
+use crate::wire::chip_reports::SPARE_BYTES;
 
 /// What a chip's field holds before it is assigned is not known, so nothing may count on zero.
 const LEFT_OVER: u32 = 0xa5c3_b5d7;
@@ -16,7 +17,7 @@ impl Codegen<'_> {
         self.builder.ins().load(I64, trusted(), address, 0)
     }
 
-    /// Reads the carried fields from a frame that the egress made, and gives the length of its fields.
+    /// Reads the carried fields from a frame that the egress made, and gives the length of all before its rest.
     pub fn restore(&mut self) -> Value {
         let pipeline = self.pipeline;
         let frame = &pipeline.staged.as_ref().expect("only a chip restores fields").frame;
@@ -27,7 +28,7 @@ impl Codegen<'_> {
             self.define(field, &vec![Some(value)]);
             start = end;
         }
-        self.word(start as u64)
+        self.word((start + SPARE_BYTES) as u64)
     }
 
     pub fn stages(&mut self, staged: &Staged) {

@@ -11,6 +11,8 @@ pub const ROW_SESSION: u8 = 1;
 pub const NAME_SESSION: u8 = 2;
 /// The hash of a name, and its text.
 pub const NAME_REPORT_BYTES: usize = 16 + NAME_BYTES;
+/// These follow the fields. If the parser has taken the frame's checksum, the port writes the new one over them.
+pub const SPARE_BYTES: usize = super::CHECKSUM_BYTES as usize;
 /// The report's number ends the header, and is also the first of the fields.
 pub const FIELDS_START: usize = HEADER_BYTES - 4;
 
@@ -81,7 +83,7 @@ impl FrameLayout {
         let pieces = |value: &Expr| value.pieces().iter().flat_map(|(_, part)| words(part)).map(piece).collect();
         let (frame_bytes, name) = (FIELDS_START + pipeline.bytes_of(frame.fields()), [0..16, 16..NAME_REPORT_BYTES]);
         let bytes = |range: std::ops::Range<usize>| {
-            range.map(|byte| Piece::Field { start: 8 * (frame_bytes + byte), bits: 8 }).collect()
+            range.map(|byte| Piece::Field { start: 8 * (frame_bytes + SPARE_BYTES + byte), bits: 8 }).collect()
         };
         let places = frame.reports.iter().map(|site| Place {
             kind: site.report,

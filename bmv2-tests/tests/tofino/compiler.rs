@@ -38,6 +38,7 @@ pub fn compile(query: &Query, bundle: &Path) -> Result<[usize; 4]> {
         assembly.contains("parse_ipv4"),
         "this p4c-barefoot drops a parser's branches; docs/tofino.md names the fix"
     );
+    super::assembly::check_parser(&assembly)?;
     let used: Value = serde_json::from_slice(&std::fs::read(bundle.join("out/pipe/logs/resources.json"))?)?;
     let stages = used["resources"]["mau"]["mau_stages"].as_array().context("no stages are listed")?;
     let count = |path: &str| stages.iter().filter_map(|stage| stage.pointer(path)?.as_array()).map(Vec::len).sum();
@@ -65,6 +66,13 @@ fn judge(query: &Query, bundle: &Path) -> Result<String> {
         added.lines().count() > listed && added.contains("'loop_port': "),
         "{listed} entries, and set_up.py did:\n{added}"
     );
+    let lines = |table: &str| Vec::from_iter(added.lines().filter(|line| line.starts_with(table)));
+    let new = "'$SPEED': 'BF_SPEED_100G', '$FEC': 'BF_FEC_TYP_REED_SOLOMON', ";
+    let ports = [(128, new), (132, ""), (136, new)]
+        .map(|(port, settings)| format!("$PORT {{'$DEV_PORT': ({port}, None)}} {{{settings}'$PORT_ENABLE': True}}"));
+    ensure!(lines("$PORT") == ports, "set_up.py brought up {:?}", lines("$PORT"));
+    let sessions = lines("$mirror.cfg");
+    ensure!(sessions.len() == 3 && !sessions.concat().contains("(77, None)"), "set_up.py changed {sessions:?}");
     Ok(figures)
 }
 
@@ -130,6 +138,21 @@ fn a_filter_fits_both_chips() {
 fn the_other_workloads_fit() {
     let names = ["clicks/booking.cep", "clicks/funnel.cep", "streams/bars.cep", "linear-road/linear_road_tofino.cep"];
     judge_all(7, on_both(names).skip(1));
+}
+
+#[test]
+#[ignore = "make test-tofino"]
+fn tofino_2m_has_room_in_12_stages() {
+    let names = ["clicks/booking.cep", "clicks/funnel.cep", "streams/bars.cep"];
+    judge_all(3, names.map(|name| (name.replace('/', "-"), workload(name), TargetName::Tofino2m)));
+}
+
+#[test]
+#[ignore = "make test-tofino"]
+fn a_query_may_use_the_names_of_the_templates() {
+    let query = "STREAM spare (k UINT8); STREAM bridged (k UINT8); TABLE ports (k UINT8, v UINT8, PRIMARY KEY (k));
+                 select v from spare join ports on ports.k = spare.k to one; select k from bridged to other;";
+    judge_all(1, [("names".into(), Case { query: query.into(), inputs: Vec::new() }, CHIPS[0])]);
 }
 
 #[test]

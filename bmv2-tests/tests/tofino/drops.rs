@@ -2,12 +2,10 @@
 
 use fastrand::Rng;
 use p4cep::run::Engine;
-use p4cep::switch::chip::Loop;
-use p4cep::switch::{Fusion, Switch};
 use p4cep_bmv2_tests::traffic::{SECOND, Segment, capture};
 use p4cep_bmv2_tests::{Answer, Case, lengthened};
 
-use super::CHIPS;
+use super::{CHIPS, built_in};
 
 /// The end of input waits this long for a row that is gone.
 const PATIENCE: u64 = 1 << 15;
@@ -16,16 +14,8 @@ const PATIENCE: u64 = 1 << 15;
 fn run(case: &Case, seed: u64, drops: &[bool]) -> (Answer, u64) {
     let mut passes = 0;
     let ran = case.run_on_chip(CHIPS[seed as usize % 2], 64, |query, tables, frames| {
-        let (pipeline, mut reports) = (&query.lowered.switch, Vec::new());
-        let mut switch = Switch::new(pipeline, &tables.entries(query), Fusion::Fused)?;
-        let mut round = Loop::new(pipeline, pipeline.staged.as_ref().expect("it is for a chip"));
-        let mut mirror = |report: &[u8]| reports.push(report.to_vec());
-        for (number, frame) in frames.iter().enumerate() {
-            round.receive(&mut switch, frame, 0, &mut mirror)?;
-            assert!(drops.get(number) != Some(&true) || round.drop_newest(), "input {number} did not go round");
-        }
-        round.run_dry(&mut switch, &mut mirror)?;
-        passes = round.passes.scanning + round.passes.other;
+        let (reports, counted) = built_in(query, tables, &frames, drops)?;
+        passes = counted.scanning + counted.other;
         Ok(reports)
     });
     (ran.unwrap().0, passes)

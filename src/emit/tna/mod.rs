@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use super::expressions::{Names, literal};
 use super::{Program, UNKNOWN, constants, identified, parser_state, render, templates};
 use crate::lower::Lowered;
-use crate::pipeline::{Entries, Fate, FieldId, Intrinsic, Pipeline, Place, Staged, State, Step, Unit};
+use crate::pipeline::{Entries, Fate, FieldId, Intrinsic, Kept, Node, Pipeline, Place, Staged, State, Step, Unit};
 use crate::target::Chip;
 use crate::wire;
-use crate::wire::chip_reports::{FrameLayout, NAME_REPORT_BYTES, NAME_SESSION, ROW_SESSION};
+use crate::wire::chip_reports::{FrameLayout, NAME_REPORT_BYTES, NAME_SESSION, ROW_SESSION, SPARE_BYTES};
 use units::Control;
 
 /// The script that sets a chip up from a bundle.
@@ -89,6 +89,10 @@ fn controls<'a>(spelling: &'a Spelling, staged: &Staged) -> [Control<'a>; 2] {
 /// The parser has a row of TCAM for each case, and too few of them to spell out cases that one mask can take.
 fn with_masked_cases(names: Names, state: &State) -> Value {
     let (mut printed, mut left) = (parser_state(names, state), state.cases.clone());
+    // The state that tells what a frame is must run only if those before it have found their bytes, and whatever
+    // becomes of those after it.
+    let marks = |step: &Step| matches!(step, Step::Assign(_, value) if matches!(*value.node, Node::Named(..)));
+    printed["apart"] = (state.steps.iter().any(marks) || state.steps.is_empty() && state.select.is_none()).into();
     let Some(width) = state.select.as_ref().map(|select| select.width) else { return printed };
     let (listed, mut rows) = (printed["cases"].take(), Vec::new());
     while let Some(&(value, next)) = left.first() {
@@ -134,7 +138,17 @@ pub fn program(lowered: &Lowered, staged: &Staged, chip: &Chip) -> Result<Progra
     let header = |header: &crate::pipeline::Header| json!({ "name": header.name, "fields": listed(&header.fields) });
     let states =
         pipeline.states.iter().filter(|state| !frame.carried.is_empty() || !matches!(state.steps[..], [Step::Restore]));
+    let copies = pipeline.states.iter().flat_map(|state| &state.steps).filter_map(|step| match step {
+        Step::Assign(field, value) if value.as_slice().is_some() => {
+            Some((&spelling.whole[*field], pipeline.fields[*field].width))
+        }
+        _ => None,
+    });
+    let kept = |kept: Kept| Vec::from_iter(pipeline.headers.iter().filter(|it| it.kept == kept).map(|it| &it.name));
     let context = json!({
+        "copies": BTreeSet::from_iter(copies),
+        "kept_if_cut": kept(Kept::IfCut),
+        "kept": kept(Kept::Always),
         "program": UNKNOWN,
         "chip": chip.title,
         "architecture": chip.architecture,
@@ -178,7 +192,7 @@ pub fn entries(lowered: &Lowered, staged: &Staged, chip: &Chip, entries: &[Entri
         "entries_id": crate::install::entries_id(entries),
         "family": chip.family,
         "loop_port": chip.loop_port,
-        "mirror_sessions": [{ "id": ROW_SESSION, "bytes": copied }, { "id": NAME_SESSION, "bytes": copied + NAME_REPORT_BYTES }],
+        "mirror_sessions": [{ "id": ROW_SESSION, "bytes": copied }, { "id": NAME_SESSION, "bytes": copied + SPARE_BYTES + NAME_REPORT_BYTES }],
         "registers": controls(&spelling, staged).into_iter().flat_map(|control| control.registers).collect::<Vec<_>>(),
         "tables": Vec::from_iter(tables),
     })

@@ -127,11 +127,19 @@ impl Control<'_> {
             format!("    {}: {kind} @name(\"{name}\");", spelling.slice(*field, *low, *width))
         };
         let (on_miss, zeros) = (&actions[table.on_miss].0, vec!["0"; actions[table.on_miss].1.len()].join(", "));
-        let listed = Vec::from_iter(actions.iter().map(|(name, _)| format!("{name};"))).join(" ");
+        let mut listed = Vec::from_iter(actions.iter().map(|(name, _)| format!("{name};"))).join(" ");
+        // The compiler leaves no room beside all possible keys, and a default entry with arguments would need some.
+        let all_keys = 1u64.checked_shl(keys.iter().map(|key| key.width).sum());
+        let by_default = if is_exact && actions.len() == 1 && all_keys == Some(table.size) {
+            listed += " @defaultonly NoAction;";
+            "NoAction()".into()
+        } else {
+            format!("{on_miss}({zeros})")
+        };
         let closing = [
             "}".into(),
             format!("actions = {{ {listed} }}"),
-            format!("const default_action = {on_miss}({zeros});"),
+            format!("const default_action = {by_default};"),
             format!("size = {};", costs::declared_size(table, lookup)),
         ];
         let lines = Vec::from_iter(["key = {".into()].into_iter().chain(printed.iter().map(key)).chain(closing));

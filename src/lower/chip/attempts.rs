@@ -12,6 +12,8 @@ use crate::fit::{self, Misfit};
 use crate::plan::{OperatorKind, Pattern, Plan, StoreId};
 use crate::target::{Chip, Target};
 
+/// No stream, table or register of a query may take these.
+const NAMES_OF_TEMPLATES: &str = "admit bridged carried consume head_report pair ports results scanned spare";
 const LEAST_SLOTS: u64 = 4096;
 /// A pattern that fits by itself whatever its shape has no more positions than these. With `WITHIN` each has a time.
 const SURE_POSITIONS: usize = 32;
@@ -79,6 +81,7 @@ impl Search<'_> {
         let analysis = Analysis::of(self.plan, self.target, &options, self.hosted.clone())?;
         limits::check(self.plan, &analysis, self.chip)?;
         let mut declared = Lowering::new(self.plan, self.source, self.target, &analysis);
+        NAMES_OF_TEMPLATES.split(' ').for_each(|name| drop(declared.name(name)));
         declared.declare(&options)?;
         let mut short_guards = true;
         loop {

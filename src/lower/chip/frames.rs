@@ -222,14 +222,13 @@ impl<'a> Lowering<'a> {
 
     fn records_on_chip(&mut self, fields: &Fields) {
         let (layouts, rows, seconds) = self.record_fields(fields);
-        self.chip_parser(|states| {
+        let has_record = self.chip_parser(|states| {
             states.chip_link_layer(fields, None, &seconds);
             states.chip_network_layer(fields, None);
-            states.chip_records(fields, &layouts);
-            ((), "accept")
+            (states.chip_records(fields, &layouts), "accept")
         });
         self.layout.records_per_pass = vec![1; rows.len()];
-        self.arrive_on_chip(fields, Expr::truth(false));
+        self.arrive_on_chip(fields, Expr::truth(false), has_record);
         let (mut time, mut is_timed) = (Expr::zero(63), Expr::truth(false));
         for (source, row) in rows.iter().enumerate().filter(|_| self.passes.clock.is_some()).collect::<Vec<_>>() {
             let stream = self.plan.sources[source].stream;
@@ -255,8 +254,9 @@ impl<'a> Lowering<'a> {
     }
 
     /// What happens once for each frame. `is_empty` tells a segment with no payload.
-    pub(super) fn arrive_on_chip(&mut self, fields: &Fields, is_empty: Expr) {
+    pub(super) fn arrive_on_chip(&mut self, fields: &Fields, is_empty: Expr, has_record: Expr) {
         let parser_error = self.field("parser_error", 1, Place::ParserError);
+        let is_cut_record = has_record & &parser_error;
         self.when(fields.is_first_pass(), |this| {
             let has_gap = this.variable("has_gap", Expr::truth(false));
             this.when(fields.sender.is_set(), |this| {
@@ -279,13 +279,13 @@ impl<'a> Lowering<'a> {
             this.when(&is_empty | fields.is(Input::Fragment) | fields.input.is(0u8), |this| {
                 let tally = this.layout.tally;
                 this.push(Statement::Count(tally, kind));
-                this.when(!has_gap, |this| this.push(Statement::Drop));
+                this.when(!has_gap & !&is_cut_record, |this| this.push(Statement::Drop));
             });
             this.when(fields.is(Input::Unread), |this| this.report(Meaning::Unread, vec![Expr::truth(true)]));
             match this.plan.packets {
                 Some(_) => this.when(fields.asks(Kind::Name), |this| this.report(Meaning::Name, Vec::new())),
                 None => {
-                    let is_refused = fields.is(Input::Refused) | fields.is(Input::UnknownLayout);
+                    let is_refused = fields.is(Input::Refused) | fields.is(Input::UnknownLayout) | is_cut_record;
                     this.when(is_refused, |this| this.report(Meaning::Refused, vec![fields.input.to(32)]))
                 }
             }

@@ -44,6 +44,14 @@ impl States<'_, '_> {
         self.go(name, vec![set(&fields.input, fields.code_of(input))], "accept");
     }
 
+    /// As `ends_as`, unless `steps` or those before them have run into the checksum, which the parser takes for data.
+    fn ends_whole_as(&mut self, name: &str, mut steps: Vec<Step>, fields: &Fields, input: Input) {
+        let whole = format!("whole_{name}");
+        steps.push(Step::Require);
+        self.go(name, steps, &whole);
+        self.ends_as(&whole, fields, input);
+    }
+
     pub fn has(&mut self, header: HeaderId) -> Expr {
         let name = format!("has_{}", self.lowering.pipeline.headers[header].name);
         self.lowering.field(&name, 1, Place::Intrinsic(Intrinsic::Valid(header)))
@@ -87,7 +95,7 @@ impl States<'_, '_> {
             self.switch(&name, vec![Step::Extract(vlan, 0)], ether_type, &inner(tags + 1), "accept");
             optional.push((self.has(vlan), 4));
         }
-        self.ends_as("unread", fields, Input::Unread);
+        self.ends_whole_as("unread", Vec::new(), fields, Input::Unread);
 
         let mut steps = vec![Step::Extract(tag, 0), set(&fields.sender, sender), set(&fields.sequence, sequence)];
         steps.extend([set(&fields.time[0], low), set(&fields.time[1], high)]);
@@ -211,8 +219,8 @@ impl States<'_, '_> {
         }
     }
 
-    /// A packet has exactly one record.
-    pub fn chip_records(&mut self, fields: &Fields, columns: &[RecordLayout]) {
+    /// A packet has exactly one record. Gives a test for the packet having one, whole or not.
+    pub fn chip_records(&mut self, fields: &Fields, columns: &[RecordLayout]) -> Expr {
         let (udp, [_, dst_port, length, _]) =
             self.header("udp", [("src_port", 16), ("dst_port", 16), ("length", 16), ("checksum", 16)]);
         self.switch(
@@ -249,7 +257,7 @@ impl States<'_, '_> {
             );
         }
         for (source, pieces) in columns.iter().enumerate() {
-            let [record, whole] = ["record", "whole_record"].map(|name| format!("{name}_{source}"));
+            let record = format!("record_{source}");
             let steps =
                 vec![Step::Extract(numbering, 0), set(&fields.sender, &sender), set(&fields.sequence, &sequence)];
             self.switch(&format!("count_{source}"), steps, count.clone(), &vec![(1, record.clone())], "refused");
@@ -257,9 +265,10 @@ impl States<'_, '_> {
             let layout = Vec::from_iter(pieces.iter().map(|(name, width, _)| (name.as_str(), *width)));
             let (header, values) = self.lowering.header(&plan.streams[plan.sources[source].stream].name, &layout, 1);
             let kept = pieces.iter().zip(values).filter_map(|((.., field), value)| Some(set(field.as_ref()?, value)));
-            self.go(&record, [Step::Extract(header, 0)].into_iter().chain(kept).collect(), &whole);
-            self.ends_as(&whole, fields, Input::Records(source));
+            let steps = [Step::Extract(header, 0)].into_iter().chain(kept).collect();
+            self.ends_whole_as(&record, steps, fields, Input::Records(source));
         }
         self.ends_as("refused", fields, Input::Refused);
+        self.has(numbering)
     }
 }

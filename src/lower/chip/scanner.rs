@@ -2,6 +2,9 @@
 //!
 //! A table runs only on bytes that are sure to be payload. The parser enters the row of chunks as far along as the
 //! length demands, and the last few bytes go through the last tables in steps of four, two and one.
+//!
+//! A frame can be shorter than it states, which only the egress knows. The parser therefore reads a checksum's worth of
+//! bytes beyond the window. If it fails, the window is not scanned but kept, for a pass that knows the length.
 
 use num_bigint::BigUint;
 
@@ -14,9 +17,10 @@ use super::parser::{Cases, set_to};
 use crate::automata::strides::{self, STOPPED, Strides};
 use crate::diagnostic::Result;
 use crate::pipeline::costs::{tcam_room, tcam_width};
-use crate::pipeline::{Entry, Expr, HeaderId, Key, MatchKind, Place, Statement, Step, Table, id};
+use crate::pipeline::{Entry, Expr, HeaderId, Kept, Key, MatchKind, Place, Statement, Step, Table, id};
 use crate::plan::Plan;
 use crate::target::{Chip, Target};
+use crate::wire::CHECKSUM_BYTES;
 
 /// IPv4 without options, and TCP with its timestamps. Longer headers leave all the scanning to later passes.
 pub const LONGEST_USUAL_HEADERS: u64 = 52;
@@ -50,6 +54,8 @@ pub struct Window {
     /// Set if the parser took all that was left.
     pub has_tail: Expr,
     pub has_last_byte: Expr,
+    /// A test for the frame ending before the window does, of which no chunk is then there.
+    pub overran: Expr,
 }
 
 impl Scanning {
@@ -106,7 +112,7 @@ impl Scanning {
 }
 
 impl Window {
-    /// Where in the row of chunks the parser began, and where it ended, which is early if the frame did.
+    /// Where in the row of chunks the parser began, and where it ended.
     pub fn span(&self) -> [Expr; 2] {
         let (stride, place) = (self.chunks[0].bytes.width as usize / 8, |bytes: usize| Expr::constant(bytes, 16));
         let start = |later, (index, chunk): (usize, &Chunk)| chunk.is_there.select(place(index * stride), later);
@@ -122,43 +128,46 @@ impl Window {
 }
 
 impl States<'_, '_> {
-    fn bytes(&mut self, name: &str, count: usize) -> (HeaderId, Expr, Expr) {
+    fn bytes(&mut self, name: &str, count: usize, kept: Kept) -> (HeaderId, Expr, Expr) {
         let layout = Vec::from_iter(field_widths(count as u32).into_iter().map(|width| ("bytes", width)));
         let (header, fields) = self.lowering.header(name, &layout, 1);
+        self.lowering.pipeline.headers[header].kept = kept;
         (header, Expr::concat(fields), self.has(header))
     }
 
-    /// The states `payload` and `late_payload` for the first pass, which take the step `mark`, and `rest_of_payload`.
-    pub fn payload(&mut self, left: &Expr, mark: Step) -> Window {
+    /// The states `payload` and `late_payload` for the first pass, and `rest_of_payload`.
+    pub fn payload(&mut self, left: &Expr) -> Window {
+        let overran = self.lowering.field("overran", 1, Place::ParserError);
         let chip = self.lowering.on_chip();
         let (count, stride) = (chip.attempt.scan_tables, chip.scanning.map_or(0, |scanning| scanning.stride));
         let tails = stride.max(1).ilog2() as usize;
         let (mut chunks, mut headers) = (Vec::new(), Vec::new());
         for chunk in 0..count {
             let tail = (chunk + tails >= count).then(|| 1 << (count - 1 - chunk));
-            let (header, bytes, is_there) = self.bytes(&format!("chunk_{chunk}"), tail.unwrap_or(stride));
-            let rest = tail.map(|tail| self.bytes(&format!("chunk_{chunk}_rest"), stride - tail));
+            let (header, bytes, is_there) = self.bytes(&format!("chunk_{chunk}"), tail.unwrap_or(stride), Kept::IfCut);
+            let rest = tail.map(|tail| self.bytes(&format!("chunk_{chunk}_rest"), stride - tail, Kept::IfCut));
             headers.push(Vec::from_iter(
                 [header].into_iter().chain(rest.iter().map(|rest| rest.0)).map(|header| Step::Extract(header, 0)),
             ));
             let bytes = Expr::concat([bytes].into_iter().chain(rest.iter().map(|rest| rest.1.clone())));
-            chunks.push(Chunk { bytes, is_there, is_whole: rest.map(|rest| rest.2) });
+            chunks.push(Chunk { bytes, is_there: is_there & !&overran, is_whole: rest.map(|rest| rest.2) });
         }
         let (last_byte, has_last_byte) = match chunks.last().zip(headers.last()) {
             Some((chunk, steps)) => (steps[0].clone(), chunk.is_there.clone()),
-            None => Some(self.bytes("first_byte", 1))
-                .map(|(header, _, is_there)| (Step::Extract(header, 0), is_there))
+            None => Some(self.bytes("first_byte", 1, Kept::Never))
+                .map(|(header, _, is_there)| (Step::Extract(header, 0), is_there & !&overran))
                 .expect("it was just made"),
         };
+        let (beyond, ..) = self.bytes("beyond", CHECKSUM_BYTES.into(), Kept::Always);
+        self.go("beyond", vec![Step::Extract(beyond, 0)], "accept");
         // One byte shows whether a frame that states no length has a payload.
-        self.go("one_byte", vec![last_byte], "accept");
-        self.go("late_payload", vec![mark.clone()], "one_byte");
+        self.go("late_payload", vec![last_byte], "beyond");
         let has_tail = self.lowering.flag("has_tail");
         if count == 0 {
             self.go("payload", Vec::new(), "late_payload");
-            return Window { chunks, has_tail, has_last_byte };
+            return Window { chunks, has_tail, has_last_byte, overran };
         }
-        let whole = |chunk: usize| if chunk < count { format!("chunk_{chunk}") } else { "accept".into() };
+        let whole = |chunk: usize| if chunk < count { format!("chunk_{chunk}") } else { "beyond".into() };
         let before_tail =
             |chunk: usize| if chunk + tails < count { format!("chunk_{chunk}_before_tail") } else { "tail".into() };
         for (chunk, steps) in headers.iter().enumerate() {
@@ -171,11 +180,11 @@ impl States<'_, '_> {
                 .filter(|chunk| bytes >> (count - 1 - chunk) & 1 == 1)
                 .map(|chunk| headers[chunk][0].clone());
             cases.push((bytes as u64, format!("tail_of_{bytes}")));
-            self.go(&format!("tail_of_{bytes}"), steps.collect(), "accept");
+            self.go(&format!("tail_of_{bytes}"), steps.collect(), "beyond");
         }
         match stride {
-            1 => self.go("tail", vec![set_to(&has_tail, 1)], "accept"),
-            _ => self.switch("tail", vec![set_to(&has_tail, 1)], left.to(tails as u32), &cases, "accept"),
+            1 => self.go("tail", vec![set_to(&has_tail, 1)], "beyond"),
+            _ => self.switch("tail", vec![set_to(&has_tail, 1)], left.to(tails as u32), &cases, "beyond"),
         }
         let in_chunks = left.slice(tails as u32, 16 - tails as u32);
         let cases = (0..count).map(|chunks| {
@@ -192,12 +201,12 @@ impl States<'_, '_> {
             .map(|eights| (eights, whole(count - sure_chunks(eights))));
         self.switch(
             "payload",
-            vec![mark],
+            Vec::new(),
             left.slice(3, 13),
-            &[(0, "one_byte".into())].into_iter().chain(short).collect(),
+            &[(0, "late_payload".into())].into_iter().chain(short).collect(),
             &whole(0),
         );
-        Window { chunks, has_tail, has_last_byte }
+        Window { chunks, has_tail, has_last_byte, overran }
     }
 }
 

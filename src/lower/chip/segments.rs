@@ -28,8 +28,6 @@ pub struct Segment {
     pub header_bytes: [Expr; 3],
     ports: [Expr; 2],
     tcp_sequence: Expr,
-    /// 0 if the frame ends among the TCP options.
-    reaches_payload: Expr,
 }
 
 impl Segment {
@@ -64,6 +62,7 @@ impl States<'_, '_> {
             set(&segment.ports[0], src_port),
             set(&segment.ports[1], dst_port),
             set(&segment.tcp_sequence, sequence),
+            Step::Require,
         ];
         for (name, usual_bytes) in [("transport", LONGEST_USUAL_HEADERS - 20), ("late_transport", 0)] {
             let of_size = |bytes: u64| format!("{}tcp_of_{bytes}", if bytes <= usual_bytes { "" } else { "late_" });
@@ -99,25 +98,13 @@ impl Lowering<'_> {
         );
         let header_bytes =
             ["ip_bytes", "extension_bytes", "tcp_bytes"].map(|name| self.field(name, 16, Place::Metadata));
-        let (reaches_payload, fragment) =
-            (self.flag("reaches_payload"), self.field("ipv4_fragment", 16, Place::Metadata));
-        let segment = Segment {
-            client,
-            server,
-            is_ipv6,
-            flags,
-            fragment,
-            left,
-            header_bytes,
-            ports,
-            tcp_sequence,
-            reaches_payload,
-        };
+        let fragment = self.field("ipv4_fragment", 16, Place::Metadata);
+        let segment = Segment { client, server, is_ipv6, flags, fragment, left, header_bytes, ports, tcp_sequence };
         let (optional, window) = self.chip_parser(|states| {
             let optional = states.chip_link_layer(fields, Some(&segment), &[]);
             states.chip_network_layer(fields, Some(&segment));
             states.tcp(fields, &segment);
-            let window = states.payload(&segment.left, set_to(&segment.reaches_payload, 1));
+            let window = states.payload(&segment.left);
             let resumed = if window.chunks.is_empty() { "accept" } else { "rest_of_payload" };
             ((optional, window), resumed)
         });
@@ -137,7 +124,7 @@ impl Lowering<'_> {
         let is_empty = self.variable("is_empty", fields.is_first_pass() & fields.is(Input::Segment) & !has_payload);
         let input = is_empty.select(fields.code_of(Input::Empty), fields.input.clone());
         self.assign(&fields.input, segment.fragment.to(14).is_set().select(fields.code_of(Input::Fragment), input));
-        self.arrive_on_chip(fields, fields.is(Input::Empty));
+        self.arrive_on_chip(fields, fields.is(Input::Empty), Expr::truth(false));
         self.move_clock_at_arrival(fields, &optional[0].0, &clock);
 
         let (is_ipv6, family) = (segment.is_ipv6.bit(0), |family: u8| Expr::constant(family, 8));
@@ -214,14 +201,17 @@ impl Lowering<'_> {
         let state = self.scan_window(window, row, left, &cut.bit(0));
         let is_over = self.variable("is_over", state.bit(STOPPED.ilog2()) | left.is(0u8));
         let length = self.field("frame_length", 16, Place::Intrinsic(Intrinsic::FrameLength));
-        let in_frame = self.variable("in_frame", segment.reaches_payload.bit(0).select(length - spent, left.like(0u8)));
-        let is_short =
-            self.variable("is_short", fields.is_first_pass() & fields.is(Input::Segment) & in_frame.below(left));
+        let (in_frame, overran) = (self.variable("in_frame", length - spent), self.flag("overran"));
+        self.assign(&overran, window.overran.to(8));
+        let ends_in_options = overran.bit(0) & in_frame.bit(15);
+        let is_short = fields.is_first_pass() & fields.is(Input::Segment) & (overran.bit(0) | in_frame.below(left));
+        let is_short = self.variable("is_short", is_short);
         self.when(&is_short & !is_whole.bit(0), |this| {
             this.set(&cut, 1);
             this.tally(Tally::Cut);
         });
-        self.assign(left, is_over.select(left.like(0u8), is_short.select(in_frame, left.clone())));
+        let has_none = &is_over | ends_in_options | !fields.is(Input::Segment);
+        self.assign(left, has_none.select(left.like(0u8), is_short.select(in_frame, left.clone())));
         (is_over, !state.is(STOPPED))
     }
 }

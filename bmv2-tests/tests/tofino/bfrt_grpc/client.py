@@ -1,10 +1,19 @@
 """Stands in for Intel's client. It checks each call against the compiler's bfrt.json, and prints each entry."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 Fields = dict[str, Any]
+
+
+# What the chip has from before: a port and two mirror sessions.
+EARLIER = {"$PORT": [{"$DEV_PORT": (132, None)}], "$mirror.cfg": [{"$sid": (1, None)}, {"$sid": (77, None)}]}
+
+
+class BfruntimeRpcException(Exception):
+    pass
 
 
 class Target:
@@ -34,7 +43,7 @@ class Table:
     """The chip's own tables are in no program's schema, so they have none and take anything."""
 
     def __init__(self, name: str, schema: Fields | None) -> None:
-        self.name, self.schema, self.keys = name, schema, set[str]()
+        self.name, self.schema, self.keys = name, schema, set(map(str, EARLIER.get(name, [])))
 
     def make_key(self, parts: list[KeyTuple]) -> Fields:
         if self.schema:
@@ -53,8 +62,18 @@ class Table:
             assert all(fits(int(value.value), fields[value.name]) for value in values), (self.name, action)
         return {value.name: value.value for value in values}
 
-    def entry_del(self, _target: Target) -> None:
-        self.keys.clear()
+    def entry_get(self, _target: Target, keys: list[Fields], _flags: Fields) -> Iterator[Fields]:
+        for key in keys:
+            if str(key) not in self.keys:
+                raise BfruntimeRpcException(f"{self.name} has no {key}")
+            yield key
+
+    def entry_del(self, _target: Target, keys: list[Fields] | None = None) -> None:
+        deleted = self.keys if keys is None else set(map(str, keys))
+        assert deleted <= self.keys, f"{self.name} lacks a key"
+        for key in deleted:
+            print(self.name, key, "deleted")
+        self.keys -= deleted
 
     def entry_add(self, target: Target, keys: list[Fields], data: list[Fields]) -> None:
         expected = len(self.keys) + len(keys)
@@ -87,5 +106,5 @@ class ClientInterface:
         assert name == self.p4_name_get()
 
     def table_get(self, name: str) -> Table:
-        is_fixed = name in ("$mirror.cfg", "tf1.pktgen.port_cfg", "tf2.pktgen.port_cfg")
+        is_fixed = name in ("$PORT", "$mirror.cfg", "tf1.pktgen.port_cfg", "tf2.pktgen.port_cfg")
         return Table(name, None if is_fixed else self.schemas[f"pipe.{name}"])

@@ -1,0 +1,110 @@
+//! The model as a child process. It reads commands, and logs the frames that leave its ports.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Child, ChildStderr, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use p4cep_controlplane::toolchain::TOFINO_MODEL;
+use serde_json::Value;
+
+use super::memories::{Memories, each, number};
+
+pub const INPUT_PORT: u64 = 0;
+const REPORT_PORT: u64 = 8;
+/// The harness cannot wait for the chip's own loop. So programs get an ordinary port, whose frames are sent in again.
+pub const LOOP_PORT: u64 = 4;
+/// New frames that join those that go round, in each lap.
+const FRAMES_PER_LAP: usize = 3;
+/// The harness prints nothing when it is idle, but it does complain of a command that it lacks.
+const MARK: &str = "tell_when_idle";
+
+pub struct Model {
+    child: Child,
+    complaints: BufReader<ChildStderr>,
+    sent: BufReader<File>,
+    pub passes: usize,
+}
+
+impl Model {
+    /// Does what the driver and set_up.py would, for the first pipe. `bundle` holds the compiler's output.
+    pub fn start(bundle: &Path) -> Result<Self> {
+        let (out, read) =
+            (bundle.join("out/pipe"), |path: &Path| anyhow::Ok(serde_json::from_slice(&std::fs::read(path)?)?));
+        let (mut context, entries): (Value, Value) =
+            (read(&out.join("context.json"))?, read(&bundle.join("entries.json"))?);
+        let memories = Memories::of(&context, &entries)?;
+        // The harness sets the default actions. It would get the constant entries wrong.
+        for table in context["tables"].as_array_mut().context("no tables are listed")? {
+            table["static_entries"] = Value::Array(Vec::new());
+        }
+        std::fs::write(out.join("defaults.json"), context.to_string())?;
+        std::fs::write(out.join("set_up.bin"), [mirror_sessions(&entries), memories.binary.clone()].concat())?;
+        let sent = File::options().create(true).truncate(true).read(true).write(true).open(out.join("sent.log"))?;
+        let mut command = Command::new(TOFINO_MODEL);
+        command.args("--observation-log sent.log -l0 tofino.bin -l0 set_up.bin -l0 defaults.json -".split(' '));
+        command.current_dir(&out).stdin(Stdio::piped()).stdout(File::create(out.join("model.log"))?);
+        let mut child = command.stderr(Stdio::piped()).spawn()?;
+        let (complaints, sent) = (BufReader::new(child.stderr.take().expect("it is piped")), BufReader::new(sent));
+        let mut model = Self { child, complaints, sent, passes: 0 };
+        model.run(&memories.commands())?;
+        Ok(model)
+    }
+
+    /// Gives the frames that have left, each after its port.
+    fn run(&mut self, commands: &str) -> Result<Vec<(u64, Vec<u8>)>> {
+        let (mut input, mut said) = (self.child.stdin.as_ref().expect("it is piped"), String::new());
+        std::thread::scope(|scope| {
+            scope.spawn(move || writeln!(input, "{commands}wait\n{MARK}"));
+            while !said.contains(MARK) && self.complaints.read_line(&mut said).is_ok_and(|bytes| bytes > 0) {}
+        });
+        ensure!(said.lines().count() == 1 && said.contains(MARK), "the model said:\n{said}");
+        let frame = |line: std::io::Result<String>| {
+            let line = line?;
+            let (port, hex) = line.split_once(' ').context("a line of the log has no port")?;
+            let bytes = (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16));
+            Ok((port.parse()?, bytes.collect::<Result<_, _>>()?))
+        };
+        (&mut self.sent).lines().map(frame).collect()
+    }
+
+    /// Gives the reports. `drops` tells of each frame that would go round whether it is lost.
+    pub fn play(&mut self, frames: &[Vec<u8>], mut drops: impl FnMut() -> bool) -> Result<Vec<Vec<u8>>> {
+        let (mut waiting, mut circling, mut reports) = (VecDeque::from_iter(frames), Vec::new(), Vec::new());
+        let most_passes = self.passes + 1000 + 30 * frames.len();
+        while !waiting.is_empty() || !circling.is_empty() {
+            let room = FRAMES_PER_LAP.saturating_sub(circling.len() / 2).min(waiting.len());
+            let again = circling.drain(..).filter(|_| !drops()).map(|frame| (LOOP_PORT, frame));
+            let lap = Vec::from_iter(again.chain(waiting.drain(..room).map(|frame| (INPUT_PORT, frame.clone()))));
+            self.passes += lap.len();
+            ensure!(self.passes <= most_passes, "packets keep going round, such as {:02x?}", lap[0].1);
+            let command = |(port, frame): &(u64, Vec<u8>)| {
+                format!("packet {port} {}\n", String::from_iter(frame.iter().map(|byte| format!("{byte:02x}"))))
+            };
+            for (port, frame) in self.run(&String::from_iter(lap.iter().map(command)))? {
+                ensure!([REPORT_PORT, LOOP_PORT].contains(&port), "a frame left by port {port}");
+                if port == REPORT_PORT { reports.push(frame) } else { circling.push(frame) }
+            }
+        }
+        Ok(reports)
+    }
+}
+
+impl Drop for Model {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+/// As writes to registers, in the assembler's binary format.
+fn mirror_sessions(entries: &Value) -> Vec<u8> {
+    const MIRRORING_ON: (u64, u64) = (0x27a_8000, 3);
+    let sessions = each(&entries["mirror_sessions"]).flat_map(|session| {
+        let (start, bytes) = (0x27a_0000 + 32 * number(&session["id"]), number(&session["bytes"]) + 4);
+        [(start, 8 | REPORT_PORT << 4), (start + 0x14, 2 | 56 << 8 | bytes << 16)]
+    });
+    let words = sessions.chain([MIRRORING_ON]).flat_map(|(address, value)| [u64::from(b'r') << 24, address, value]);
+    words.flat_map(|word| (word as u32).to_le_bytes()).collect()
+}

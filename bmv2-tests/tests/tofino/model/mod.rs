@@ -1,0 +1,199 @@
+//! The programs for Tofino 1, as the real compiler builds them, give the reference's rows on Intel's model of the chip.
+//! The compiler takes a minute for each, so `make test-tofino-model` runs most of these.
+
+mod harness;
+mod memories;
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use p4cep::Query;
+use p4cep::run::Engine;
+use p4cep::run::tables::TableData;
+use p4cep::target::TargetName::Tofino;
+use p4cep::wire::reports::Header;
+use p4cep_bmv2_tests::traffic::{SECOND, Segment, capture};
+use p4cep_bmv2_tests::{Case, corpus, is_misfit, random_for_chips, random_packets};
+use p4cep_controlplane::toolchain;
+use p4cep_workloads::linear_road::generate::Scenario;
+
+use super::compiler::{compile, workload};
+use super::{REFUSED, cuts, drops, linear_road};
+use harness::Model;
+
+const SLOTS: u64 = 32;
+
+fn has_model() -> bool {
+    toolchain::available(&["p4c-barefoot", "bfas", toolchain::TOFINO_MODEL])
+}
+
+/// What the compiler made of the same program stays, until there is a newer compiler.
+fn start(query: &Query, tables: &TableData) -> Result<Model> {
+    let (program, chip) = (query.program()?, query.target().chip.expect("it is for a chip"));
+    let bundle = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("tofino-model/{:08x}", program.identity));
+    p4cep::bundle::write(&bundle, query, tables)?;
+    let [own, other] = [chip.loop_port.into(), harness::LOOP_PORT].map(|port| format!("LOOP_PORT = {port};"));
+    std::fs::write(bundle.join("query.p4"), program.text.replacen(&own, &other, 1))?;
+    let (done, changed) = (bundle.join("compiled"), |path: &Path| path.metadata().and_then(|it| it.modified()).ok());
+    if changed(&done) < changed(&toolchain::find("p4c-barefoot")?) {
+        eprintln!("{}: stages, SRAM, TCAM and ALUs: {:?}", bundle.display(), compile(query, &bundle)?);
+        std::fs::write(done, "")?;
+    }
+    Model::start(&bundle)
+}
+
+fn play(query: &Query, tables: &TableData, frames: &[Vec<u8>], drops: impl FnMut() -> bool) -> Result<Vec<Vec<u8>>> {
+    let (mut model, identity) = (start(query, tables)?, query.program()?.identity);
+    let reports = model.play(frames, drops)?;
+    for (number, report) in (0..).zip(&reports) {
+        let header = Header::parse(report).map(|header| (header.program, header.first_word));
+        ensure!(header == Some((identity, number)), "report {number} has a wrong header: {report:02x?}");
+    }
+    eprintln!("{} frames took {} passes, and gave {} reports", frames.len(), model.passes, reports.len());
+    Ok(reports)
+}
+
+/// Gives the number of rows, or None if the query does not fit. The same keys must overflow as on the built-in switch.
+fn compare(label: &str, case: &Case) -> Option<usize> {
+    let (expected, _) = case.run(Engine::Reference, 1).unwrap();
+    let ran = case.run_on_chip(Tofino, SLOTS, |query, tables, frames| play(query, tables, &frames, || false));
+    if ran.as_ref().is_err_and(is_misfit) {
+        return None;
+    }
+    let overflow = expected.expect(&format!("{label} on the model:\n{}\n", case.query), ran);
+    assert_eq!(Some(overflow), case.expect_on_chip(label, Tofino, SLOTS, &expected), "{label}: rows that overflow");
+    eprintln!("{label}: {} rows, and {overflow} overflowed", expected.rows.len());
+    Some(expected.rows.len())
+}
+
+fn with_input(query: &str, stream: &str, input: impl Into<Vec<u8>>) -> Case {
+    Case { inputs: vec![(stream.into(), input.into())], ..workload(query) }
+}
+
+/// Each client asks for the pages in turn, with large sequence numbers. Some requests are cut, padded or sent twice.
+fn visits(pages: &[&str], clients: u8) -> Vec<u8> {
+    let rng = &mut fastrand::Rng::with_seed(1);
+    let mut segments = Vec::new();
+    for (page, client) in pages.iter().flat_map(|page| (0..clients).map(move |client| (page, client))) {
+        let payload = format!("GET /{page}.html HTTP/1.1\r\nCookie: {}", "c".repeat(rng.usize(..150)));
+        let segment = Segment {
+            time: segments.len() as u64 * SECOND,
+            client,
+            ipv6: client % 5 == 0,
+            dst_port: 80,
+            sequence: rng.u32(0x1abc_0000..),
+            vlan_tags: usize::from(client % 3),
+            tcp_options: usize::from(client % 4),
+            cut: if client % 2 == 0 { rng.usize(..payload.len() - 18) } else { 0 },
+            payload: payload.into(),
+            ..Segment::default()
+        };
+        segments.extend(vec![segment; 1 + usize::from(rng.u32(..8) == 0)]);
+    }
+    capture(&segments)
+}
+
+fn trades(count: u32) -> String {
+    let trade = |at: u32| {
+        let (minute, second, price) = (at * 7 / 60, at * 7 % 60, 90 + at * 37 % 23);
+        format!(
+            "2026-01-05T14:{minute:02}:{second:02}Z,ACME{},{price}.{:04},{}\n",
+            at * 11 % 41,
+            at * 991 % 10_000,
+            at * 7919 % 12_000
+        )
+    };
+    format!("time,symbol,price,volume\n{}", String::from_iter((0..count).map(trade)))
+}
+
+#[test]
+fn a_filter_runs() {
+    if has_model() {
+        assert!(compare("a filter", &with_input("streams/large_trades.cep", "trades", trades(60))) > Some(0));
+    }
+}
+
+#[test]
+#[ignore = "make test-tofino-model"]
+fn booking_runs() {
+    let pages = ["form1", "form3", "confirm", "form2", "confirm", "thankyou1", "form1", "index"];
+    for input in [include_bytes!("../../../../workloads/clicks/booking.log").into(), visits(&pages, 24)] {
+        assert!(!has_model() || compare("booking", &with_input("clicks/booking.cep", "packets", input)) > Some(0));
+    }
+}
+
+#[test]
+#[ignore = "make test-tofino-model"]
+fn funnel_runs() {
+    let case = with_input("clicks/funnel.cep", "packets", visits(&["cart", "checkout", "paid"], 40));
+    assert!(!has_model() || compare("funnel", &case) > Some(20));
+}
+
+#[test]
+#[ignore = "make test-tofino-model"]
+fn bars_run() {
+    assert!(!has_model() || compare("bars", &with_input("streams/bars.cep", "trades", trades(200))) > Some(100));
+}
+
+#[test]
+#[ignore = "make test-tofino-model"]
+fn linear_road_runs() {
+    let mut inputs = linear_road::inputs(Scenario { expressways: 1, seconds: 200, traffic: 20, days: 1, seed: 1 });
+    // Two cars stop at one spot, a third comes up behind them, and it asks for its balance and two travel times.
+    let stop = |time| [60_001, 60_002].map(|car| format!("0,{time},{car},0,0,1,0,50,264100,-1,-1,-1,-1,-1,-1\n"));
+    let later = "0,365,60003,50,0,1,0,48,253500,-1,-1,-1,-1,-1,-1\n2,366,60003,-1,0,-1,-1,-1,-1,9001,-1,-1,-1,-1,-1\n\
+                 4,367,60003,-1,0,-1,-1,-1,-1,9002,3,20,2,1,-1\n4,367,60003,-1,0,-1,-1,-1,-1,9003,90,80,2,5,-1\n";
+    inputs[0].1.extend(((210..360).step_by(30).flat_map(stop).collect::<String>() + later).bytes());
+    // The first hour of the history, since a chip has no room for a day.
+    inputs[2].1 = inputs[2].1.split_inclusive(|&byte| byte == b'\n').take(60 * 200).flatten().copied().collect();
+    let case = Case { inputs, ..workload("linear-road/linear_road_tofino.cep") };
+    let rows = case.run(Engine::Reference, 1).unwrap().0.rows.concat();
+    assert!(
+        ["toll", "accident", "balance", "expenditure", "travel"].iter().all(|it| rows.contains(&format!(":\"{it}\"")))
+    );
+    assert!(!has_model() || compare("Linear Road", &case) > Some(0));
+}
+
+#[test]
+#[ignore = "make test-tofino-model"]
+fn the_corpus_runs() {
+    for (name, case, _) in corpus::all().filter(|_| has_model()) {
+        assert_eq!(compare(&name, &case).is_none(), REFUSED.contains(&name.as_str()), "{name}");
+    }
+}
+
+#[test]
+#[ignore = "make test-tofino-model"]
+fn random_queries_run() {
+    if has_model() {
+        let streams = (0..4).map(|seed| compare(&format!("streams {seed}"), &random_for_chips::case(seed)));
+        let patterns = (0..2).map(|seed| compare(&format!("patterns {seed}"), &random_packets::case(seed)));
+        assert!(streams.chain(patterns).filter(|&rows| rows > Some(0)).count() >= 4);
+    }
+}
+
+#[test]
+#[ignore = "make test-tofino-model"]
+fn a_dropped_turn_passes_on() {
+    if has_model() {
+        let (case, mut passes) = (drops::written_back(30), 0..);
+        let drops = move || matches!(passes.next(), Some(0 | 9 | 10 | 11 | 40));
+        let ran = case.run_on_chip(Tofino, SLOTS, |query, tables, frames| play(query, tables, &frames, drops));
+        drops::check_recovery(&case, &ran.unwrap().0);
+    }
+}
+
+#[test]
+#[ignore = "make test-tofino-model"]
+fn cut_frames_change_no_row() {
+    if has_model() {
+        assert!(compare("cut segments", &cuts::segments()) > Some(400));
+        cuts::check_records(|case, damage| {
+            let ran = case.run_on_chip(Tofino, SLOTS, |query, tables, mut frames| {
+                damage(&mut frames);
+                play(query, tables, &frames, || false)
+            });
+            ran.unwrap().0
+        });
+    }
+}
