@@ -2,8 +2,8 @@
 
 use p4cep::run::Engine;
 use p4cep::target::TargetName;
-use p4cep_bmv2_tests::Case;
 use p4cep_bmv2_tests::traffic::Segment;
+use p4cep_bmv2_tests::{Case, lengthened, random_packets};
 use p4cep_controlplane::toolchain;
 
 /// Ethernet, IPv4 and TCP.
@@ -77,4 +77,34 @@ fn a_match_at_the_cut_does_not_win_over_one_that_the_next_byte_decides() {
     let query = r"DEFINE LONG AS (Payload = /^GET \/a\B/) START AS (Payload = /^GET \/a/) PATTERN seen (START)";
     assert_eq!(judge(query, &at_every_length(segment(80, "GET /ab HTTP"), HEADERS + 6..HEADERS + 8)), (0, 1));
     assert_eq!(judge(query, &at_every_length(segment(80, "GET /a HTTP"), HEADERS + 6..HEADERS + 8)), (1, 1));
+}
+
+/// A cut that is not reported changes no row.
+#[test]
+fn random_cuts_give_the_rows_of_the_whole_capture_or_a_loss() {
+    let (mut harmless, mut reported) = (0, 0);
+    for seed in lengthened(&(0..40)) {
+        let (whole, mut rng) = (random_packets::case(seed), fastrand::Rng::with_seed(seed));
+        let (uncut, _) = whole.run(Engine::Reference, 1).unwrap();
+        let (mut rest, mut file) = (&whole.inputs[0].1[24..], whole.inputs[0].1[..24].to_vec());
+        while let Some(header) = rest.split_off(..16) {
+            let frame = rest.split_off(..u32::from_le_bytes(header[8..12].try_into().unwrap()) as usize).unwrap();
+            let kept = if frame.len() > 110 && rng.u64(..2 + 3 * seed) == 0 {
+                rng.usize(110..frame.len())
+            } else {
+                frame.len()
+            };
+            file.extend([&header[..8], &(kept as u32).to_le_bytes(), &header[12..], &frame[..kept]].concat());
+        }
+        let cut = Case { query: whole.query.clone(), inputs: vec![(whole.inputs[0].0.clone(), file)] };
+        let (expected, _) = cut.run(Engine::Reference, 1).unwrap();
+        cut.expect(&format!("seed {seed}"), Engine::Embedded, 16, &expected);
+        if expected.losses.iter().any(|loss| loss.contains("snap length")) {
+            reported += 1;
+        } else {
+            assert_eq!(expected.rows, uncut.rows, "seed {seed}");
+            harmless += 1;
+        }
+    }
+    assert!(harmless > 0 && reported > 0, "{harmless} harmless, {reported} reported");
 }

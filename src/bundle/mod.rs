@@ -210,10 +210,15 @@ impl Bundle {
         Ok(Self { query, tables, directory: directory.into(), manifest })
     }
 
+    /// The bundle's own P4 file, if [`Self::program`] passes over it for this one.
+    pub fn outdated_p4(&self, program: &Program) -> Option<PathBuf> {
+        (format!("{:08x}", program.identity) != self.manifest.program).then(|| self.directory.join(&self.manifest.p4))
+    }
+
     /// The program, with the bundle's own P4 text unless this release compiles the query differently.
     pub fn program(&self) -> Result<Program> {
         let mut program = self.query.program()?;
-        if format!("{:08x}", program.identity) == self.manifest.program {
+        if self.outdated_p4(&program).is_none() {
             let path = self.directory.join(&self.manifest.p4);
             program.text = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
         }

@@ -53,6 +53,13 @@ impl Load {
         let mut installation = Installation::new(&bundle.query, bundle.program()?, &bundle.tables);
         installation.afresh = self.fresh;
         installation.edits = install::edits(&bundle.query.program()?.text, &installation.program.text);
+        if let Some(path) = bundle.outdated_p4(&installation.program) {
+            super::say(format!(
+                "{} is not what this release makes of the query, which is installed in its place; \
+                 to keep edits to that file, run `gen` and make them again",
+                path.display()
+            ));
+        }
         let key = key_file::for_loading(&self.bundle)?;
         let mut unsaved = Some(&given);
         let runtime = install::runtime()?;

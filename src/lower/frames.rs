@@ -295,6 +295,10 @@ impl Lowering<'_> {
             });
             cases.push((has_records, admit));
         }
+        if self.plan.packets.is_some() {
+            let lose = [self.block(Self::report_undecided), ignore(self, Tally::Cut)].concat();
+            cases.push((&parser_error & frames.cut() & frames.input.is(0u8), lose));
+        }
         cases.push((parser_error | is(Input::Malformed), ignore(self, Tally::Malformed)));
         cases.push((is(Input::Empty), ignore(self, Tally::WithoutPayload)));
         cases.push((is(Input::Fragment), ignore(self, Tally::Fragments)));

@@ -209,8 +209,9 @@ impl<'l, 'a> States<'l, 'a> {
             "ipv4_payload",
             "ipv4_offloaded",
         );
-        // A capture on the sender shows no length for a segment that its card has yet to split.
-        self.go("ipv4_offloaded", vec![set(&ip_end, &self.frame_length)], "ipv4_payload");
+        // A capture on the sender shows no length for a segment that its card has yet to split. If it is cut, there is more.
+        let unstated_end = &self.frame_length + (&frames.flags & u64::from(wire::FLAG_CUT)).to(32);
+        self.go("ipv4_offloaded", vec![set(&ip_end, &unstated_end)], "ipv4_payload");
 
         let layout = [
             ("version", 4),
@@ -236,7 +237,7 @@ impl<'l, 'a> States<'l, 'a> {
             "malformed",
         );
         self.by_protocol("ipv6_payload", Vec::new(), next_header, true);
-        self.go("ipv6_offloaded", vec![set(&ip_end, &self.frame_length)], "ipv6_payload");
+        self.go("ipv6_offloaded", vec![set(&ip_end, &unstated_end)], "ipv6_payload");
         let (extension, [next_header, length]) = self.header("extension", [("next_header", 8), ("length", 8)]);
         for (name, unit) in [("extension", 8), ("authentication", 4)] {
             let bytes = length.to(32) * unit + 8;
@@ -280,23 +281,13 @@ impl<'l, 'a> States<'l, 'a> {
             (&frames.tcp_sequence, sequence),
             (&frames.left, &ip_end - &frames.offset),
         ];
-        let steps =
-            fields.into_iter().map(|(field, value)| set(field, value)).chain([self.mark(Input::Segment)]).collect();
+        let steps = fields
+            .into_iter()
+            .map(|(field, value)| set(field, value))
+            .chain([self.mark(Input::Segment), set(&frames.flags, &frames.flags & u64::from(!wire::FLAG_CUT))])
+            .collect();
         // The frame may have padding after the payload. Only if it is shorter than IP says was the payload cut.
-        self.test(
-            "segment",
-            steps,
-            ip_end.above(&frame_length) | (frames.cut() & ip_end.below(&frame_length)),
-            "cut_or_padded",
-            "tcp_options",
-        );
-        self.test(
-            "cut_or_padded",
-            vec![set(&frames.flags, &frames.flags & u64::from(!wire::FLAG_CUT))],
-            ip_end.above(&frame_length),
-            "cut",
-            "tcp_options",
-        );
+        self.test("segment", steps, ip_end.above(&frame_length), "cut", "tcp_options");
         let steps = vec![
             set(&frames.flags, &frames.flags | u64::from(wire::FLAG_CUT)),
             set(&frames.left, &frame_length - &frames.offset),
@@ -336,7 +327,8 @@ impl<'l, 'a> States<'l, 'a> {
         let (udp, [_, dst_port, _]) = self.header("udp", [("src_port", 16), ("dst_port", 16), ("rest", 32)]);
         self.select(
             "udp",
-            vec![Step::Extract(udp, 0)],
+            // It is no segment, wherever the capture has cut it.
+            vec![set(&frames.flags, Expr::zero(8)), Step::Extract(udp, 0)],
             Some(dst_port),
             &[(wire::RECORD_PORT.into(), "batch")],
             "accept",

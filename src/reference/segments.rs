@@ -104,7 +104,7 @@ fn try_parse(frame: &[u8]) -> Option<Frame<'_>> {
         }
         _ => return Some(Frame::Other),
     };
-    let end = stated.unwrap_or(rest.len());
+    let end = stated.unwrap_or(rest.len() + usize::from(flags & wire::FLAG_CUT != 0));
     if protocol == 17 && !is_tagged && number(rest, start + 2, 2)? == u128::from(wire::RECORD_PORT) {
         return Some(Frame::Records {
             layout: number(rest, start + 8, 4)? as u32,
@@ -127,7 +127,7 @@ fn try_parse(frame: &[u8]) -> Option<Frame<'_>> {
                 Value::of(tcp.get_destination()),
             ],
             payload: rest.get(start..end.min(rest.len())).unwrap_or_default().to_vec(),
-            cut: end > rest.len() || (stated.is_none() && flags & wire::FLAG_CUT != 0),
+            cut: end > rest.len(),
             sequence: (flags & wire::FLAG_LOGGED == 0).then(|| tcp.get_sequence()),
         })
     });

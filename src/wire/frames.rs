@@ -176,7 +176,10 @@ impl Framer {
 
     #[inline]
     pub fn packet(&mut self, packet: &Packet) -> &[u8] {
-        self.tag(Kind::Stamped, if packet.cut { FLAG_CUT } else { 0 }, packet.time, packet.ether_type);
+        // A packet that was cut before its EtherType may have been IP.
+        let ether_type =
+            if packet.cut && packet.ether_type == 0 && packet.body.is_empty() { 0x0800 } else { packet.ether_type };
+        self.tag(Kind::Stamped, if packet.cut { FLAG_CUT } else { 0 }, packet.time, ether_type);
         self.frame.extend_from_slice(packet.body);
         &self.frame
     }

@@ -65,7 +65,8 @@ fn they_load_and_give_their_rows(lab: &Lab, protocol: Protocol) {
     copy_files(lab);
     for (name, rows) in FOR_BMV2 {
         for input in [format!("{name}.pcap")].into_iter().chain((name != "booking").then(|| "trades.csv".into())) {
-            lab.run(&format!("load {name} {} --fresh", switch.control));
+            lab.run(&format!("load {name} {} --fresh", switch.control))
+                .said("is not what this release makes of the query");
             let watch = lab.watch(&format!("{name} {} --until-end", switch.reports));
             lab.run(&format!("replay {name} {input} {} --rate 200", switch.input));
             assert_eq!(watch.finish().success().rows(), rows, "{name} on {input}");
