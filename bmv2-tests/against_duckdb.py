@@ -97,6 +97,8 @@ SAME_TEXT = [
     "select tag, g, sum(v), avg(v / size), max(v / 3) * 3 from s where size <> 0 and n < 40 group by tag, g",
     "select count(*), count(v), sum(v), min(k), avg(price) from s where size > 500",
     "select tag from s group by tag",
+    "select count(*) from (select k, g from s group by k, g)",
+    "select c + 1, m from (select count(*) as c, max(v) as m from s where size > 500)",
     "select n, size % 7, size % -7, price % 0.7, size / 3 * 3 = size, floor(price / 7 * 7) from s",
     "select n, coalesce(v / g, 1 / 3) * 3, case when v > 0 then v / g else 2 end * g from s where g <> 0",
     "select n, least(size / 7, price / 3), abs(size / g) from s where g <> 0 and size / g > price / 30",
@@ -114,6 +116,8 @@ SAME_TEXT = [
     ),
 ]
 CASES += [(f"{sql} emit final", sql) for sql in SAME_TEXT]
+# A named stream stays a running one, and its last rows are picked from it.
+CASES += [(f"{COUNTS[1:-1]} to r; {sql.replace(COUNTS, 'r')} emit final", sql) for sql in SAME_TEXT if COUNTS in sql]
 BY_MINUTE = "(select k, time // 60 * 60 as window_start, count(*) as c from s where size > 0 group by 1, 2)"
 MINUTES = "select k, window_start, count(*) as c from s where size > 0 group by k window tumbling 1 minute to p;"
 CASES += [

@@ -52,6 +52,9 @@ fn over_running_rows(rng: &mut Rng) -> String {
         )
     };
     let from = if rng.u32(..5) == 0 { format!("{}, {}", inner(rng), inner(rng)) } else { inner(rng) };
+    // A nested query under `emit final` writes only its last rows, so a named one takes another way.
+    let (named, from) =
+        if rng.bool() { (format!("select * from {from} to r;\n"), "r".into()) } else { (String::new(), from) };
     let (group, test) = (pick(rng, &["", "", " group by c", " group by c % 2"]), pick(rng, &["", "", " where c <> 4"]));
     let (ending, more) = match rng.u32(..3) {
         0 => (String::new(), "avg(x)"),
@@ -59,7 +62,12 @@ fn over_running_rows(rng: &mut Rng) -> String {
         _ => (" emit final".into(), "max(x)"),
     };
     let outer = format!("select count(*) as keys, sum(c) as total, {more} as y from {from}{test}{group}{ending}");
-    if rng.u32(..4) == 0 { format!("select count(*), sum(total), count(y) from ({outer});") } else { outer + ";" }
+    named
+        + &if rng.u32(..4) == 0 {
+            format!("select count(*), sum(total), count(y) from ({outer});")
+        } else {
+            outer + ";"
+        }
 }
 
 fn join_of_windows(rng: &mut Rng) -> String {

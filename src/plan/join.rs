@@ -37,8 +37,9 @@ impl Planner<'_> {
                 (Joined::Table(table), columns.clone(), found, rest)
             }
             input => {
-                let mut right = Chain { stream: self.input(input)?, span: join.on.span };
-                if !join.asof && self.comes_at_end(chain.stream) {
+                let at_end = !join.asof && self.comes_at_end(chain.stream);
+                let mut right = Chain { stream: self.input_for(input, at_end)?, span: join.on.span };
+                if at_end {
                     self.keep_final_rows(&mut right, "joined")?;
                 }
                 let stream = right.stream;

@@ -168,11 +168,16 @@ impl<'a> Planner<'a> {
     }
 
     pub fn input(&mut self, input: &Input) -> Result<StreamId> {
+        self.input_for(input, false)
+    }
+
+    /// With `at_end`, a nested query need write only each key's last row.
+    pub fn input_for(&mut self, input: &Input, at_end: bool) -> Result<StreamId> {
         match input {
             Input::Named(name) => self.stream(name),
             Input::Nested(select) => match &select.to {
                 Some(to) => Err(to.span.error("a nested query has no `to`", "drop it, or make the query a statement")),
-                None => self.select(select),
+                None => self.select(select, at_end),
             },
         }
     }
@@ -209,7 +214,7 @@ impl<'a> Planner<'a> {
         let mut parts = Vec::new();
         for &writer in &writers {
             match writer {
-                Statement::Select(select) => parts.push((self.select(select)?, select.span)),
+                Statement::Select(select) => parts.push((self.select(select, false)?, select.span)),
                 Statement::Pattern(pattern) => parts.push((self.pattern(pattern)?, pattern.span)),
                 Statement::Decouple { input, by, span, .. } => parts.push((self.decouple(input, by, *span)?, *span)),
                 Statement::Union { inputs, span, .. } => {

@@ -19,6 +19,14 @@ pub fn results(select: &Select) -> Vec<&ast::Expr> {
     values.chain(&select.having).collect()
 }
 
+/// Whether `emit final` would give just the last of each key's rows.
+fn can_wait_for_end(select: &Select) -> bool {
+    let written = [results(select), Vec::from_iter(&select.filter)].concat();
+    let keeps_state = !select.group.is_empty() || !find_all(&written, &is_aggregate_call).is_empty();
+    let has_all_fields = select.items.iter().any(|item| matches!(item, Item::All { .. }));
+    select.window.is_none() && find_all(&written, &is_prev).is_empty() && !(keeps_state && has_all_fields)
+}
+
 pub fn stream_name(select: &Select) -> &str {
     select.to.as_ref().map_or("result", |to| &to.text)
 }
@@ -39,20 +47,20 @@ fn same_field(scope: &Scope, a: &str, b: &str) -> bool {
 }
 
 impl Planner<'_> {
-    pub fn select(&mut self, select: &Select) -> Result<StreamId> {
+    /// `is_for_final` says that the statement around this one has `emit final`, and so wants only its last rows.
+    pub fn select(&mut self, select: &Select, is_for_final: bool) -> Result<StreamId> {
+        let at_end = select.emit.map_or(is_for_final && can_wait_for_end(select), |(emit, _)| emit == Emit::Final);
         let (mut parts, mut names) = (Vec::new(), Vec::new());
         for from in &select.from {
-            parts.push((self.input(&from.input)?, select.span));
+            parts.push((self.input_for(&from.input, at_end)?, select.span));
             names.extend(qualifiers(&from.input, from.alias.as_ref()));
         }
         self.refuse_comma_join(select, &Vec::from_iter(parts.iter().map(|&(stream, _)| stream)))?;
         let mut chain = Chain { stream: self.union(&parts)?, span: select.span };
-        if let Some((Emit::Final, clause)) = select.emit {
-            if select.window.is_some() {
-                return Err(
-                    clause.error("a window already says when its rows are written", "keep the window or `emit final`")
-                );
-            }
+        if let (Some((Emit::Final, clause)), Some(_)) = (select.emit, &select.window) {
+            let cause = "a window already says when its rows are written";
+            return Err(clause.error(cause, "keep the window or `emit final`"));
+        } else if at_end {
             self.keep_final_rows(&mut chain, stream_name(select))?;
         }
         let mut scope = self.scope_with(chain.stream, names);
@@ -69,7 +77,7 @@ impl Planner<'_> {
         if !filters.iter().any(|filter| uses(&scope, filter, &|part| is_prev(part) || is_window_row(part))) {
             self.filter_by(&mut chain, &scope, &std::mem::take(&mut filters))?;
         }
-        self.keep_state(&mut chain, &mut scope, select, filters)?;
+        self.keep_state(&mut chain, &mut scope, select, filters, at_end)?;
         self.finish_select(&mut chain, &scope, select)?;
         if matches!(select.emit, Some((Emit::All, _))) && !self.origin(chain.stream).statements().is_empty() {
             self.origins.insert(chain.stream, Origin::Groups);

@@ -10,7 +10,7 @@ use super::resolve::Scope;
 use super::select::{results, stream_name, uses};
 use super::*;
 use crate::diagnostic::Result;
-use crate::syntax::ast::{self, Comparison, Emit, Select};
+use crate::syntax::ast::{self, Comparison, Select};
 
 const MAX_WINDOW_ROWS: u64 = 1 << 20;
 /// `ewma` depends on the order of rows, so overlapping windows each work it out anew.
@@ -28,20 +28,20 @@ pub fn is_window_row(written: &ast::Expr) -> bool {
 type Picks = Vec<(Span, Typed, usize)>;
 
 impl Planner<'_> {
-    /// `filters` are the tests of `where` that need earlier rows.
+    /// `filters` are the tests of `where` that need earlier rows. `at_end` is for `emit final`.
     pub fn keep_state(
         &mut self,
         chain: &mut Chain,
         scope: &mut Scope,
         select: &Select,
         mut filters: Vec<&ast::Expr>,
+        at_end: bool,
     ) -> Result<()> {
         let mut written = [results(select), filters.clone()].concat();
         if let Some((ast::Window::Until(close), _)) = &select.window {
             written.push(close);
         }
         let (previous, calls) = (find_all(&written, &is_prev), find_all(&written, &is_aggregate_call));
-        let at_end = matches!(select.emit, Some((Emit::Final, _)));
         if previous.is_empty() && calls.is_empty() && select.window.is_none() {
             match select.group.first() {
                 None => return Ok(()),
