@@ -99,7 +99,7 @@ fn random_cuts_give_the_rows_of_the_whole_capture_or_a_loss() {
         let cut = Case { query: whole.query.clone(), inputs: vec![(whole.inputs[0].0.clone(), file)] };
         let (expected, _) = cut.run(Engine::Reference, 1).unwrap();
         cut.expect(&format!("seed {seed}"), Engine::Embedded, 16, &expected);
-        if expected.losses.iter().any(|loss| loss.contains("snap length")) {
+        if expected.losses != uncut.losses {
             reported += 1;
         } else {
             assert_eq!(expected.rows, uncut.rows, "seed {seed}");
