@@ -352,3 +352,45 @@ fn bad_lines_are_counted_and_the_first_shown_once_on_any_number_of_threads() {
         assert!(!done.succeeded && done.rows.lines().count() == 150);
     }
 }
+
+#[test]
+fn totals_at_the_end_need_no_order_and_other_aggregates_there_do() {
+    let folder = folder(&[("s.csv", "30,a,3\n20,a,2\n21,a,4\n10,a,1\n")]);
+    for (aggregate, value, is_late) in [("sum", "10", false), ("last", "3", true)] {
+        let query = format!("{STREAM}select {aggregate}(v) as v from s emit final;");
+        fs::write(folder.path().join("q.cep"), &query).unwrap();
+        assert_eq!(values(&p4cep(&folder, "run q.cep s.csv --format csv").rows), [value]);
+        let done = piped(&query, "30,a,3\n20,a,2\n21,a,4\n10,a,1\n");
+        assert_eq!((values(&done.rows), done.succeeded), (vec![value], !is_late), "{}", done.said);
+    }
+}
+
+#[test]
+fn a_given_log_format_reaches_run_and_replay() {
+    let lines = "1600000002|10.0.0.9|10.0.0.1|GET /pay\n1600000001|10.0.0.9|10.0.0.1|GET /cart\n";
+    let (folder, format) = (folder(&[("q.cep", BOUGHT), ("a.log", lines)]), "--log-format %{sec}t|%h|%{X-Real-IP}i|%r");
+    assert!(p4cep(&folder, "gen q.cep -o bundle").succeeded);
+    assert!(p4cep(&folder, &format!("replay bundle a.log --write saved.pcap {format}")).succeeded);
+    for input in [format!("a.log {format}"), "saved.pcap".into()] {
+        assert_eq!(clients(&p4cep(&folder, &format!("run q.cep --format csv {input}")).rows), ["10.0.0.1"]);
+    }
+    let done = p4cep(&folder, "run q.cep a.log");
+    assert!(
+        !done.succeeded && done.said.contains("a.log: line 1") && done.said.contains("--log-format"),
+        "{}",
+        done.said
+    );
+}
+
+#[test]
+fn a_second_signal_ends_a_run_whose_output_is_stuck() {
+    let rows = String::from_iter((0..50_000).map(|time| format!("{time},a,1\n")));
+    let folder = folder(&[("q.cep", &format!("{STREAM}select * from s;")), ("s.csv", &rows)]);
+    let mut child = command(folder.path(), "run q.cep s.csv --threads 1").stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    while child.try_wait().unwrap().is_none() {
+        assert!(Command::new("kill").arg(child.id().to_string()).status().unwrap().success());
+        std::thread::sleep(Duration::from_millis(200));
+    }
+    assert_eq!(child.wait().unwrap().code(), Some(130));
+}

@@ -1,10 +1,13 @@
 //! Ctrl-C as a request to finish in good order.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use p4cep_workloads::interrupt;
 use tokio::signal::unix::{SignalKind, signal};
+
+/// `timeout` signals the process and then its group, which is not a second request.
+const ECHO: Duration = Duration::from_millis(100);
 
 pub struct Interrupt(());
 
@@ -21,11 +24,15 @@ impl Interrupt {
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
         };
         std::thread::spawn(move || {
+            let mut first = None;
             loop {
                 runtime.block_on(async {
                     tokio::select! { _ = interrupt.recv() => {} _ = terminate.recv() => {} }
                 });
-                interrupt::request();
+                if first.is_none_or(|first: Instant| first.elapsed() > ECHO) {
+                    interrupt::request();
+                }
+                first.get_or_insert_with(Instant::now);
             }
         });
         Ok(Self(()))

@@ -17,6 +17,7 @@ use crate::wire::frames::Framer;
 
 /// Frames between checks on the output, which is written in large pieces anyway.
 const FRAMES_PER_CHECK: u32 = 1024;
+const MOST_REPLIES: usize = 1 << 16;
 
 pub struct Embedded<'a> {
     lowered: &'a Lowered,
@@ -134,6 +135,10 @@ impl Frames for Embedded<'_> {
     }
 
     fn flush(&mut self) -> Result<()> {
+        // A pipe may be open for months, and nobody takes the answers to its ticks.
+        if self.host.replies.len() > MOST_REPLIES {
+            self.host.replies.clear();
+        }
         if let Some(chip) = &mut self.chip {
             if chip.sweeps {
                 chip.run(&mut self.switch, Some((Framer::new(0).command(Kind::Tick, 0), 0)), &mut self.host)?;

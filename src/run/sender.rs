@@ -1,5 +1,7 @@
 //! Turns items into numbered frames.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use p4cep_workloads::access_log::{Host, Request};
 use p4cep_workloads::capture::Packet;
@@ -7,7 +9,7 @@ use p4cep_workloads::capture::Packet;
 use super::feed::Frames;
 use super::files::order::Order;
 use super::reading::{RecordSource, Take};
-use super::stored::{Deliver, Form, Item};
+use super::stored::{Deliver, Form, Item, Stored};
 use crate::plan::Plan;
 use crate::switch::Scan;
 use crate::wire::Kind;
@@ -50,6 +52,26 @@ impl<F: Frames> Sender<F> {
 
     pub fn flush(&mut self) -> Result<()> {
         self.send_open_batch().and_then(|()| self.out.flush())
+    }
+
+    /// Sends items of one input that lie one after another in memory, whose order needs no check.
+    pub fn deliver_all(&mut self, items: &Stored, range: Range<usize>) -> Result<()> {
+        let (Form::Record(source), false) = (items.entries[range.start].form, self.paced) else {
+            return items.items(range).try_for_each(|item| self.deliver(item));
+        };
+        let source = usize::from(source);
+        if source != self.open.0 {
+            self.send_open_batch()?;
+        }
+        self.open = (source, items.entries[range.end - 1].time);
+        let mut records = items.bytes_of(range);
+        while !records.is_empty() {
+            self.batches[source].take_from(&mut records);
+            if self.batches[source].is_full() {
+                self.send_open_batch()?;
+            }
+        }
+        Ok(())
     }
 
     #[inline(always)]

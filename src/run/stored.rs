@@ -119,6 +119,12 @@ impl Stored {
         range.map(|index| self.item(index))
     }
 
+    /// The bytes of some items, unless they have been sorted since they were added.
+    pub fn bytes_of(&self, range: Range<usize>) -> &[u8] {
+        let (first, last) = (self.entries[range.start], self.entries[range.end - 1]);
+        &self.bytes[first.at as usize..(last.at + last.length) as usize]
+    }
+
     pub fn all(&self) -> impl Iterator<Item = Item<'_>> {
         self.items(0..self.entries.len())
     }

@@ -121,6 +121,14 @@ impl Batch {
         &mut self.frame[BATCH_START + self.records * self.record_bytes..][..self.record_bytes]
     }
 
+    /// Takes as many of these records as there is room for.
+    pub fn take_from(&mut self, records: &mut &[u8]) {
+        let room = &mut self.frame[BATCH_START + self.records * self.record_bytes..];
+        let taken = records.split_off(..room.len().min(records.len())).unwrap_or_default();
+        room[..taken.len()].copy_from_slice(taken);
+        self.records += taken.len() / self.record_bytes;
+    }
+
     pub fn is_full(&self) -> bool {
         self.records == self.capacity
     }

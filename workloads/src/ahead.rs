@@ -1,8 +1,8 @@
 //! Reads on a thread of its own: compressed input, which cannot be read in parts, and pipes, which may fall silent.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, Read};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Select, bounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Select, Sender, bounded, unbounded};
 
 use crate::interrupt;
 use crate::unpack::Bytes;
@@ -10,9 +10,15 @@ use crate::unpack::Bytes;
 const PIECE_BYTES: usize = 256 << 10;
 const PIECES_AHEAD: usize = 8;
 
+/// Memory, and how much of it has been read into.
+type Piece = (Vec<u8>, usize);
+
 pub struct Ahead {
-    pieces: Receiver<io::Result<Vec<u8>>>,
-    piece: Cursor<Vec<u8>>,
+    pieces: Receiver<io::Result<Piece>>,
+    /// Gives memory back to the thread.
+    spent: Sender<Vec<u8>>,
+    piece: Piece,
+    taken: usize,
     has_ended: bool,
     /// After an interrupt: how many more pieces are taken of those that had been written by then.
     last_pieces: usize,
@@ -21,27 +27,27 @@ pub struct Ahead {
 impl Ahead {
     /// The thread ends with the input, at its first error, or at its next read once the result is dropped.
     pub fn start(open: impl FnOnce() -> io::Result<Bytes> + Send + 'static) -> Self {
-        let (sender, pieces) = bounded(PIECES_AHEAD);
+        let ((sender, pieces), (spent, spare)) = (bounded(PIECES_AHEAD), unbounded::<Vec<u8>>());
         std::thread::spawn(move || {
             let mut reader = match open() {
                 Ok(reader) => reader,
                 Err(error) => return drop(sender.send(Err(error))),
             };
-            let mut room = vec![0; PIECE_BYTES];
             loop {
-                let piece = reader.read(&mut room).map(|count| room[..count].to_vec());
+                let mut room = spare.try_iter().find(|room| !room.is_empty()).unwrap_or_else(|| vec![0; PIECE_BYTES]);
+                let read = reader.read(&mut room);
                 let is_last =
-                    piece.as_ref().map_or_else(|error| error.kind() != io::ErrorKind::Interrupted, Vec::is_empty);
-                if sender.send(piece).is_err() || is_last {
+                    read.as_ref().map_or_else(|error| error.kind() != io::ErrorKind::Interrupted, |&count| count == 0);
+                if sender.send(read.map(|count| (room, count))).is_err() || is_last {
                     break;
                 }
             }
         });
-        Self { pieces, piece: Cursor::default(), has_ended: false, last_pieces: 2 * PIECES_AHEAD }
+        Self { pieces, spent, piece: Piece::default(), taken: 0, has_ended: false, last_pieces: 2 * PIECES_AHEAD }
     }
 
     fn is_spent(&self) -> bool {
-        self.piece.position() == self.piece.get_ref().len() as u64 && !self.has_ended
+        self.taken == self.piece.1 && !self.has_ended
     }
 
     /// Whether a read would return at once.
@@ -53,10 +59,16 @@ impl Ahead {
         select.recv(&self.pieces);
     }
 
-    fn take(&mut self, piece: Option<io::Result<Vec<u8>>>) -> io::Result<()> {
-        self.piece = Cursor::new(piece.transpose()?.unwrap_or_default());
-        self.has_ended = self.piece.get_ref().is_empty();
+    fn take(&mut self, piece: Option<io::Result<Piece>>) -> io::Result<()> {
+        let (room, _) = std::mem::replace(&mut self.piece, piece.transpose()?.unwrap_or_default());
+        (self.taken, self.has_ended) = (0, self.piece.1 == 0);
+        // The thread may have ended.
+        let _ = self.spent.send(room);
         Ok(())
+    }
+
+    fn copy(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&self.piece.0[self.taken..self.piece.1]).read(buffer).inspect(|count| self.taken += count)
     }
 
     /// As [`Read::read`], but an interrupt ends the input.
@@ -71,7 +83,7 @@ impl Ahead {
                 }
             }
         }
-        self.piece.read(buffer)
+        self.copy(buffer)
     }
 }
 
@@ -80,7 +92,7 @@ impl Read for Ahead {
         if self.is_spent() {
             self.take(self.pieces.recv().ok())?;
         }
-        self.piece.read(buffer)
+        self.copy(buffer)
     }
 }
 

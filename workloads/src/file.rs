@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use crate::unpack;
 
 /// Enough for the item that straddles the end of a part, and the next.
 const OVERLAP_BYTES: u64 = 8 << 10;
+const PIPE_BYTES: libc::c_int = 512 << 10;
 
 pub type Watcher = Arc<dyn Fn(u64) + Send + Sync>;
 
@@ -21,6 +22,14 @@ fn standard_input() -> io::Result<File> {
 /// Opens a file, or standard input for `-`. For a FIFO, that waits for a writer.
 pub(crate) fn open(path: &Path) -> io::Result<File> {
     if path == Path::new("-") { standard_input() } else { File::open(path) }
+}
+
+/// The same, with a larger buffer if it is a pipe, so that its writer and its reader take turns less often.
+pub(crate) fn open_pipe(path: &Path) -> io::Result<File> {
+    let pipe = open(path)?;
+    // SAFETY: the descriptor is open, and the call takes a number. It changes nothing if it fails.
+    unsafe { libc::fcntl(pipe.as_raw_fd(), libc::F_SETPIPE_SZ, PIPE_BYTES) };
+    Ok(pipe)
 }
 
 /// False for a pipe, a terminal or a socket. `-` is standard input.

@@ -115,7 +115,7 @@ impl Source {
         let name = if is_standard { "standard input".into() } else { path.display().to_string() };
         if !file::is_regular(path) && (is_standard || path.exists() && !path.is_dir()) {
             let path = path.to_owned();
-            return Ok(Self::pipe(&name, move || file::open(&path)));
+            return Ok(Self::pipe(&name, move || file::open_pipe(&path)));
         }
         let file = file::open(path).and_then(|file| FileAt::new(file, watcher));
         Origin { file: file.map_err(|error| InputError::new(&name, error))?, name }.open()
@@ -236,7 +236,11 @@ impl Source {
             match read {
                 Ok(count) => break count,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(self.error(format!("byte {}: {error}", self.position + self.end as u64))),
+                Err(error) => {
+                    let is_cut = error.kind() == io::ErrorKind::UnexpectedEof;
+                    let cause = if is_cut { "the compressed data is cut short".into() } else { error.to_string() };
+                    return Err(self.error(format!("byte {}: {cause}", self.position + self.end as u64)));
+                }
             }
         };
         self.end += count;

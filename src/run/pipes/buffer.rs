@@ -6,7 +6,9 @@ use std::collections::BinaryHeap;
 use anyhow::Result;
 
 use super::reach::{Evaluator, Role};
-use crate::run::stored::{Deliver, Item, Stored};
+use crate::run::feed::Frames;
+use crate::run::sender::Sender;
+use crate::run::stored::{Item, Stored};
 
 /// Rows of one read of a pipe. Their roles are worked out only as they are needed, which for most is never.
 #[derive(Default)]
@@ -24,7 +26,7 @@ impl Chunk {
     }
 
     pub fn role(&mut self, index: usize, evaluator: &mut Evaluator) -> Role {
-        *self.roles[index].get_or_insert_with(|| evaluator.reach(self.rows.item(index)).role)
+        *self.roles[index].get_or_insert_with(|| evaluator.role(self.rows.item(index)))
     }
 
     /// A sorted copy of these rows.
@@ -65,7 +67,6 @@ impl Eq for Chunk {}
 
 #[derive(Default)]
 pub struct Buffer {
-    #[expect(clippy::vec_box, reason = "the heap moves them at every row")]
     chunks: BinaryHeap<Box<Chunk>>,
     added: u64,
     pub size: usize,
@@ -92,15 +93,15 @@ impl Buffer {
     pub fn deliver(
         &mut self,
         limit: (u64, u32),
-        to: &mut impl Deliver,
+        to: &mut Sender<impl Frames>,
         placed: Option<(&mut u64, &mut Evaluator)>,
     ) -> Result<u64> {
         let Some(mut chunk) = self.chunks.pop() else { return Ok(0) };
         let bound = self.chunks.peek().map_or((limit, u64::MAX), |next| next.key().min((limit, u64::MAX)));
         let (start, number) = (chunk.next, chunk.number);
-        let more = chunk.rows.entries[start + 1..].iter().take_while(|entry| (entry.rank(), number) <= bound).count();
+        let more = chunk.rows.entries[start + 1..].partition_point(|entry| (entry.rank(), number) <= bound);
         chunk.next += 1 + more;
-        chunk.rows.items(start..chunk.next).try_for_each(|item| to.deliver(item))?;
+        to.deliver_all(&chunk.rows, start..chunk.next)?;
         let latest = chunk.rows.entries[chunk.next - 1].time;
         if let Some((placed, evaluator)) = placed {
             for index in (start..chunk.next).rev() {

@@ -1,9 +1,11 @@
 //! Follows one row through the plan, as far as the first state on each of its ways.
 
+use std::hash::BuildHasher;
+
 use anyhow::Result;
 use regex_automata::meta::Regex;
 
-use crate::plan::{Expr, OperatorKind, Plan, StreamId, Value, Window};
+use crate::plan::{Expr, OperatorKind, Plan, Source, StreamId, Value, Window};
 use crate::reference::segments::{self, Frame};
 use crate::reference::{Row, decode};
 use crate::run::needs::{Needs, after, is_stateless};
@@ -37,7 +39,16 @@ pub struct Evaluator<'a> {
     /// By stream: the columns that decide where its rows go.
     deciding: Vec<Vec<bool>>,
     row: Row,
+    /// By source: where the deciding columns lie in a record, if they are short enough to be a key of `roles`.
+    keys: Vec<Option<Vec<usize>>>,
+    /// A cache. Where few rows reach state, each must be looked at, and most have the values of an earlier one.
+    roles: Vec<(Key, Option<Role>)>,
 }
+
+/// A record's source, and the bytes of its deciding columns.
+type Key = u128;
+const KEY_BYTES: usize = 14;
+const CACHED_ROLES: usize = 1 << 16;
 
 /// When the earliest window that holds this time closes.
 fn due(window: &Window, time: u64) -> u64 {
@@ -93,14 +104,41 @@ impl<'a> Evaluator<'a> {
             Ok((guard, Regex::builder().configure(config.clone()).build_many_from_hir(&regexes)?))
         };
         let mut known = vec![None; plan.streams.len()];
-        let deciding = (0..plan.streams.len()).map(|stream| deciding(plan, stream, &mut known).to_vec()).collect();
+        let deciding =
+            Vec::from_iter((0..plan.streams.len()).map(|stream| deciding(plan, stream, &mut known).to_vec()));
+        let key = |source: &Source| {
+            let columns = source.layout.iter().zip(&deciding[source.stream]);
+            let decides = columns.flat_map(|(column, &decides)| std::iter::repeat_n(decides, column.bytes()));
+            Some(Vec::from_iter(decides.enumerate().filter(|&(_, decides)| decides).map(|(at, _)| at)))
+                .filter(|places| places.len() <= KEY_BYTES)
+        };
+        let (keys, roles) = (plan.sources.iter().map(key).collect(), Vec::new());
         Ok(Self {
             plan,
             needs,
             predicates: groups.into_iter().map(compile).collect::<Result<_>>()?,
             deciding,
             row: Row::new(),
+            keys,
+            roles,
         })
+    }
+
+    #[inline]
+    pub fn role(&mut self, item: Item) -> Role {
+        let Form::Record(source) = item.entry.form else { return self.reach(item).role };
+        let Some(places) = &self.keys[usize::from(source)] else { return self.reach(item).role };
+        let key = places.iter().fold(0, |high, &at| high << 8 | Key::from(item.bytes[at])) << 16 | Key::from(source);
+        let slot = foldhash::fast::FixedState::default().hash_one(key) as usize % CACHED_ROLES;
+        self.roles.resize(CACHED_ROLES, (0, None));
+        match self.roles[slot] {
+            (known, Some(role)) if known == key => role,
+            _ => {
+                let role = self.reach(item).role;
+                self.roles[slot] = (key, Some(role));
+                role
+            }
+        }
     }
 
     pub fn reach(&mut self, item: Item) -> Reach {
