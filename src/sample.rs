@@ -277,17 +277,23 @@ impl Search<'_> {
 
     /// As text, 9 would be greater than 10 and no field the time. So there the odd value is a bad row instead.
     fn prefer_values(&self, mut samples: Samples, plan: &Plan, goes_by_time: bool) -> Samples {
+        let is_the_time = |field: &Inferred| {
+            let is_stamp = field.epoch.is_some() || field.findings.value == Some(Ok(Kind::Timestamp));
+            goes_by_time && is_time_name(&field.name) && is_stamp
+        };
         let start = samples.clone();
         let mut options = Vec::new();
         for (stream, sample) in &start {
-            let is_open =
-                |field: &Inferred| field.kind.as_ref().is_ok_and(|kind| kind.is_text()) && !field.findings.has_codes;
+            let is_open = |field: &Inferred| {
+                field.kind.as_ref().is_ok_and(|kind| kind.is_text())
+                    && (!field.findings.sorts_as_text || is_the_time(field))
+            };
             let open = sample.iter().enumerate().filter(|(_, field)| is_open(field));
             options.extend(
                 open.filter_map(|(at, field)| Some(((stream.as_str(), at), self.readings(field).into_iter().next()?))),
             );
         }
-        let is_time = |(_, field): &(Place, Inferred)| goes_by_time && is_time_name(&field.name) && may_be_time(field);
+        let is_time = |(_, field): &(Place, Inferred)| is_the_time(field);
         let mut orderings = plan.text_orderings().len();
         let pairs = options.iter().flat_map(|a| options.iter().map(move |b| [a, b])).filter(|[a, b]| a.0 < b.0);
         for step in options.iter().map(|one| [one, one]).chain(pairs).take(MOST_TRIES) {

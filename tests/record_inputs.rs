@@ -114,6 +114,21 @@ fn names_that_repeat_or_differ_in_case() {
 }
 
 #[test]
+fn what_psql_and_r_write() {
+    gives("select k, max(ok) from s where ok = 't' group by k;", "k,ok\n1,t\n2,f\n", &["1,t"]);
+    gives("select k from s where ok;", "k,ok\n1,t\n2,f\n3,\\N\n", &["1"]);
+    gives("select k from s where born < '1980';", "k,born\n1,1990-01-01\n2,1960-01-01\n", &["2"]);
+    gives("select b, a from s;", "\"a\"\t\"b\"\n\"1\"\t5\t6\n\"2\"\tNA\t8\n", &["6,5", "8,"]);
+}
+
+#[test]
+fn the_files_of_a_stream_may_differ() {
+    let folder = folder(&[("q", "select * from s;"), ("a", "k,v\n1,NA\n"), ("b", "K,new,v\nx,true,0.5\n"), ("c", "")]);
+    let done = p4cep(&folder, "run q c a b --format csv");
+    assert_eq!(values(&done), ["1,,", "x,0.5,true"], "{}", done.said);
+}
+
+#[test]
 fn quoted_numbers() {
     let input = r#"{"v":"1.1"} {"v":"1.10"} {"v":"+9"} {"v":"10"}"#;
     gives("select v from s where v <> 'x';", input, &["1.1", "1.10", "\"'+9\"", "10"]);
@@ -197,6 +212,8 @@ fn counts_since_1970() {
     let within = "DEFINE A AS (ts > 1704067201000) PATTERN p (A A) FROM s WITHIN 500 ms";
     gives(within, input, &["1704067201900"]);
     assert_eq!(values(&run(&format!("STREAM s (ts INT); {within}"), input, "-q")), ["1704067201900"]);
+    let on_chip = run("select window_start, count(*) from s window tumbling 1 second;", input, "--target tofino2");
+    assert_eq!(values(&on_chip), ["2024-01-01T00:00:01Z,2", "2024-01-01T00:00:03Z,1"], "{}", on_chip.said);
     gives(query, "ts\n1\n61\n", &["0,1", "60,61"]);
     gives("select window_start, count(*) from s window tumbling 500 ms;", "time\n0.1\n0.7\n", &["0,1", "0.5,1"]);
 
@@ -228,6 +245,8 @@ fn long_text() {
     );
     let huge = "z".repeat(255 * 4000);
     gives("select * from s;", &format!("n,u\n1,a\n2,{huge}\n"), &["1,a", &format!("2,{huge}")]);
+    let on_chip = run("select u from s where n = 1;", &format!("n,u\n1,{a}\n2,{b}\n"), "--target tofino");
+    assert_eq!(values(&on_chip), [&a], "{}", on_chip.said);
 }
 
 #[test]

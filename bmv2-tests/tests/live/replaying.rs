@@ -11,7 +11,9 @@ fn a_saved_replay_gives_the_rows_of_its_input() {
     lab.write("sums.cep", SUMS);
     lab.write("trades.csv", &String::from_iter((0..900).map(|at| format!("{},S{},{at}\n", at / 3, at % 7))));
     lab.write("named.log", &(visits("pc.example", &["form1", "index"]) + &visits("::1", &["form2", "index"])));
-    for (query, input) in [("booking", "named.log"), ("sums", "trades.csv")] {
+    lab.write("urls.cep", "STREAM s (url TEXT, n INT NULL); select url, sum(n) from s group by url;");
+    lab.write("urls.csv", &format!("url,n\n{0}a,1\n{0}b,\n{0}a,2\n", "/".repeat(600)));
+    for (query, input) in [("booking", "named.log"), ("sums", "trades.csv"), ("urls", "urls.csv")] {
         lab.run(&format!("gen {query}.cep -o {query}"));
         lab.run(&format!("replay {query} {input} --write saved.pcap"));
         lab.run(&format!("replay {query} saved.pcap --write again.pcap"));

@@ -79,6 +79,11 @@ impl Fields {
     }
 }
 
+/// Whether a tick has the time in the unit of such a field.
+fn takes_ticks(time: FieldKind) -> bool {
+    time == FieldKind::Timestamp || time.nanoseconds() == crate::plan::NANOS_PER_SECOND
+}
+
 /// The widths of the fields that hold so many bytes, from the highest.
 pub fn field_widths(bytes: u32) -> Vec<u32> {
     [1, 2].into_iter().filter(|size| bytes & size != 0).chain((0..bytes / 4).map(|_| 4)).map(|size| 8 * size).collect()
@@ -177,6 +182,7 @@ impl<'a> Lowering<'a> {
             let (mut taken, mut layout, mut row) = (HashMap::<u32, usize>::new(), Vec::new(), Row::new());
             let ticked = stream.time.filter(|_| ticks).map(|time| time.column);
             ticks &= ticked.is_none();
+            let ticked = ticked.filter(|&column| takes_ticks(source.layout[column].kind));
             let is_stamp = ticked.is_some_and(|column| source.layout[column].kind == FieldKind::Timestamp);
             taken.extend(is_stamp.then_some((32, 1)));
             for (index, (column, wire)) in stream.columns.iter().zip(&source.layout).enumerate() {
@@ -238,6 +244,14 @@ impl<'a> Lowering<'a> {
             is_timed = is_timed | is_source;
         }
         if !is_timed.is_always_zero() {
+            let clocks = self
+                .plan
+                .sources
+                .iter()
+                .filter_map(|source| Some(source.layout[self.plan.streams[source.stream].time?.column].kind));
+            if !clocks.take(1).all(takes_ticks) {
+                time = fields.asks(Kind::Tick).select(joined(&fields.time).to(63), time.to(63));
+            }
             is_timed = is_timed | fields.asks(Kind::Tick);
         }
         let turn = self.take_turn(fields, &Expr::zero(1), Expr::truth(true), fields.is_row(false));
@@ -282,12 +296,12 @@ impl<'a> Lowering<'a> {
                 this.when(!has_gap & !&is_cut_record, |this| this.push(Statement::Drop));
             });
             this.when(fields.is(Input::Unread), |this| this.report(Meaning::Unread, vec![Expr::truth(true)]));
-            match this.plan.packets {
-                Some(_) => this.when(fields.asks(Kind::Name), |this| this.report(Meaning::Name, Vec::new())),
-                None => {
-                    let is_refused = fields.is(Input::Refused) | fields.is(Input::UnknownLayout) | is_cut_record;
-                    this.when(is_refused, |this| this.report(Meaning::Refused, vec![fields.input.to(32)]))
-                }
+            if this.plan.relays_names() {
+                this.when(fields.asks(Kind::Name), |this| this.report(Meaning::Name, Vec::new()));
+            }
+            if this.plan.packets.is_none() {
+                let is_refused = fields.is(Input::Refused) | fields.is(Input::UnknownLayout) | is_cut_record;
+                this.when(is_refused, |this| this.report(Meaning::Refused, vec![fields.input.to(32)]));
             }
         });
     }

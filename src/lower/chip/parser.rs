@@ -102,9 +102,10 @@ impl States<'_, '_> {
         steps.extend(segment.map(|segment| set(&segment.flags, flags)));
         let of_kind = |kind: Kind| u64::from(wire::VERSION) << 8 | kind as u64;
         let mut cases = vec![(of_kind(Kind::Stamped), if segment.is_some() { "stamped" } else { "refused" }.into())];
-        let for_packets = [Kind::Name, Kind::Offset].into_iter().filter(|_| segment.is_some());
+        let for_some =
+            self.lowering.plan.relays_names().then_some(Kind::Name).into_iter().chain(segment.map(|_| Kind::Offset));
         let for_all = [Kind::End, Kind::Sync, Kind::Tick, Kind::Hello, Kind::Probe, Kind::Heartbeat];
-        for kind in for_all.into_iter().chain(for_packets) {
+        for kind in for_all.into_iter().chain(for_some) {
             let (name, mut steps) = (format!("{kind:?}"), vec![set(&fields.input, fields.command(kind))]);
             if kind == Kind::Tick && !seconds.is_empty() {
                 let unused = ("unused", 64 - seconds.iter().map(|field| field.width).sum::<u32>());

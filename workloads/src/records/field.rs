@@ -150,7 +150,7 @@ fn timestamp(text: &str, conventions: &mut Conventions) -> Result<i64, Misfit> {
     Ok(i64::try_from(nanoseconds).ok().filter(|&nanoseconds| nanoseconds >= 0).ok_or(TIME_OUT_OF_RANGE)?)
 }
 
-fn boolean(text: &str) -> Option<bool> {
+pub fn boolean(text: &str) -> Option<bool> {
     let among = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     if among(["true", "t", "yes", "y", "1"]) {
         Some(true)

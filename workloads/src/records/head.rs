@@ -126,7 +126,9 @@ fn examine(window: &[u8], ended: bool, columns: &[Column]) -> Result<Option<Head
     }
     // The header is where inference found it, though a title or a row may hold the few names that are wanted.
     if columns.iter().all(|column| column.inferred) {
-        let has_all = |head: &Head| columns.iter().all(|column| find(head.rows.names(), column) != Place::Missing);
+        let has_all = |head: &Head| {
+            columns.iter().all(|column| column.optional || find(head.rows.names(), column) != Place::Missing)
+        };
         match undeclared(&previews, complete) {
             None if !complete => return Ok(None),
             head if head.as_ref().is_none_or(has_all) => return within_limit(head),
@@ -217,6 +219,19 @@ fn undeclared(previews: &[Preview], complete: bool) -> Option<Head> {
     {
         return Some(preview.below(first));
     }
+    // R's `write.table` gives the column of row numbers no name, and no cell in the header.
+    if let [first, rows @ ..] = &preview.rows[..]
+        && rows.len() > 1
+        && !first.has_values()
+        && rows
+            .iter()
+            .zip(1..)
+            .all(|(row, number)| row.width() == first.width() + 1 && row.cells[0] == number.to_string())
+        && preview.quotes_first_value
+    {
+        let cells = [String::new()].into_iter().chain(first.cells.clone()).collect();
+        return Some(preview.below(&Row { cells, splitter: first.splitter.clone(), ..*first }));
+    }
     let table = || preview.rows.iter().filter(|row| row.cells.len() == count);
     let width = if table().count() > 1 || preview.rows.last()?.cells.len() == count {
         commonest(table().map(Row::width)).0
@@ -272,11 +287,13 @@ struct Preview {
     rows: Vec<Row>,
     /// The first row is in `rows`, and was not passed over for its quotes.
     intact: bool,
+    /// The second row starts with `"1"`.
+    quotes_first_value: bool,
 }
 
 impl Preview {
     fn new(window: &[u8], ended: bool, separator: u8, start: usize) -> Self {
-        let mut preview = Self { separator, start, rows: Vec::new(), intact: true };
+        let mut preview = Self { separator, start, rows: Vec::new(), intact: true, quotes_first_value: false };
         let (mut splitter, mut at) = (Splitter::new(separator, 1), start);
         while preview.rows.len() < HEAD_ROWS {
             match splitter.next(&window[at..], ended) {
@@ -301,6 +318,8 @@ impl Preview {
                 }
             }
         }
+        preview.quotes_first_value =
+            preview.rows.first().is_some_and(|first| window[first.end..].starts_with(b"\"1\""));
         preview
     }
 

@@ -19,6 +19,8 @@ pub struct Inferred {
     #[serde(default)]
     pub case_sensitive: bool,
     #[serde(default)]
+    pub optional: bool,
+    #[serde(default)]
     pub verbatim: bool,
     /// If its numbers are as large as counts since 1970: 0 for seconds, 3 for ms, 6 for us and 9 for ns.
     #[serde(default)]
@@ -33,8 +35,8 @@ pub struct Findings {
     pub value: Option<Result<Kind, String>>,
     /// The value, with its line, that makes it text all the same.
     pub why_text: Option<String>,
-    /// Its numbers have leading zeros, so they are meant to be put in order as text.
-    pub has_codes: bool,
+    /// Its values are in the right order as text: codes such as `007`, letters, or dates that start with the year.
+    pub sorts_as_text: bool,
     /// Its numbers are in JSON strings.
     pub is_quoted: bool,
     /// Some of those are longer than they need be, as `"1.50"` is.
@@ -55,12 +57,22 @@ impl Inferred {
     /// Read in the likeliest way.
     pub fn new(name: &str, findings: Findings) -> Self {
         let (name, kind) = (name.into(), Ok(Kind::Bool));
-        Self { name, kind, nullable: false, case_sensitive: false, verbatim: false, epoch: None, findings }.likeliest()
+        Self {
+            name,
+            kind,
+            nullable: false,
+            case_sensitive: false,
+            optional: false,
+            verbatim: false,
+            epoch: None,
+            findings,
+        }
+        .likeliest()
     }
 
     /// A field that every row lacks.
     pub fn absent(name: &str) -> Self {
-        Self::new(name, Findings { has_nulls: true, ..Findings::default() })
+        Self { optional: true, ..Self::new(name, Findings { has_nulls: true, ..Findings::default() }) }
     }
 
     fn likeliest(&self) -> Self {
@@ -88,8 +100,15 @@ impl Inferred {
     }
 
     pub fn column(&self) -> Result<Column, String> {
-        let Self { nullable, case_sensitive, verbatim, .. } = *self;
-        Ok(Column { nullable, case_sensitive, verbatim, inferred: true, ..Column::new(&self.name, self.kind.clone()?) })
+        let Self { nullable, case_sensitive, optional, verbatim, .. } = *self;
+        Ok(Column {
+            nullable,
+            case_sensitive,
+            optional,
+            verbatim,
+            inferred: true,
+            ..Column::new(&self.name, self.kind.clone()?)
+        })
     }
 
     /// Takes in the same field of another of the stream's files.
@@ -107,7 +126,7 @@ impl Inferred {
         self.findings = Findings {
             value,
             why_text: a.why_text.clone().or(b.why_text.clone()),
-            has_codes: a.has_codes || b.has_codes,
+            sorts_as_text: a.sorts_as_text || b.sorts_as_text,
             is_quoted: a.is_quoted || b.is_quoted,
             is_padded: a.is_padded || b.is_padded,
             has_values: a.has_values || b.has_values,
@@ -118,6 +137,7 @@ impl Inferred {
             headroom: a.headroom || b.headroom,
         };
         (self.epoch, self.case_sensitive) = (self.epoch.or(other.epoch), self.case_sensitive || other.case_sensitive);
+        self.optional |= other.optional;
         *self = self.likeliest();
     }
 }

@@ -99,6 +99,9 @@ pub struct Column {
     /// It was taken from a file, and not declared.
     #[serde(default)]
     pub inferred: bool,
+    /// Some of the stream's files lack it, so a header may too.
+    #[serde(default)]
+    pub optional: bool,
     /// A JSON string must be its number's shortest spelling, since two strings could otherwise become one number.
     #[serde(default)]
     pub verbatim: bool,
@@ -118,6 +121,7 @@ impl Column {
             nullable: false,
             case_sensitive: false,
             inferred: false,
+            optional: false,
             verbatim: false,
             stand_ins: Arc::default(),
             keeps_texts: false,

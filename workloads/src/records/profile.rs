@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::convention::{AMBIGUOUS_DATE, AMBIGUOUS_NUMBER, COMMA, POINT, Way};
 use super::extent::Extent;
-use super::field::{complaint, text_of};
+use super::field::{boolean, complaint, text_of};
 use super::inferred::{Findings, Inferred};
 use super::layout::Kind;
 use super::names::field_name;
@@ -90,7 +90,7 @@ impl Profile {
                 || self.findings.why_text.is_some()
                 || self.spellings.expects(decimals, value.ends_with(b"0"));
             is_plain
-                && (whole == 1 || !value.starts_with(b"0") || self.findings.has_codes)
+                && (whole == 1 || !value.starts_with(b"0") || self.findings.sorts_as_text)
                 && numbers.iter().flatten().all(|extent| extent.holds(whole, decimals))
         } else {
             *times != [false; 2] && self.clock.is_rfc3339(value)
@@ -110,7 +110,7 @@ impl Profile {
         let Some(text) = text_of(cell).ok().filter(|_| !self.is_text()).map(str::trim) else { return };
         let is_vote = self.words + self.epochs.len() < VOTES;
         let mut next = Possible {
-            truth: self.possible.truth && (text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false")),
+            truth: self.possible.truth && boolean(text).is_some() && !number::all_digits(text),
             address: self.possible.address && text.parse::<IpAddr>().is_ok(),
             ..Possible::NOTHING
         };
@@ -124,6 +124,10 @@ impl Profile {
             return self.make_text(cell, line, "is unlike the other values, so all are text");
         }
         self.possible = next;
+        if next.truth && text.len() < "true".len() {
+            self.findings.sorts_as_text = true;
+            self.make_text(cell, line, "could be a truth value or a word, so all are text");
+        }
         if is_vote {
             self.epochs.push(time::epoch_unit(text));
         }
@@ -153,7 +157,7 @@ impl Profile {
             self.ambiguous_number = Some((complaint(line, &self.name, cell, AMBIGUOUS_NUMBER), text.contains('.')));
         }
         if matches!(text.trim_start_matches(['-', '+']).as_bytes(), [b'0', b'0'..=b'9', ..]) {
-            self.findings.has_codes = true;
+            self.findings.sorts_as_text = true;
             self.make_text(cell, line, "would lose its leading zero as a number, so all are text");
         } else if matches!(cell, Cell::Quoted(_))
             && self.findings.why_text.is_none()
@@ -172,6 +176,7 @@ impl Profile {
                 self.ambiguous_date.get_or_insert_with(|| complaint(line, &self.name, cell, AMBIGUOUS_DATE));
             }
             let fits = |way: Way| readings[way].is_some_and(|time| (0..=i64::MAX.into()).contains(&time));
+            self.findings.sorts_as_text |= readings[0].is_some() && !fits(0) && text.get(4..5) == Some("-");
             next.times = [0, 1].map(|way| next.times[way] && fits(way));
         }
     }
