@@ -27,7 +27,7 @@ test:
 test-tofino:
 	P4CEP_REQUIRE_TOOLCHAIN=tofino,system $(TOFINO_TESTS) compiler::
 
-# Also needs tofino_test_harness, of Intel's model.
+# Also needs tofino_test_harness, of Intel's model. The cases for Tofino 2 run if jbay_test_harness is there too.
 test-tofino-model:
 	P4CEP_REQUIRE_TOOLCHAIN=tofino,tofino-model $(TOFINO_TESTS) model::
 

@@ -12,8 +12,9 @@ use std::path::{Path, PathBuf};
 use std::{env, process::Command};
 
 pub const P4C: &str = "p4c-bm2-ss";
-/// The program of Intel's model of Tofino 1 that needs no driver.
+/// The programs of Intel's models of Tofino 1 and 2 that need no driver.
 pub const TOFINO_MODEL: &str = "tofino_test_harness";
+pub const TOFINO2_MODEL: &str = "jbay_test_harness";
 /// No program, but needed like one by the switches that are started here.
 pub const NAMESPACES: &str = "network namespaces";
 const CACHED_PROGRAMS: usize = 200;
@@ -48,7 +49,9 @@ pub fn remedy(name: &str) -> &'static str {
             "Install p4lang-bmv2 (see https://github.com/p4lang/behavioral-model), or use the p4lang/p4c Docker image"
         }
         "p4c-barefoot" | "bfas" => "Get the Tofino back end of https://github.com/p4lang/p4c, or Intel's P4 Studio",
-        TOFINO_MODEL => "Build simple_test_harness, in pkgsrc/tofino-model of https://github.com/p4lang/open-p4studio",
+        TOFINO_MODEL | TOFINO2_MODEL => {
+            "Build simple_test_harness, in pkgsrc/tofino-model of https://github.com/p4lang/open-p4studio"
+        }
         "mn" | "mnexec" => "Install Mininet: `apt install mininet` on Debian and Ubuntu",
         "unshare" | "nsenter" => "Install util-linux",
         "ip" => "Install iproute2",
@@ -58,11 +61,12 @@ pub fn remedy(name: &str) -> &'static str {
 }
 
 /// Programs that are installed together. All others are of the group `system`.
-const GROUPS: [(&str, &[&str]); 6] = [
+const GROUPS: [(&str, &[&str]); 7] = [
     ("bmv2", &[P4C, "simple_switch", "simple_switch_grpc", "simple_switch_CLI"]),
     ("mininet", &["mn", "mnexec"]),
     ("tofino", &["p4c-barefoot", "bfas"]),
     ("tofino-model", &[TOFINO_MODEL]),
+    ("tofino2-model", &[TOFINO2_MODEL]),
     ("viewers", &["chromium", "dot", "groff", "man"]),
     ("system", &[]),
 ];

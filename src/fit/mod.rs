@@ -98,7 +98,7 @@ fn place(
     }
     let (tcam, ternary_bytes) = (costs::tcam_width(PORTS_KEY_BYTES, true), PORTS_KEY_BYTES);
     let ports = Resources { ternary_tables: 1, tcam, ternary_bytes, ..Resources::default() };
-    let fixed = Resources { tables: FIXED_TABLES, sram: 2, sram_reads: 2, actions: 3, ..ports };
+    let fixed = Resources { tables: FIXED_TABLES, sram: 4, sram_reads: 3, actions: 3, ..ports };
     let mut schedule = Schedule::find(chip, &graph.jobs, fixed).map_err(|failure| {
         Misfit::TooLarge(match failure {
             Failure::TooDeep(job, needed) => refusal(

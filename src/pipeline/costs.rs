@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::*;
 use crate::target::{Chip, Resources};
 
-const SRAM_BITS: u64 = 1024 * 128;
+const SRAM_ROWS: u64 = 1024;
+const SRAM_BITS: u64 = SRAM_ROWS * 128;
 const TCAM_ROWS: u64 = 512;
 /// Registers and counters lie in rows of blocks. Every other row has a stateful ALU, and each of the rest a counter.
 const ROWS: usize = 8;
@@ -88,15 +89,15 @@ fn ternary_rules(pipeline: &Pipeline, unit: &Unit) -> Resources {
 }
 
 /// Such a key is its own address, and its data lies beside it.
-fn is_own_address(table: &Table, lookup: &Lookup) -> bool {
-    lookup.keys.iter().map(|key| key.width).sum::<u32>() <= 10 && table.size <= 1024
+fn is_own_address(lookup: &Lookup) -> bool {
+    lookup.keys.iter().map(|key| key.width).sum::<u32>() <= SRAM_ROWS.ilog2()
 }
 
 /// The size to declare so that all of a table's entries go in. The default entry may take a row of a TCAM, and hashing
 /// fills only about nine tenths of an exact table.
 pub fn declared_size(table: &Table, lookup: &Lookup) -> u64 {
     match table.keys.iter().all(|&(_, kind)| kind == MatchKind::Exact) {
-        true if is_own_address(table, lookup) => table.size,
+        true if is_own_address(lookup) => table.size.min(SRAM_ROWS),
         true => table.size + table.size.div_ceil(8),
         false => table.size + 1,
     }
@@ -129,7 +130,7 @@ fn look_up(pipeline: &Pipeline, unit: &Unit, lookup: &Lookup) -> Resources {
     let ways = size.div_ceil(1024 * per_word).max(4).next_multiple_of(4);
     let sram = (ways * entry_bits.div_ceil(128)) as usize
         + data.max(blocks(ways * per_word * 1024, data_bits.next_power_of_two()));
-    let sram = if is_own_address(table, lookup) && data_bits <= 32 { 1 } else { sram };
+    let sram = if is_own_address(lookup) && data_bits <= 32 { 1 } else { sram };
     let sram_reads = 4 * entry_bits.div_ceil(128) as usize + data_reads;
     Resources { sram, sram_reads, exact_bytes: key_bytes, hash_groups: key_bytes.div_ceil(16), ..Resources::default() }
 }

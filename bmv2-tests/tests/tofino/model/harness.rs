@@ -7,19 +7,50 @@ use std::path::Path;
 use std::process::{Child, ChildStderr, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use p4cep_controlplane::toolchain::TOFINO_MODEL;
+use p4cep::target::TargetName;
+use p4cep_controlplane::toolchain::{TOFINO_MODEL, TOFINO2_MODEL};
 use serde_json::Value;
 
 use super::memories::{Memories, each, number};
 
-pub const INPUT_PORT: u64 = 0;
+pub const INPUT_PORT: u64 = 16;
 const REPORT_PORT: u64 = 8;
 /// The harness cannot wait for the chip's own loop. So programs get an ordinary port, whose frames are sent in again.
-pub const LOOP_PORT: u64 = 4;
+pub const LOOP_PORT: u64 = 24;
 /// New frames that join those that go round, in each lap.
 const FRAMES_PER_LAP: usize = 3;
 /// The harness prints nothing when it is idle, but it does complain of a command that it lacks.
 const MARK: &str = "tell_when_idle";
+
+/// What differs between the models of the two chips.
+pub struct Family {
+    pub target: TargetName,
+    pub harness: &'static str,
+    /// Where the number of a stage lies in the address of a memory.
+    stage_shift: u32,
+    /// The addresses and values of the registers that send a session's copies, cut to a length, to the report port.
+    mirror: fn(u64, u64) -> Vec<(u64, u64)>,
+}
+
+pub const TOFINO: &Family = &Family {
+    target: TargetName::Tofino,
+    harness: TOFINO_MODEL,
+    stage_shift: 33,
+    mirror: |session, bytes| {
+        let start = 0x27a_0000 + 32 * session;
+        vec![(0x27a_8000, 3), (start, 8 | REPORT_PORT << 4), (start + 0x14, 2 | 56 << 8 | bytes << 16)]
+    },
+};
+
+pub const TOFINO2: &Family = &Family {
+    target: TargetName::Tofino2,
+    harness: TOFINO2_MODEL,
+    stage_shift: 34,
+    mirror: |session, bytes| {
+        let slices = (0..4).map(|slice| (0x4c9_0000 + 2048 * slice + 4 * session, 3 | bytes << 4));
+        [(0x4c8_0014, 1 << 14 | REPORT_PORT), (0x4c8_2000 + 4 * session, 0)].into_iter().chain(slices).collect()
+    },
+};
 
 pub struct Model {
     child: Child,
@@ -30,21 +61,22 @@ pub struct Model {
 
 impl Model {
     /// Does what the driver and set_up.py would, for the first pipe. `bundle` holds the compiler's output.
-    pub fn start(bundle: &Path) -> Result<Self> {
+    pub fn start(family: &Family, bundle: &Path) -> Result<Self> {
         let (out, read) =
             (bundle.join("out/pipe"), |path: &Path| anyhow::Ok(serde_json::from_slice(&std::fs::read(path)?)?));
         let (mut context, entries): (Value, Value) =
             (read(&out.join("context.json"))?, read(&bundle.join("entries.json"))?);
-        let memories = Memories::of(&context, &entries)?;
+        let memories = Memories::of(&context, &entries, family.stage_shift)?;
         // The harness sets the default actions. It would get the constant entries wrong.
         for table in context["tables"].as_array_mut().context("no tables are listed")? {
             table["static_entries"] = Value::Array(Vec::new());
         }
         std::fs::write(out.join("defaults.json"), context.to_string())?;
-        std::fs::write(out.join("set_up.bin"), [mirror_sessions(&entries), memories.binary.clone()].concat())?;
+        std::fs::write(out.join("set_up.bin"), [mirror_sessions(family, &entries), memories.binary.clone()].concat())?;
         let sent = File::options().create(true).truncate(true).read(true).write(true).open(out.join("sent.log"))?;
-        let mut command = Command::new(TOFINO_MODEL);
-        command.args("--observation-log sent.log -l0 tofino.bin -l0 set_up.bin -l0 defaults.json -".split(' '));
+        let mut command = Command::new(family.harness);
+        command.args(["--observation-log", "sent.log", "-l0", &format!("{}.bin", family.target.target().name)]);
+        command.args(["-l0", "set_up.bin", "-l0", "defaults.json", "-"]);
         command.current_dir(&out).stdin(Stdio::piped()).stdout(File::create(out.join("model.log"))?);
         let mut child = command.stderr(Stdio::piped()).spawn()?;
         let (complaints, sent) = (BufReader::new(child.stderr.take().expect("it is piped")), BufReader::new(sent));
@@ -99,12 +131,9 @@ impl Drop for Model {
 }
 
 /// As writes to registers, in the assembler's binary format.
-fn mirror_sessions(entries: &Value) -> Vec<u8> {
-    const MIRRORING_ON: (u64, u64) = (0x27a_8000, 3);
-    let sessions = each(&entries["mirror_sessions"]).flat_map(|session| {
-        let (start, bytes) = (0x27a_0000 + 32 * number(&session["id"]), number(&session["bytes"]) + 4);
-        [(start, 8 | REPORT_PORT << 4), (start + 0x14, 2 | 56 << 8 | bytes << 16)]
-    });
-    let words = sessions.chain([MIRRORING_ON]).flat_map(|(address, value)| [u64::from(b'r') << 24, address, value]);
+fn mirror_sessions(family: &Family, entries: &Value) -> Vec<u8> {
+    let writes = |session: &Value| (family.mirror)(number(&session["id"]), number(&session["bytes"]) + 4);
+    let writes = each(&entries["mirror_sessions"]).flat_map(writes);
+    let words = writes.flat_map(|(address, value)| [u64::from(b'r') << 24, address, value]);
     words.flat_map(|word| (word as u32).to_le_bytes()).collect()
 }

@@ -182,6 +182,7 @@ type Slot = (usize, usize, usize, u64, u64);
 
 #[derive(Default)]
 pub struct Memories {
+    stage_shift: u32,
     /// By stage, block and row.
     sram: BTreeMap<(u64, u64, u64), u128>,
     /// The other memories, in the assembler's binary format, since the harness has no command that serves.
@@ -189,8 +190,8 @@ pub struct Memories {
 }
 
 impl Memories {
-    pub fn of(context: &Value, bundle: &Value) -> Result<Self> {
-        let mut memories = Self::default();
+    pub fn of(context: &Value, bundle: &Value, stage_shift: u32) -> Result<Self> {
+        let mut memories = Self { stage_shift, ..Self::default() };
         let operator = Key::PUBLIC.addresses.iter().fold("0x".to_owned(), |high, byte| format!("{high}{byte:02x}"));
         let admit = |port| {
             [(0, json!([0, 0])), (1, json!([operator, u128::MAX.to_string()]))].map(|(tagged, addresses)| {
@@ -241,7 +242,7 @@ impl Memories {
     }
 
     fn load(&mut self, (stage, kind): (u64, u64), (row, column, first): (u64, u64, u64), words: &[u128]) {
-        let address = 1 << 41 | stage << 33 | 2 << 30 | kind << 18 | row << 14 | column << 10 | first;
+        let address = 1 << 41 | stage << self.stage_shift | 2 << 30 | kind << 18 | row << 14 | column << 10 | first;
         let head =
             [&b"\0\0\0d"[..], &address.to_le_bytes(), &128u32.to_le_bytes(), &(words.len() as u32).to_le_bytes()];
         self.binary.extend(head.concat().into_iter().chain(words.iter().flat_map(|word| word.to_le_bytes())));

@@ -1,4 +1,4 @@
-//! The programs for Tofino 1, as the real compiler builds them, give the reference's rows on Intel's model of the chip.
+//! The programs for Tofino, as the real compiler builds them, give the reference's rows on Intel's models of the chips.
 //! The compiler takes a minute for each, so `make test-tofino-model` runs most of these.
 
 mod harness;
@@ -10,7 +10,6 @@ use anyhow::{Result, ensure};
 use p4cep::Query;
 use p4cep::run::Engine;
 use p4cep::run::tables::TableData;
-use p4cep::target::TargetName::Tofino;
 use p4cep::wire::reports::Header;
 use p4cep_bmv2_tests::traffic::{SECOND, Segment, capture};
 use p4cep_bmv2_tests::{Case, corpus, is_misfit, random_for_chips, random_packets};
@@ -19,16 +18,16 @@ use p4cep_workloads::linear_road::generate::Scenario;
 
 use super::compiler::{compile, workload};
 use super::{REFUSED, cuts, drops, linear_road};
-use harness::Model;
+use harness::{Family, Model, TOFINO, TOFINO2};
 
 const SLOTS: u64 = 32;
 
-fn has_model() -> bool {
-    toolchain::available(&["p4c-barefoot", "bfas", toolchain::TOFINO_MODEL])
+fn has_model(family: &Family) -> bool {
+    toolchain::available(&["p4c-barefoot", "bfas", family.harness])
 }
 
 /// What the compiler made of the same program stays, until there is a newer compiler.
-fn start(query: &Query, tables: &TableData) -> Result<Model> {
+fn start(family: &Family, query: &Query, tables: &TableData) -> Result<Model> {
     let (program, chip) = (query.program()?, query.target().chip.expect("it is for a chip"));
     let bundle = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("tofino-model/{:08x}", program.identity));
     p4cep::bundle::write(&bundle, query, tables)?;
@@ -39,11 +38,17 @@ fn start(query: &Query, tables: &TableData) -> Result<Model> {
         eprintln!("{}: stages, SRAM, TCAM and ALUs: {:?}", bundle.display(), compile(query, &bundle)?);
         std::fs::write(done, "")?;
     }
-    Model::start(&bundle)
+    Model::start(family, &bundle)
 }
 
-fn play(query: &Query, tables: &TableData, frames: &[Vec<u8>], drops: impl FnMut() -> bool) -> Result<Vec<Vec<u8>>> {
-    let (mut model, identity) = (start(query, tables)?, query.program()?.identity);
+fn play(
+    family: &Family,
+    query: &Query,
+    tables: &TableData,
+    frames: &[Vec<u8>],
+    drops: impl FnMut() -> bool,
+) -> Result<Vec<Vec<u8>>> {
+    let (mut model, identity) = (start(family, query, tables)?, query.program()?.identity);
     let reports = model.play(frames, drops)?;
     for (number, report) in (0..).zip(&reports) {
         let header = Header::parse(report).map(|header| (header.program, header.first_word));
@@ -54,14 +59,19 @@ fn play(query: &Query, tables: &TableData, frames: &[Vec<u8>], drops: impl FnMut
 }
 
 /// Gives the number of rows, or None if the query does not fit. The same keys must overflow as on the built-in switch.
-fn compare(label: &str, case: &Case) -> Option<usize> {
+fn compare(family: &Family, label: &str, case: &Case) -> Option<usize> {
     let (expected, _) = case.run(Engine::Reference, 1).unwrap();
-    let ran = case.run_on_chip(Tofino, SLOTS, |query, tables, frames| play(query, tables, &frames, || false));
+    let ran =
+        case.run_on_chip(family.target, SLOTS, |query, tables, frames| play(family, query, tables, &frames, || false));
     if ran.as_ref().is_err_and(is_misfit) {
         return None;
     }
     let overflow = expected.expect(&format!("{label} on the model:\n{}\n", case.query), ran);
-    assert_eq!(Some(overflow), case.expect_on_chip(label, Tofino, SLOTS, &expected), "{label}: rows that overflow");
+    assert_eq!(
+        Some(overflow),
+        case.expect_on_chip(label, family.target, SLOTS, &expected),
+        "{label}: rows that overflow"
+    );
     eprintln!("{label}: {} rows, and {overflow} overflowed", expected.rows.len());
     Some(expected.rows.len())
 }
@@ -106,38 +116,27 @@ fn trades(count: u32) -> String {
     format!("time,symbol,price,volume\n{}", String::from_iter((0..count).map(trade)))
 }
 
-#[test]
-fn a_filter_runs() {
-    if has_model() {
-        assert!(compare("a filter", &with_input("streams/large_trades.cep", "trades", trades(60))) > Some(0));
-    }
+fn a_filter_runs(family: &Family) {
+    assert!(compare(family, "a filter", &with_input("streams/large_trades.cep", "trades", trades(60))) > Some(0));
 }
 
-#[test]
-#[ignore = "make test-tofino-model"]
-fn booking_runs() {
+fn booking_runs(family: &Family) {
     let pages = ["form1", "form3", "confirm", "form2", "confirm", "thankyou1", "form1", "index"];
     for input in [include_bytes!("../../../../workloads/clicks/booking.log").into(), visits(&pages, 24)] {
-        assert!(!has_model() || compare("booking", &with_input("clicks/booking.cep", "packets", input)) > Some(0));
+        assert!(compare(family, "booking", &with_input("clicks/booking.cep", "packets", input)) > Some(0));
     }
 }
 
-#[test]
-#[ignore = "make test-tofino-model"]
-fn funnel_runs() {
+fn funnel_runs(family: &Family) {
     let case = with_input("clicks/funnel.cep", "packets", visits(&["cart", "checkout", "paid"], 40));
-    assert!(!has_model() || compare("funnel", &case) > Some(20));
+    assert!(compare(family, "funnel", &case) > Some(20));
 }
 
-#[test]
-#[ignore = "make test-tofino-model"]
-fn bars_run() {
-    assert!(!has_model() || compare("bars", &with_input("streams/bars.cep", "trades", trades(200))) > Some(100));
+fn bars_run(family: &Family) {
+    assert!(compare(family, "bars", &with_input("streams/bars.cep", "trades", trades(200))) > Some(100));
 }
 
-#[test]
-#[ignore = "make test-tofino-model"]
-fn linear_road_runs() {
+fn linear_road_runs(family: &Family) {
     let mut inputs = linear_road::inputs(Scenario { expressways: 1, seconds: 200, traffic: 20, days: 1, seed: 1 });
     // Two cars stop at one spot, a third comes up behind them, and it asks for its balance and two travel times.
     let stop = |time| [60_001, 60_002].map(|car| format!("0,{time},{car},0,0,1,0,50,264100,-1,-1,-1,-1,-1,-1\n"));
@@ -151,49 +150,72 @@ fn linear_road_runs() {
     assert!(
         ["toll", "accident", "balance", "expenditure", "travel"].iter().all(|it| rows.contains(&format!(":\"{it}\"")))
     );
-    assert!(!has_model() || compare("Linear Road", &case) > Some(0));
+    assert!(compare(family, "Linear Road", &case) > Some(0));
 }
 
-#[test]
-#[ignore = "make test-tofino-model"]
-fn the_corpus_runs() {
-    for (name, case, _) in corpus::all().filter(|_| has_model()) {
-        assert_eq!(compare(&name, &case).is_none(), REFUSED.contains(&name.as_str()), "{name}");
+fn the_corpus_runs(family: &Family) {
+    for (name, case, _) in corpus::all() {
+        assert_eq!(compare(family, &name, &case).is_none(), REFUSED.contains(&name.as_str()), "{name}");
     }
 }
 
-#[test]
-#[ignore = "make test-tofino-model"]
-fn random_queries_run() {
-    if has_model() {
-        let streams = (0..4).map(|seed| compare(&format!("streams {seed}"), &random_for_chips::case(seed)));
-        let patterns = (0..2).map(|seed| compare(&format!("patterns {seed}"), &random_packets::case(seed)));
-        assert!(streams.chain(patterns).filter(|&rows| rows > Some(0)).count() >= 4);
-    }
+fn random_queries_run(family: &Family) {
+    let streams = (0..4).map(|seed| compare(family, &format!("streams {seed}"), &random_for_chips::case(seed)));
+    let patterns = (0..2).map(|seed| compare(family, &format!("patterns {seed}"), &random_packets::case(seed)));
+    assert!(streams.chain(patterns).filter(|&rows| rows > Some(0)).count() >= 4);
 }
 
-#[test]
-#[ignore = "make test-tofino-model"]
-fn a_dropped_turn_passes_on() {
-    if has_model() {
-        let (case, mut passes) = (drops::written_back(30), 0..);
-        let drops = move || matches!(passes.next(), Some(0 | 9 | 10 | 11 | 40));
-        let ran = case.run_on_chip(Tofino, SLOTS, |query, tables, frames| play(query, tables, &frames, drops));
-        drops::check_recovery(&case, &ran.unwrap().0);
-    }
+fn a_dropped_turn_passes_on(family: &Family) {
+    let (case, mut passes) = (drops::written_back(30), 0..);
+    let drops = move || matches!(passes.next(), Some(0 | 9 | 10 | 11 | 40));
+    let ran =
+        case.run_on_chip(family.target, SLOTS, |query, tables, frames| play(family, query, tables, &frames, drops));
+    drops::check_recovery(&case, &ran.unwrap().0);
 }
 
-#[test]
-#[ignore = "make test-tofino-model"]
-fn cut_frames_change_no_row() {
-    if has_model() {
-        assert!(compare("cut segments", &cuts::segments()) > Some(400));
-        cuts::check_records(|case, damage| {
-            let ran = case.run_on_chip(Tofino, SLOTS, |query, tables, mut frames| {
-                damage(&mut frames);
-                play(query, tables, &frames, || false)
-            });
-            ran.unwrap().0
+fn cut_frames_change_no_row(family: &Family) {
+    assert!(compare(family, "cut segments", &cuts::segments()) > Some(400));
+    cuts::check_records(|case, damage| {
+        let ran = case.run_on_chip(family.target, SLOTS, |query, tables, mut frames| {
+            damage(&mut frames);
+            play(family, query, tables, &frames, || false)
         });
-    }
+        ran.unwrap().0
+    });
+}
+
+macro_rules! on_model {
+    ($module:ident, $family:ident: $($(#[$ignored:meta])? $name:ident),* $(,)?) => {
+        mod $module {
+            $(#[test]
+            $(#[$ignored])?
+            fn $name() {
+                if super::has_model(super::$family) {
+                    super::$name(super::$family);
+                }
+            })*
+        }
+    };
+}
+
+on_model! {
+    tofino, TOFINO:
+    a_filter_runs,
+    #[ignore = "make test-tofino-model"] booking_runs,
+    #[ignore = "make test-tofino-model"] funnel_runs,
+    #[ignore = "make test-tofino-model"] bars_run,
+    #[ignore = "make test-tofino-model"] linear_road_runs,
+    #[ignore = "make test-tofino-model"] the_corpus_runs,
+    #[ignore = "make test-tofino-model"] random_queries_run,
+    #[ignore = "make test-tofino-model"] a_dropped_turn_passes_on,
+    #[ignore = "make test-tofino-model"] cut_frames_change_no_row,
+}
+
+on_model! {
+    tofino2, TOFINO2:
+    a_filter_runs,
+    #[ignore = "make test-tofino-model"] booking_runs,
+    #[ignore = "make test-tofino-model"] bars_run,
+    #[ignore = "make test-tofino-model"] a_dropped_turn_passes_on,
+    #[ignore = "make test-tofino-model"] cut_frames_change_no_row,
 }
