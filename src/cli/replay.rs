@@ -144,8 +144,11 @@ impl Replay {
             damage
         } else {
             let key = key_file::of_bundle(&self.bundle)?;
-            let mut outlets =
-                self.interfaces.iter().map(|name| Interface::open(name, key)).collect::<Result<Vec<_>>>()?;
+            let mut outlets = self
+                .interfaces
+                .iter()
+                .map(|name| Interface::open(name, key, bundle.query.target().chip.is_some()))
+                .collect::<Result<Vec<_>>>()?;
             let damage = match split {
                 Some(split) => {
                     self.send(&bundle.query, supply, pace, pacer, &mut Spread::new(&bundle.query, split, &mut outlets))

@@ -31,6 +31,8 @@ pub struct Host<'a> {
     has_lost_state: bool,
     /// While state is on its way from the switch: the reports that must wait for it.
     waiting: Option<Vec<Vec<u64>>>,
+    /// On a chip whose query keeps state: the lengths of its time windows.
+    chip_windows: Option<Vec<u64>>,
     results: Results<'a>,
     pub replies: Vec<Reply>,
     failure: Option<crate::switch::Error>,
@@ -101,6 +103,8 @@ impl<'a> Host<'a> {
             has_taken_over: false,
             has_lost_state: false,
             waiting: None,
+            chip_windows: (lowered.layout.chip.is_some() && !plan.stores.is_empty())
+                .then(|| plan.windows().filter(|(_, window)| !window.at_end).map(|(_, window)| window.size).collect()),
             results,
             replies: Vec::new(),
             failure: None,
@@ -188,6 +192,12 @@ impl<'a> Host<'a> {
             (Meaning::Answer, &[kind, argument, clock]) => {
                 if self.overflow.is_some() {
                     self.deliver(&[report[0], if kind == Kind::End as u64 { END_OF_TIME } else { clock }])?;
+                }
+                if let Some(sizes) = self.chip_windows.as_ref().filter(|_| kind == Kind::Sync as u64 && clock > 0) {
+                    // The end of the last replay has written the windows that the clock is in.
+                    let open_from =
+                        sizes.iter().map(|size| (clock / size + 1).saturating_mul(*size)).fold(clock, u64::max);
+                    self.results.summary.replays_behind += u64::from((1..open_from).contains(&argument));
                 }
                 self.replies.push(Reply::Answer { kind: kind as u8, argument, clock });
             }

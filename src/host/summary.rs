@@ -28,6 +28,8 @@ pub struct Summary {
     pub records_ahead: u64,
     /// Packets that were cut in their headers, or in a payload whose rest could have matched.
     pub undecided: u64,
+    /// Replays that a chip took although they began before its clock, or in a window that it had written.
+    pub replays_behind: u64,
     /// Frames that a chip could not follow.
     pub unread_frames: u64,
     /// Those that the built-in switch took for a chip.
@@ -131,6 +133,13 @@ impl Summary {
                 "record was",
                 "records were",
                 "stamped after the switch's time of day, and refused; set the sender's clock",
+            ),
+            (
+                self.replays_behind,
+                "replay",
+                "replays",
+                "began before the chip's clock or in a window that had been written, so rows may be wrong; replay files \
+                 together, or start afresh with set_up.py",
             ),
             (
                 self.unread_frames,

@@ -290,6 +290,7 @@ pub fn add(total: &mut Summary, part: &Summary) {
     total.undecided += part.undecided;
     total.records_ahead += part.records_ahead;
     total.unread_frames += part.unread_frames;
+    total.replays_behind += part.replays_behind;
     part.faults.iter().for_each(|(&fault, rows)| *total.faults.entry(fault).or_default() += rows);
 }
 

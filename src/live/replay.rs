@@ -34,6 +34,9 @@ pub struct Interface {
     names: Names,
     /// The end marker, once it has been sent.
     end: Option<Vec<u8>>,
+    /// A chip has no stage to spare for finding a replay that goes back in time. So its first stamp goes ahead in a
+    /// `Sync`, and `watch` holds that against the clock in the answer.
+    tells_start: bool,
 }
 
 fn kind_of(frame: &[u8]) -> Option<u8> {
@@ -41,8 +44,15 @@ fn kind_of(frame: &[u8]) -> Option<u8> {
 }
 
 impl Interface {
-    pub fn open(name: &str, key: Key) -> Result<Self> {
-        Ok(Self { sender: link::Sender::open(name)?, key, signed: Vec::new(), names: Names::default(), end: None })
+    pub fn open(name: &str, key: Key, is_for_chip: bool) -> Result<Self> {
+        Ok(Self {
+            sender: link::Sender::open(name)?,
+            key,
+            signed: Vec::new(),
+            names: Names::default(),
+            end: None,
+            tells_start: is_for_chip,
+        })
     }
 }
 
@@ -55,7 +65,10 @@ fn explain(error: LinkError) -> anyhow::Error {
 
 impl Frames for Interface {
     #[inline]
-    fn frame(&mut self, frame: &[u8], _time: u64, items: u64) -> Result<()> {
+    fn frame(&mut self, frame: &[u8], time: u64, items: u64) -> Result<()> {
+        if items > 0 && time > 0 && std::mem::take(&mut self.tells_start) {
+            self.sender.send(&self.key.sign(Framer::new(0).command(Kind::Sync, time))).map_err(explain)?;
+        }
         self.key.sign_into(frame, &mut self.signed);
         if let Some(announcement) = self.names.due_before(&self.signed, Instant::now) {
             self.sender.send(announcement).map_err(explain)?;

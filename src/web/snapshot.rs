@@ -75,6 +75,7 @@ impl Snapshot {
             ("records from the future", summary.records_ahead),
             ("packets cut short", summary.undecided),
             ("unread frames", summary.unread_frames),
+            ("replays behind the clock", summary.replays_behind),
             ("frames dropped by the kernel", reading.dropped),
         ];
         let losses = summary.losses(query).into_iter().chain(reading.troubles.iter().cloned());

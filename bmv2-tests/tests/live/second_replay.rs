@@ -2,6 +2,7 @@
 
 use p4cep_controlplane::Protocol;
 
+use crate::chip::with_chip;
 use crate::lab::{Bench, Done, Lab};
 
 fn replayed(lab: &Lab, switch: &Bench, text: &str) -> Done {
@@ -41,6 +42,28 @@ fn a_row_for_a_window_that_has_been_written_is_a_loss() {
 #[test]
 fn lateness_does_not_open_that_window_again() {
     replay_into_a_written_window("lateness 90 seconds");
+}
+
+#[test]
+fn a_chip_that_has_written_the_window_is_told_of_too() {
+    Lab::with(&[], |lab| {
+        lab.write(
+            "q.cep",
+            "STREAM s (time UINT32, k UINT8); select count(*) as n from s group by k window tumbling 1 minute;",
+        );
+        lab.run("gen q.cep --target tofino -o b");
+        with_chip(lab, "b", |input, reports| {
+            let replay = |text: &str| {
+                lab.write("input", text);
+                let watch = lab.watch(&format!("b --iface {reports} --until-end"));
+                lab.run(&format!("replay b input --iface {input} --rate 500"));
+                watch.finish()
+            };
+            assert_eq!(replay("10,1\n20,1\n").success().rows(), [r#"{"_stream":"result","n":2}"#]);
+            assert_eq!(replay("60,1\n").success().rows(), [r#"{"_stream":"result","n":1}"#]);
+            replay("70,1\n").failure("1 replay began before the chip's clock or in a window that had been written");
+        });
+    });
 }
 
 #[test]
