@@ -17,7 +17,16 @@ use p4cep::target::TargetName;
 
 const CHIPS: [TargetName; 2] = [TargetName::Tofino, TargetName::Tofino2];
 /// The cases of the corpus that no chip can run.
-const REFUSED: [&str; 4] = ["joins", "repeat-and-exact-means", "running-sketch", "windows"];
+const REFUSED: [&str; 8] = [
+    "aggregates-of-aggregates",
+    "joins",
+    "joins-of-windows",
+    "nulls-and-long-text",
+    "nulls-and-quotients",
+    "repeat-and-exact-means",
+    "running-sketch",
+    "windows",
+];
 
 /// Gives the reports of the built-in switch. It drops the newest packet in its loop after each frame that `drops` marks.
 fn built_in(

@@ -1,7 +1,7 @@
 //! A chip's pipeline, on the built-in switch, gives the reference's rows or is refused.
 
 use p4cep::run::Engine;
-use p4cep_bmv2_tests::{Case, corpus, lengthened, random_for_chips, random_packets, random_records};
+use p4cep_bmv2_tests::{Case, corpus, lengthened, random_for_chips, random_packets, random_records, random_sql};
 
 use super::{CHIPS, REFUSED};
 
@@ -36,6 +36,11 @@ fn random_stream_queries_for_chips_agree() {
 #[test]
 fn other_random_stream_queries_agree_or_are_refused() {
     compare(0..60, random_records::case, 0.05);
+}
+
+#[test]
+fn random_sql_agrees_or_is_refused() {
+    compare(0..150, random_sql::case, 0.15);
 }
 
 #[test]

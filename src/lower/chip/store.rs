@@ -1,7 +1,7 @@
 //! Keyed state on a chip. A key has one slot, by its hash. It takes that slot if no key at all has come to it for a
 //! timeout, so that a key which went to the host stays there, and no history is split.
 
-use super::super::analysis::{Addressing, distinct_values};
+use super::super::analysis::{Addressing, distinct_values, key_parts};
 use super::super::values::{Row, integer};
 use super::super::{Lowering, Meaning};
 use super::{case, limbs, otherwise};
@@ -68,7 +68,7 @@ impl Lowering<'_> {
 
     pub(super) fn slot_of(&mut self, store: StoreId, key: &[Expr]) -> Expr {
         let index = match self.analysis.addressing[store] {
-            (Addressing::Direct, _) => self.packed_index(key, &self.plan.stores[store].keys),
+            (Addressing::Direct, _) => self.packed_index(key, &key_parts(&self.plan.stores[store].keys)),
             (_, 1) => Expr::zero(32),
             (_, slots) => Expr::concat(key.to_vec()).crc(slots.ilog2()).to(32),
         };
@@ -80,7 +80,7 @@ impl Lowering<'_> {
         if self.analysis.movable.contains(&store) {
             return self.spill(id, store, row);
         }
-        let key = Vec::from_iter(keys.iter().map(|&key| row[key].value.clone()));
+        let key = self.key_of(store, keys, row);
         if self.arrives_at_window(id, store, &key, row) {
             return;
         }
