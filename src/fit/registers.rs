@@ -162,7 +162,7 @@ impl Circuit {
     }
 
     fn split_register(&mut self, register: RegisterId, index: &[Bit]) -> Plain {
-        let Register { name, comment, width, size } = self.builder.pipeline.registers[register].clone();
+        let Register { name, comment, width, size, .. } = self.builder.pipeline.registers[register].clone();
         let mut limbs = Vec::new();
         for low in (0..width as usize).step_by(LIMB) {
             let bits = container((width as usize - low).min(LIMB));

@@ -117,6 +117,10 @@ impl Lowering<'_> {
         let (name, size) =
             (format!("{}_{name}", self.plan.stores[store].name), (self.layout.stores[store].slots * per_slot).max(1));
         let cells = self.cells_up_to(widest, &name, comment, parts, size);
+        cells
+            .registers
+            .iter()
+            .for_each(|&register| self.pipeline.registers[register].has_long_rings = per_slot > SHORT_RING);
         self.stores[store].registers.extend(cells.registers.iter().map(|&register| (register, per_slot)));
         cells
     }

@@ -101,7 +101,7 @@ impl Builder {
 
     pub fn register(&mut self, name: &str, comment: &str, width: u32, size: u64) -> RegisterId {
         let name = self.name(name);
-        self.pipeline.registers.push(Register { name, comment: comment.into(), width, size });
+        self.pipeline.registers.push(Register { name, comment: comment.into(), width, size, has_long_rings: false });
         self.pipeline.registers.len() - 1
     }
 

@@ -161,6 +161,9 @@ pub struct Register {
     pub comment: String,
     pub width: u32,
     pub size: u64,
+    /// Whether each key has so many cells here that it may use few of them.
+    #[serde(skip)]
+    pub has_long_rings: bool,
 }
 
 #[derive(Clone, Debug, serde::Serialize)]
@@ -299,6 +302,11 @@ impl Pipeline {
             .map(|routine| &routine.body)
             .chain([&self.body])
             .for_each(|body| visit(body, &mut visitor));
+    }
+
+    /// Whether this is the host's pipeline, and the register grows with a map.
+    pub fn grows(&self, register: RegisterId) -> bool {
+        self.start.is_none() && self.maps.iter().flat_map(|map| &map.registers).any(|&(known, _)| known == register)
     }
 
     /// In how many places each table is applied.

@@ -1,11 +1,14 @@
 //! The state that generated code reads and writes.
 
 use super::maps::SlotMap;
+use super::sparse::Sparse;
 use super::{Error, Sink};
 use crate::pipeline::{Pipeline, Statement, limbs};
 
 /// Reports are handed on once they take this many words, which keeps them in the cache.
 const BATCH_WORDS: usize = 2048;
+/// A larger register with long rings is sparse, as is one that grows. A smaller one is faster as an array.
+const MAX_DENSE_CELLS: u64 = 1 << 21;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// A few keys touch every page of a register with such cells. Narrower ones were measured to be slower on huge pages.
 const WIDE_CELL_WORDS: usize = 8;
@@ -18,12 +21,17 @@ pub struct Cells {
     /// Words for each cell.
     pub stride: usize,
     pub words: Vec<u64>,
+    /// Holds the cells in place of `words`.
+    pub sparse: Option<Sparse>,
     name: String,
 }
 
 impl Cells {
     pub fn cell(&mut self, index: usize) -> Option<&mut [u64]> {
-        self.words.get_mut(index * self.stride..(index + 1) * self.stride)
+        match &mut self.sparse {
+            Some(sparse) => sparse.write(index).filter(|_| index < self.size as usize),
+            None => self.words.get_mut(index * self.stride..(index + 1) * self.stride),
+        }
     }
 
     pub fn read(&self, index: usize) -> &[u64] {
@@ -32,7 +40,7 @@ impl Cells {
 
     /// False if there is no memory.
     pub fn grow(&mut self, size: u64) -> bool {
-        let words = size as usize * self.stride;
+        let words = if self.sparse.is_some() { 0 } else { size as usize * self.stride };
         if size > u32::MAX.into() || self.words.try_reserve_exact(words - self.words.len()).is_err() {
             return false;
         }
@@ -61,19 +69,22 @@ pub struct Memory {
 
 impl Memory {
     pub fn new(pipeline: &Pipeline) -> Result<Self, Error> {
-        let cells = |register: &crate::pipeline::Register| {
+        let cells = |(id, register): (usize, &crate::pipeline::Register)| {
             let (stride, name) = (limbs(register.width), register.name.clone());
+            let length = register.size as usize * stride;
+            let is_sparse = register.has_long_rings && (pipeline.grows(id) || register.size > MAX_DENSE_CELLS);
+            let sparse = is_sparse.then(|| Sparse::new(stride));
             // Zeroed pages cost nothing until they are touched.
-            let mut words = bytemuck::allocation::try_zeroed_vec(register.size as usize * stride)
+            let mut words = bytemuck::allocation::try_zeroed_vec(if is_sparse { 0 } else { length })
                 .map_err(|()| Error::Memory(name.clone()))?;
             if stride >= WIDE_CELL_WORDS {
                 prefer_huge_pages(&mut words);
             }
-            Ok(Cells { base: words.as_mut_ptr(), size: register.size, stride, words, name })
+            Ok(Cells { base: words.as_mut_ptr(), size: register.size, stride, words, sparse, name })
         };
         let mut reports = vec![0; BATCH_WORDS + words_per_pass(pipeline, &pipeline.body)];
         Ok(Self {
-            registers: pipeline.registers.iter().map(cells).collect::<Result<_, _>>()?,
+            registers: pipeline.registers.iter().enumerate().map(cells).collect::<Result<_, _>>()?,
             counters: pipeline.counters.iter().map(|counter| vec![0; counter.size]).collect(),
             maps: pipeline.maps.iter().cloned().map(SlotMap::new).collect(),
             zeros: vec![
@@ -124,6 +135,31 @@ fn words_per_pass(pipeline: &Pipeline, statements: &[Statement]) -> usize {
         other => other.blocks().into_iter().map(|block| words_per_pass(pipeline, block)).sum(),
     };
     statements.iter().map(words).sum()
+}
+
+/// What generated code does with a cell of a sparse register.
+#[derive(Clone, Copy)]
+pub enum Touch {
+    Read,
+    Write,
+    Clear,
+}
+
+/// Called by generated code. Gives the cell's address, or 0 if the index is outside the register or memory has run out.
+pub unsafe extern "C" fn sparse_cell(memory: *mut Memory, register: u64, index: u64, touch: u64) -> u64 {
+    // SAFETY: the code passes its own memory, which it does not touch during the call.
+    let Memory { registers, out_of_memory, .. } = unsafe { &mut *memory };
+    let Cells { sparse: Some(sparse), size, .. } = &mut registers[register as usize] else { return 0 };
+    if index >= *size {
+        return 0;
+    } else if touch == Touch::Write as u64 {
+        let cell = sparse.write(index as usize);
+        *out_of_memory |= cell.is_none();
+        return cell.map_or(0, |cell| cell.as_mut_ptr().expose_provenance() as u64);
+    } else if touch == Touch::Clear as u64 {
+        sparse.clear(index as usize);
+    }
+    sparse.read(index as usize).as_mut_ptr().expose_provenance() as u64
 }
 
 /// Called by generated code, between passes.

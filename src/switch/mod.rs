@@ -11,6 +11,7 @@ mod overrun;
 mod parser;
 mod quotients;
 mod sieve;
+mod sparse;
 mod stages;
 mod statements;
 mod tables;

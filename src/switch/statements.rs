@@ -5,11 +5,11 @@ use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{InstBuilder, Value};
 
 use super::codegen::{Codegen, trusted};
-use super::memory::Cells;
+use super::memory::{Cells, Touch};
 use super::numbers::Number;
 use super::tables::{ACTION_BITS, Index};
 use super::walker::Walker;
-use super::{maps, tables, walker};
+use super::{maps, memory, tables, walker};
 use crate::pipeline::{Expr, FieldId, HeaderId, RegisterId, Statement, TableId, Walk, limbs};
 
 /// Its parameters and its statements.
@@ -31,7 +31,12 @@ impl Codegen<'_> {
             }
             Statement::Apply(table, element) => self.apply(*table, *element),
             Statement::Access { register, index, read, write } => {
-                let cell = self.cell(*register, index);
+                let touch = match write {
+                    Some(value) if value.is_always_zero() && read.is_none() => Touch::Clear,
+                    Some(_) => Touch::Write,
+                    None => Touch::Read,
+                };
+                let cell = self.cell_for(touch, *register, index);
                 if let Some(field) = *read {
                     let value = self.load(cell, 0, self.pipeline.fields[field].width);
                     self.define(field, &value);
@@ -94,10 +99,24 @@ impl Codegen<'_> {
     }
 
     pub fn cell(&mut self, register: RegisterId, index: &Expr) -> Value {
+        self.cell_for(Touch::Write, register, index)
+    }
+
+    fn cell_for(&mut self, touch: Touch, register: RegisterId, index: &Expr) -> Value {
         let cells = &self.memory().registers[register];
-        let grows = self.pipeline.start.is_none()
-            && self.pipeline.maps.iter().flat_map(|map| &map.registers).any(|&(known, _)| known == register);
-        let [base, size] = if grows {
+        if cells.sparse.is_some() {
+            let arguments = [
+                self.address(self.memory.as_ptr()),
+                self.word(register as u64),
+                self.scalar(index),
+                self.word(touch as u64),
+            ];
+            let (cell, failure) =
+                (self.call(memory::sparse_cell as *const u8, &arguments), self.word(register as u64 + 1));
+            self.require(cell, self.exit, Some(failure));
+            return cell;
+        }
+        let [base, size] = if self.pipeline.grows(register) {
             let place = self.address(cells);
             [std::mem::offset_of!(Cells, base), std::mem::offset_of!(Cells, size)]
                 .map(|offset| self.builder.ins().load(I64, trusted(), place, offset as i32))
