@@ -61,7 +61,7 @@ pub fn compile(file: &str, source: &str, mut settings: Settings, inputs: &mut [I
         }
     }
     let query = compiled?;
-    if !query.plan.texts.stand_ins.is_ordered() {
+    if query.plan.texts.ordered.is_empty() {
         return Ok(query);
     }
     settings.bindings.ranked_texts = long_texts(&query.plan, inputs)?;
@@ -91,8 +91,12 @@ fn long_texts(plan: &Plan, inputs: &mut [Input]) -> Result<Vec<String>> {
     let stand_ins = Arc::<StandIns>::default();
     for plan in [plan].into_iter().chain(plan.tables.iter().map(|table| &table.loader)) {
         for source in &plan.sources {
-            let keeping =
-                |column: &Column| Column { stand_ins: stand_ins.clone(), keeps_texts: true, ..column.clone() };
+            let keeping = |column: &Column| Column {
+                stand_ins: stand_ins.clone(),
+                keeps_texts: column.is_ordered,
+                is_ordered: false,
+                ..column.clone()
+            };
             let layout = Vec::from_iter(source.layout.iter().map(keeping));
             let is_read = |input: &&mut Input| input.is_file() || input.kind != InputKind::Table;
             let is_its = |input: &&mut Input| input.name.eq_ignore_ascii_case(&plan.streams[source.stream].name);

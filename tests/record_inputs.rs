@@ -256,5 +256,7 @@ fn long_text_that_comes_late_on_a_pipe() {
     let done = piped("select u, count(*) from s where n = 2 group by u emit final;", &input);
     assert_eq!(values(&done), [format!("{b},1"), format!("{a},1")], "{}", done.said);
     assert_eq!(values(&piped(&format!("select u from s where u > '{a}';"), &input)), [&b]);
+    let beside = piped("select u, max(w) from s where n = 2 group by u emit final;", &input.replace('\n', ",w\n"));
+    assert!(beside.succeeded && values(&beside) == [format!("{b},w"), format!("{a},w")], "{}", beside.said);
     fails(piped("select max(u) from s emit final;", &input), &[&b], "cannot be put in order");
 }

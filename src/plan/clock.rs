@@ -58,17 +58,17 @@ impl Planner<'_> {
         };
         let (unit, column) = (epoch(&layout[at]), &mut layout[at]);
         column.nullable &= !needs_a_clock;
-        match column.kind {
-            Kind::Number { scale: 0, max, .. } if unit.is_none() || unit == Some(0) && !column.inferred => {
-                if needs_a_clock {
-                    column.kind = Kind::Number { scale: 0, min: 0, max: max.min(u32::MAX.into()) };
-                }
+        let is_plain_seconds = unit.is_none() || unit == Some(0) && !column.inferred;
+        column.kind = match column.kind {
+            Kind::Number { scale: 0, .. } if is_plain_seconds && !needs_a_clock => column.kind,
+            Kind::Number { scale: 0, max, .. } if is_plain_seconds => {
+                Kind::Number { scale: 0, min: 0, max: max.min(u32::MAX.into()) }
             }
             Kind::Number { scale, .. } | Kind::Double { scale } => {
-                column.kind = Kind::Elapsed { scale: scale.min(9 - unit.unwrap_or(0).min(9)), unit };
+                Kind::Elapsed { scale: scale.min(9 - unit.unwrap_or(0).min(9)), unit }
             }
-            _ => {}
-        }
+            other => other,
+        };
         Ok(Some(at))
     }
 

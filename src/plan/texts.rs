@@ -18,20 +18,22 @@ pub struct LongTexts {
     /// None if no field takes long text. Only literals can then be longer than a field.
     prefix: Option<u16>,
     pub stand_ins: Arc<StandIns>,
+    /// The names of the fields whose long texts are put in order with others.
+    pub ordered: Vec<String>,
+    /// Makes all other fields short, which shows by the types where this one's values go.
+    only: Option<String>,
 }
 
 impl LongTexts {
-    fn new(prefix: Option<u16>, known: Vec<String>, ordered: bool) -> Self {
-        Self { prefix, stand_ins: StandIns::new(known, ordered).into() }
-    }
-
     /// Gives a column its share in them.
     pub fn adopt(&self, column: &mut records::Column, is_of_a_table: bool) {
         column.keeps_texts = is_of_a_table;
         let Some(prefix) = self.prefix else { return };
         if matches!(column.kind, Kind::LongText { .. }) || matches!(column.kind, Kind::Text { bytes } if bytes > prefix)
         {
-            (column.kind, column.stand_ins) = (Kind::LongText { prefix }, self.stand_ins.clone());
+            let is_long = self.only.as_ref().is_none_or(|only| *only == column.name);
+            column.kind = if is_long { Kind::LongText { prefix } } else { Kind::Text { bytes: 1 } };
+            (column.stand_ins, column.is_ordered) = (self.stand_ins.clone(), self.ordered.contains(&column.name));
         }
     }
 
@@ -57,22 +59,40 @@ impl LongTexts {
 pub fn planned(bindings: &Bindings, plan: impl Fn(LongTexts) -> Result<Plan>) -> Result<Plan> {
     let first = plan(LongTexts::default())?;
     let prefix = prefix_for(&first);
-    let second = if prefix.is_some() { plan(LongTexts::new(prefix, Vec::new(), false))? } else { first };
-    let is_long = |side: &Option<Type>| side.zip(prefix).is_some_and(|(ty, prefix)| ty.bits() > 8 * u32::from(prefix));
-    let ordered = second.text_orderings().iter().any(|sides| sides.iter().all(is_long));
+    let second = if prefix.is_some() { plan(LongTexts { prefix, ..LongTexts::default() })? } else { first };
+    let orders_long_text = |plan: &Plan| {
+        let is_long = |ty: &Type| prefix.is_some_and(|prefix| ty.bits() > 8 * u32::from(prefix));
+        plan.text_orderings().iter().any(|sides| matches!(sides, [Some(a), Some(b)] if is_long(a) || is_long(b)))
+    };
+    let is_ordered = |name: &String| {
+        plan(LongTexts { prefix, only: Some(name.clone()), ..LongTexts::default() })
+            .map_or(true, |plan| orders_long_text(&plan))
+    };
+    let mut ordered = Vec::new();
+    if orders_long_text(&second) {
+        let long = columns(&second).filter(|column| matches!(column.kind, Kind::LongText { .. }));
+        ordered.extend(long.map(|column| column.name.clone()).filter(is_ordered));
+    }
     let known = Vec::from_iter(second.texts.stand_ins.kept().values().chain(&bindings.ranked_texts).cloned());
-    let ranked = |prefix| plan(LongTexts::new(prefix, known.clone(), ordered));
+    let ranked = |prefix| {
+        plan(LongTexts { prefix, stand_ins: StandIns::new(known.clone()).into(), ordered: ordered.clone(), only: None })
+    };
     match prefix {
-        Some(..ORDERED_PREFIX) if ordered => ranked(Some(ORDERED_PREFIX)).or_else(|_| ranked(prefix)),
-        _ if ordered || !known.is_empty() => ranked(prefix),
+        Some(..ORDERED_PREFIX) if !ordered.is_empty() => ranked(Some(ORDERED_PREFIX)).or_else(|_| ranked(prefix)),
+        _ if !ordered.is_empty() || !known.is_empty() => ranked(prefix),
         _ => Ok(second),
     }
 }
 
+/// Those of the sources, and of the tables' files.
+fn columns(plan: &Plan) -> impl Iterator<Item = &records::Column> + Clone {
+    let sources = plan.sources.iter().chain(plan.tables.iter().flat_map(|table| &table.loader.sources));
+    sources.flat_map(|source| &source.layout)
+}
+
 /// A declared `TEXT(n)` keeps its layout, unless the query also declares long text.
 fn prefix_for(plan: &Plan) -> Option<u16> {
-    let sources = plan.sources.iter().chain(plan.tables.iter().flat_map(|table| &table.loader.sources));
-    let columns = sources.flat_map(|source| &source.layout);
+    let columns = columns(plan);
     let long = columns.clone().filter_map(|column| match column.kind {
         Kind::LongText { prefix } => Some((prefix, !column.inferred)),
         _ => None,

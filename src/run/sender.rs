@@ -84,10 +84,8 @@ impl<F: Frames> Sender<F> {
 
     #[cold]
     fn announce_text(&mut self, suffix: u128, text: &[u8], time: u64) -> Result<()> {
-        for (key, piece) in pieces(suffix, text) {
-            self.framer.announcement_of(key, piece).map_or(Ok(()), |frame| self.out.frame(frame, time, 0))?;
-        }
-        Ok(())
+        // With every row, so that a watch knows it whenever it began.
+        pieces(suffix, text).try_for_each(|(key, piece)| self.out.frame(self.framer.name(key, piece), time, 0))
     }
 
     #[inline(always)]

@@ -194,11 +194,7 @@ impl Framer {
 
     /// The frame that tells readers of reports what a name's hash stands for, unless they know.
     pub fn announcement(&mut self, name: &[u8]) -> Option<&[u8]> {
-        self.announcement_of(hash_of_name(name), name)
-    }
-
-    /// The same for a piece of long text.
-    pub fn announcement_of(&mut self, hash: u128, name: &[u8]) -> Option<&[u8]> {
+        let hash = hash_of_name(name);
         if self.announced.contains(&hash) {
             return None;
         }
@@ -206,10 +202,14 @@ impl Framer {
             self.announced.clear();
         }
         self.announced.insert(hash);
+        Some(self.name(hash, name))
+    }
+
+    pub fn name(&mut self, hash: u128, name: &[u8]) -> &[u8] {
         self.tag(Kind::Name, 0, 0, 0);
         self.frame.extend(hash.to_be_bytes().iter().chain(name));
         self.frame.resize(TAGGED_BYTES + 16 + NAME_BYTES, 0);
-        Some(&self.frame)
+        &self.frame
     }
 
     /// A log line as a segment from its host, to port 80 of the unspecified address. No checksum is filled in.

@@ -14,6 +14,7 @@ use crate::lab::{Lab, visits, wait_until};
 over_both_protocols!(
     keys_that_overflow_go_on_in_the_watch_and_a_late_watch_says_so,
     two_switches_give_the_rows_of_one,
+    long_text_and_nulls_reach_the_watch,
     lost_input_is_told_at_once_and_a_killed_switch_ends_the_watch,
     the_page_counts_keys_in_the_switch_and_in_the_watch,
 );
@@ -51,6 +52,20 @@ fn two_switches_give_the_rows_of_one(lab: &Lab, protocol: Protocol) {
         let status = lab.run(&format!("status sums {}", switch.control)).out;
         assert!(status.contains(" of 256") && !status.contains(" 0 of 256"), "{status}");
     }
+}
+
+fn long_text_and_nulls_reach_the_watch(lab: &Lab, protocol: Protocol) {
+    let (switch, stem) = (lab.switch(protocol), "/".repeat(600));
+    lab.write("urls.cep", "select url, sum(n) as n from s group by url;");
+    lab.write("sample.csv", "url,n\n/,1\n");
+    lab.write("urls.csv", &format!("url,n\n{stem}a,1\n{stem}b,\n,5\n{stem}a,2\n"));
+    lab.run("gen urls.cep --sample sample.csv -o urls");
+    lab.run(&format!("load urls {}", switch.control));
+    let watch = lab.watch(&format!("urls {} --until-end", switch.reports));
+    lab.run(&format!("replay urls urls.csv {} --rate 200", switch.input));
+    let watched = watch.finish().success();
+    assert!(watched.out.contains(&format!(r#""url":"{stem}a","n":3"#)), "{}", watched.out);
+    assert_eq!(watched.rows(), lab.run("run urls.cep urls.csv").rows());
 }
 
 fn lost_input_is_told_at_once_and_a_killed_switch_ends_the_watch(lab: &Lab, protocol: Protocol) {

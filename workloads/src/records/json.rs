@@ -24,14 +24,14 @@ enum Context {
     AfterItem,
 }
 
-/// Input that is passed over.
+/// Input whose rest is passed over.
 #[derive(Clone, Copy, PartialEq)]
 enum Passing {
-    RestOfLine,
+    Line,
     /// A bad object of several lines, up to the next that is indented so far.
-    RestOfObject(usize),
+    Object(usize),
     /// What follows the rows of a wrapper.
-    RestOfWrapper,
+    Wrapper,
 }
 
 /// The search for the end of an object, which goes on where it stopped when more input comes.
@@ -143,8 +143,8 @@ impl Objects {
         let first_line = object[1..].split(|&byte| byte == b'\n').next().unwrap_or_default();
         let passing = match self.indent(gap) {
             _ if self.scan.closed && !object.contains(&b'\n') => None,
-            Some(indent) if first_line.trim_ascii().is_empty() => Some(Passing::RestOfObject(indent)),
-            Some(_) => Some(Passing::RestOfLine),
+            Some(indent) if first_line.trim_ascii().is_empty() => Some(Passing::Object(indent)),
+            Some(_) => Some(Passing::Line),
             // Nothing tells where the array's next row starts.
             None => return message.into(),
         };
@@ -161,12 +161,12 @@ impl Objects {
     fn pass_over(&mut self, passing: Passing, window: &[u8], ended: bool) -> Result<Step, Damage> {
         let mut line_ends = memchr::memchr_iter(b'\n', window);
         let end = match passing {
-            Passing::RestOfLine => line_ends.next(),
-            Passing::RestOfObject(indent) => line_ends.find(|&at| {
+            Passing::Line => line_ends.next(),
+            Passing::Object(indent) => line_ends.find(|&at| {
                 let spaces = window[at + 1..].iter().take_while(|byte| matches!(byte, b' ' | b'\t')).count();
                 spaces <= indent && matches!(window.get(at + 1 + spaces), Some(b'{' | b']'))
             }),
-            Passing::RestOfWrapper => return self.close_wrapper(window, ended),
+            Passing::Wrapper => return self.close_wrapper(window, ended),
         };
         Ok(match end.or(ended.then_some(window.len())) {
             Some(end) => Step::Blank(self.start_passing(&window[..end], None)),
@@ -197,7 +197,7 @@ impl Objects {
                     (Context::Top | Context::BeforeItem, b',') => {}
                     (Context::Top, b'[') | (Context::AfterItem, b',') => self.context = Context::BeforeItem,
                     (Context::BeforeItem | Context::AfterItem, b']') if self.wrappers > 0 => {
-                        return Ok(Step::Blank(self.start_passing(&window[..=at], Some(Passing::RestOfWrapper))));
+                        return Ok(Step::Blank(self.start_passing(&window[..=at], Some(Passing::Wrapper))));
                     }
                     (Context::BeforeItem | Context::AfterItem, b']') => self.context = Context::Top,
                     (Context::Top | Context::BeforeItem, b'{') => (scan.start, scan.depth) = (at, 1),
@@ -251,7 +251,7 @@ impl Objects {
         if self.indent(gap).is_none() || line.starts_with(b"{") || line.starts_with(b"[") {
             return Err(message.into());
         }
-        let length = self.start_passing(gap, Some(Passing::RestOfLine));
+        let length = self.start_passing(gap, Some(Passing::Line));
         if is_comment(line) { Ok(Step::Blank(length)) } else { Err(Damage::skipping(length, message)) }
     }
 

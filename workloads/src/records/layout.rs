@@ -111,6 +111,9 @@ pub struct Column {
     /// Its long texts are kept there, and not handed to the reader's caller.
     #[serde(skip)]
     pub keeps_texts: bool,
+    /// Its long texts are put in order with others, so a stand-in that cannot be makes a bad row.
+    #[serde(skip)]
+    pub is_ordered: bool,
 }
 
 impl Column {
@@ -125,6 +128,7 @@ impl Column {
             verbatim: false,
             stand_ins: Arc::default(),
             keeps_texts: false,
+            is_ordered: false,
         }
     }
 

@@ -27,8 +27,6 @@ pub struct Reader {
     flags: Vec<(usize, u8)>,
     absent: Vec<std::ops::Range<usize>>,
     only_integers: bool,
-    /// The first cell is text or unread, so parsing it does not show that a line is no row.
-    starts_loosely: bool,
     revision: u64,
     look_ahead: Option<LookAhead>,
     announced_wait: bool,
@@ -64,7 +62,6 @@ impl Reader {
             flags: Vec::new(),
             absent: Vec::new(),
             only_integers: false,
-            starts_loosely: true,
             revision: 0,
             look_ahead: None,
             announced_wait: false,
@@ -109,14 +106,17 @@ impl Reader {
     #[inline(always)]
     fn next_tight(&mut self, record: &mut [u8]) -> Option<usize> {
         if !self.flags.is_empty() {
-            self.flags.iter().for_each(|&(at, flag)| record[at] = flag);
-            self.absent.iter().for_each(|value| record[value.clone()].fill(0));
+            for &(at, flag) in &self.flags {
+                record[at] = flag;
+            }
+            for value in &self.absent {
+                record[value.clone()].fill(0);
+            }
         }
         let (slots, known, window) = (&mut self.slots, &mut self.conventions, self.source.available());
         match &mut self.rows {
             _ if self.look_ahead.is_some() => None,
-            Rows::Csv(table) if self.starts_loosely && table.may_be_no_row(window) => None,
-            Rows::Csv(table) if table.first_row.is_none() => None,
+            Rows::Csv(table) if table.may_be_no_row(window) => None,
             Rows::Csv(table) if table.splitter.between_rows() => {
                 let separator = table.splitter.separator;
                 let length = match self.only_integers.then(|| tight::integer_row(slots, separator, window, record)) {
@@ -211,7 +211,7 @@ impl Reader {
             && text.len() > prefix
         {
             let suffix = column.stand_ins.suffix(&text);
-            if !column.stand_ins.admits(&text, prefix, suffix) {
+            if column.is_ordered && !column.stand_ins.admits(&text, prefix, suffix) {
                 let remedy = "so the two cannot be put in order as they come; give the rows to `run` as a file";
                 return Err(format!("starts with the same {prefix} bytes as an earlier text, {remedy}").into());
             }
@@ -265,7 +265,6 @@ impl Reader {
             self.slots.clear();
         }
         self.only_integers = !self.slots.is_empty() && self.slots.iter().all(Slot::is_integer);
-        self.starts_loosely = !self.slots.first().is_some_and(Slot::is_strict);
         self.revision = self.rows.revision();
         Ok(())
     }

@@ -83,6 +83,7 @@ pub enum Rows {
 }
 
 impl Rows {
+    #[inline(always)]
     pub fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, Damage> {
         match self {
             Self::Csv(table) => table.next(window, ended),

@@ -17,8 +17,8 @@ const MARK: u8 = 0xff;
 pub struct StandIns {
     /// Sorted.
     known: Vec<String>,
-    /// If the query puts such texts in order: for each prefix and rank, the one text without a rank of its own.
-    unranked: Option<Mutex<HashMap<(u128, usize), u128>>>,
+    /// For each prefix and rank, the one text without a rank of its own.
+    unranked: Mutex<HashMap<(u128, usize), u128>>,
     /// The texts that no stream brings, by their suffix: literals, and those in tables.
     kept: Mutex<HashMap<u128, String>>,
 }
@@ -32,18 +32,14 @@ impl PartialEq for StandIns {
 impl Eq for StandIns {}
 
 impl StandIns {
-    pub fn new(mut known: Vec<String>, ordered: bool) -> Self {
+    pub fn new(mut known: Vec<String>) -> Self {
         known.sort_unstable();
         known.dedup();
-        Self { known, unranked: ordered.then(Mutex::default), kept: Mutex::default() }
+        Self { known, unranked: Mutex::default(), kept: Mutex::default() }
     }
 
     pub fn kept(&self) -> MutexGuard<'_, HashMap<u128, String>> {
         self.kept.lock().expect("no panic can happen while it is locked")
-    }
-
-    pub fn is_ordered(&self) -> bool {
-        self.unranked.is_some()
     }
 
     /// A known text has an odd rank, and all that lie between two share the even one.
@@ -64,9 +60,9 @@ impl StandIns {
 
     /// Whether the text's suffix puts it in the right order with all that have been admitted before.
     pub fn admits(&self, text: &str, prefix: usize, suffix: u128) -> bool {
-        let Some(unranked) = &self.unranked else { return true };
         let place = (digest(&text.as_bytes()[..prefix]), self.rank(text));
-        place.1 % 2 == 1 || unranked.lock().is_ok_and(|mut unranked| *unranked.entry(place).or_insert(suffix) == suffix)
+        place.1 % 2 == 1
+            || self.unranked.lock().is_ok_and(|mut unranked| *unranked.entry(place).or_insert(suffix) == suffix)
     }
 }
 

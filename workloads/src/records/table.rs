@@ -16,6 +16,8 @@ pub struct Table {
     /// A row may lack the cells after these, which are then null.
     pub least_cells: usize,
     pub first_row: Option<FirstRow>,
+    /// The bytes with which a header or a row of totals may start. All, until the first row has been seen.
+    pub suspects: [bool; 256],
 }
 
 /// Where the first row has a number, time or address. A header or a row of totals has a word there.
@@ -40,7 +42,7 @@ pub fn is_decoration(line: &[u8]) -> bool {
 
 impl Table {
     pub fn new(splitter: Splitter, names: Vec<String>) -> Self {
-        Self { splitter, least_cells: names.len(), names, first_row: None }
+        Self { splitter, least_cells: names.len(), names, first_row: None, suspects: [true; 256] }
     }
 
     #[inline]
@@ -62,8 +64,12 @@ impl Table {
     }
 
     /// Whether [`Self::next`] might not take the line that starts `window` for a row, for its first cell.
-    #[inline]
+    #[inline(always)]
     pub fn may_be_no_row(&self, window: &[u8]) -> bool {
+        matches!(window, [first, ..] if self.suspects[usize::from(*first)]) && self.starts_like_no_row(window)
+    }
+
+    fn starts_like_no_row(&self, window: &[u8]) -> bool {
         let Some(first_row) = self.first_row else { return true };
         let start = window.strip_prefix(BYTE_ORDER_MARK).unwrap_or(window).trim_ascii_start();
         let start = start.strip_prefix(b"\"").unwrap_or(start);
@@ -113,6 +119,13 @@ impl Table {
                 let is_value = |index| str::from_utf8(self.splitter.cell(index)).is_ok_and(is_value);
                 self.first_row =
                     Some(FirstRow { starts_with_value: is_value(0), has_values: (0..count).any(is_value) });
+                let initials =
+                    self.names.iter().take(1).map(String::as_str).chain(TOTALS).flat_map(|word| word.bytes().next());
+                self.suspects = [false; 256];
+                for byte in initials.chain([b'"', BYTE_ORDER_MARK[0]]) {
+                    self.suspects[usize::from(byte.to_ascii_lowercase())] = true;
+                    self.suspects[usize::from(byte.to_ascii_uppercase())] = true;
+                }
                 Ok(step)
             }
         }

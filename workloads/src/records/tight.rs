@@ -79,11 +79,6 @@ impl Slot {
         matches!(self.parser, Parser::Skip)
     }
 
-    /// Whether it refuses a word.
-    pub fn is_strict(&self) -> bool {
-        matches!(self.parser, Parser::Number { .. } | Parser::Time)
-    }
-
     pub fn is_integer(&self) -> bool {
         matches!(self.parser, Parser::Number { scale: 0, .. })
     }
@@ -108,7 +103,11 @@ impl Slot {
                 }
             }
             Parser::Time => {
-                if let Some((value, rest)) = self.clock.time(input).or_else(|| epoch(input)) {
+                // `or_else` may stay a call, whose result then stalls on its way through memory.
+                if let Some((value, rest)) = self.clock.time(input) {
+                    store(value, out);
+                    return Some(rest);
+                } else if let Some((value, rest)) = epoch(input) {
                     store(value, out);
                     return Some(rest);
                 }
