@@ -260,3 +260,14 @@ fn long_text_that_comes_late_on_a_pipe() {
     assert!(beside.succeeded && values(&beside) == [format!("{b},w"), format!("{a},w")], "{}", beside.said);
     fails(piped("select max(u) from s emit final;", &input), &[&b], "cannot be put in order");
 }
+
+#[test]
+fn a_sample_of_release_0_1_keeps_its_time_and_layout() {
+    let stored = r#"{"parameters":{},"ports":{},"samples":{"s":[
+        ["ts",{"Ok":{"Number":{"scale":0,"min":"-128","max":"127"}}}],["a",{"Ok":"Timestamp"}],["b",{"Ok":"Timestamp"}]]}}"#;
+    let settings = p4cep::Settings { bindings: serde_json::from_str(stored).unwrap(), ..Default::default() };
+    let plan = p4cep::Query::compile("q", "select count(*) from s window tumbling 1 day;", settings).unwrap().plan;
+    let source = &plan.sources[0];
+    assert_eq!(plan.streams[source.stream].time.unwrap().column, 1);
+    assert_eq!(p4cep_workloads::records::record_bytes(&source.layout), 17);
+}

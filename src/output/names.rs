@@ -36,6 +36,8 @@ struct Spilled {
     length: u64,
     /// One more than the place of each bucket's last entry.
     last: Vec<u64>,
+    /// A Bloom filter for each bucket, so that a new key seldom costs a read.
+    filters: Vec<u16>,
 }
 
 impl Names {
@@ -63,7 +65,12 @@ impl Names {
     fn spill(&mut self) -> io::Result<()> {
         let older = match &mut self.older {
             Some(older) => older,
-            none => none.insert(Spilled { file: tempfile::tempfile()?, length: 0, last: vec![0; BUCKETS] }),
+            none => none.insert(Spilled {
+                file: tempfile::tempfile()?,
+                length: 0,
+                last: vec![0; BUCKETS],
+                filters: vec![0; BUCKETS],
+            }),
         };
         let mut leaving = Vec::new();
         for (&key, name) in &self.recent[0] {
@@ -73,6 +80,7 @@ impl Names {
         }
         let mut bytes = Vec::new();
         for (key, name) in leaving {
+            older.filters[bucket(key)] |= filter_bit(key);
             let previous = std::mem::replace(&mut older.last[bucket(key)], older.length + bytes.len() as u64 + 1);
             bytes
                 .extend(key.to_le_bytes().iter().chain(&previous.to_le_bytes()).chain(&[name.len() as u8]).chain(name));
@@ -111,8 +119,15 @@ fn bucket(key: u128) -> usize {
     (key >> 8) as usize % BUCKETS
 }
 
+fn filter_bit(key: u128) -> u16 {
+    1 << ((key >> 32) % 16)
+}
+
 impl Spilled {
     fn find(&self, key: u128) -> io::Result<Option<Vec<u8>>> {
+        if self.filters[bucket(key)] & filter_bit(key) == 0 {
+            return Ok(None);
+        }
         let (mut next, mut entry) = (self.last[bucket(key)], [0; HEAD_BYTES + NAME_BYTES]);
         while let Some(place) = next.checked_sub(1) {
             let length = entry.len().min(self.length.saturating_sub(place) as usize);
