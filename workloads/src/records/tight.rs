@@ -115,8 +115,8 @@ impl Slot {
             Parser::Text => return text(input, within, out),
             Parser::CheckedText { room } => {
                 if let Some(rest) = text(input, within, out)
-                    && !matches!(out[0], 0 | b'\\')
-                    && matches!(out.get(room), None | Some(0))
+                    && (1..=room).contains(&(input.len() - rest.len()))
+                    && input[0] != b'\\'
                 {
                     return Some(rest);
                 }
