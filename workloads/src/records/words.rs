@@ -212,7 +212,8 @@ impl Within {
     #[inline(always)]
     pub fn split<'a>(&self, input: &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
         let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES * 0x80);
-        let [first, second] = self.stops.map(|stop| ONES * u64::from(stop));
+        // One load of both would wait for the two stores that wrote them.
+        let (first, second) = (ONES * u64::from(self.stops[0]), ONES * u64::from(self.stops[1]));
         let mut at = 0;
         let length = loop {
             let word = u64::from_le_bytes(*input.get(at..)?.first_chunk()?);
