@@ -108,3 +108,18 @@ fn random_cuts_give_the_rows_of_the_whole_capture_or_a_loss() {
     }
     assert!(harmless > 0 && reported > 0, "{harmless} harmless, {reported} reported");
 }
+
+#[test]
+fn a_cut_in_the_headers_is_a_loss_unless_they_show_that_there_is_no_segment() {
+    let plain = segment(80, "GET /cart");
+    let with_options = Segment { ipv6: true, vlan_tags: 1, ip_options: 1, tcp_options: 1, ..plain.clone() };
+    for query in [CART, "select client from packets;"] {
+        assert_eq!(judge(query, &at_every_length(plain.clone(), 1..HEADERS)), (0, HEADERS - 1));
+    }
+    // A chip takes the FCS for a VLAN tag that is missing, so these cuts begin after it.
+    assert_eq!(judge(CART, &at_every_length(with_options, 18..94)), (0, 76));
+    assert_eq!(judge("select client from packets;", &at_every_length(plain.clone(), HEADERS..HEADERS + 3)), (3, 0));
+    let acknowledgement = Segment { tcp_options: 1, ..segment(80, "") };
+    let (fragment, runt) = (Segment { fragment: true, ..plain.clone() }, Segment { cut: 20, ..plain });
+    assert_eq!(judge(CART, &[(acknowledgement, HEADERS), (fragment, HEADERS), (runt, usize::MAX)]), (0, 0));
+}

@@ -116,7 +116,7 @@ impl<'a> Follower<'a> {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.receipts.is_settled || (self.query.target().chip.is_some() && self.receipts.has_input_ended())
+        self.receipts.is_settled
     }
 
     /// A busy switch may drop any frame, so whatever is still unanswered is asked again.
@@ -170,7 +170,13 @@ impl<'a> Follower<'a> {
         let numbers = (header.first_word, self.assembler.due().unwrap_or(header.first_word));
         if let Some(words) = self.receipts.take(&self.query.lowered, &whole, numbers) {
             let words = counted(words.into(), "word", "words");
-            self.note_trouble(format!("the switch sent {words} of results while nothing watched, so rows are missing"));
+            self.note_trouble(if self.query.target().chip.is_some() && !self.query.plan.predicates.is_empty() {
+                format!(
+                    "the chip sent {words} of results before this watch, so rows are missing unless another took them"
+                )
+            } else {
+                format!("the switch sent {words} of results while nothing watched, so rows are missing")
+            });
         }
         if self.receipts.has_input_ended() {
             self.owes_receipt = true;

@@ -35,6 +35,11 @@ impl Receipts {
                     self.has_compared = true;
                     missed = Some(first.wrapping_add(self.answers).wrapping_sub(count as u32));
                 }
+                // A switch that keeps no count has accounted for nothing.
+                (Meaning::Answer, &[kind, ..]) if kind == Kind::Hello as u64 && !self.has_compared => {
+                    self.has_compared = true;
+                    missed = Some(first);
+                }
                 (Meaning::Answer, &[kind, argument, _]) if kind == Kind::Receipt as u64 && self.end.is_some() => {
                     self.attempts += 1;
                     self.is_settled |= argument == self.argument() || self.attempts == ATTEMPTS;

@@ -71,7 +71,8 @@ fn keys_that_overflow_go_on_in_the_watch_and_a_late_watch_says_so() {
             let watch = lab.watch(&format!("b --iface {reports} --until-end"));
             lab.run(&format!("replay b clicks.pcap named.log --iface {input} --rate 400"));
             assert_eq!(watch.finish().success().rows(), lab.run("run booking.cep clicks.pcap named.log").rows());
-            lab.watch(&format!("b --iface {reports}")).interrupt().failure("start afresh with set_up.py");
+            let late = lab.watch(&format!("b --iface {reports}")).having_said("of results before this watch");
+            late.interrupt().failure("start afresh with set_up.py");
         });
     });
 }

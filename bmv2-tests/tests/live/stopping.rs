@@ -86,3 +86,17 @@ fn a_watch_tells_of_rows_that_came_while_none_ran(lab: &Lab, protocol: Protocol)
         send(&switch.links[0], &[[&record[..42], b"other UDP!!"].concat()]);
     });
 }
+
+#[test]
+fn a_watch_of_a_chip_tells_of_them_too() {
+    Lab::with(&[], |lab| {
+        lab.write("q.cep", LARGE);
+        lab.run("gen q.cep --target tofino -o b");
+        with_chip(lab, "b", |input, reports| {
+            assert_only_missed_rows_are_told(lab, &format!("--iface {input}"), &format!("--iface {reports}"), || {
+                let record = record(lab, "b", &[&[1]]);
+                send(input, &[[&record[..42], b"other UDP!!"].concat()]);
+            });
+        });
+    });
+}

@@ -10,11 +10,11 @@ use super::super::values::{Bits, Row, widths};
 use super::super::{Lowering, Meaning, Tally};
 use super::parser::RecordLayout;
 use super::scanner::Scanning;
-use super::{Attempt, Fitted, OnChip, joined};
+use super::{Attempt, Fitted, OnChip, case, joined};
 use crate::diagnostic::Result;
 use crate::pipeline::{Expr, Place, Statement, Step};
 use crate::plan::OperatorKind;
-use crate::wire::Kind;
+use crate::wire::{Kind, RECEIPTS};
 
 /// Why a packet has gone round. It is 0 on its first pass, and again once it is done.
 #[derive(Clone, Copy, Debug)]
@@ -268,9 +268,9 @@ impl<'a> Lowering<'a> {
     }
 
     /// What happens once for each frame. `is_empty` tells a segment with no payload.
-    pub(super) fn arrive_on_chip(&mut self, fields: &Fields, is_empty: Expr, has_record: Expr) {
+    pub(super) fn arrive_on_chip(&mut self, fields: &Fields, is_empty: Expr, is_lost_if_short: Expr) {
         let parser_error = self.field("parser_error", 1, Place::ParserError);
-        let is_cut_record = has_record & &parser_error;
+        let is_lost = is_lost_if_short & &parser_error;
         self.when(fields.is_first_pass(), |this| {
             let has_gap = this.variable("has_gap", Expr::truth(false));
             this.when(fields.sender.is_set(), |this| {
@@ -293,16 +293,36 @@ impl<'a> Lowering<'a> {
             this.when(&is_empty | fields.is(Input::Fragment) | fields.input.is(0u8), |this| {
                 let tally = this.layout.tally;
                 this.push(Statement::Count(tally, kind));
-                this.when(!has_gap & !&is_cut_record, |this| this.push(Statement::Drop));
+                this.when(!has_gap & !&is_lost, |this| this.push(Statement::Drop));
             });
+            this.when(&is_lost & Expr::truth(this.plan.packets.is_some()), Self::report_undecided);
             this.when(fields.is(Input::Unread), |this| this.report(Meaning::Unread, vec![Expr::truth(true)]));
             if this.plan.relays_names() {
                 this.when(fields.asks(Kind::Name), |this| this.report(Meaning::Name, Vec::new()));
             }
             if this.plan.packets.is_none() {
-                let is_refused = fields.is(Input::Refused) | fields.is(Input::UnknownLayout) | is_cut_record;
+                let is_refused = fields.is(Input::Refused) | fields.is(Input::UnknownLayout) | is_lost;
                 this.when(is_refused, |this| this.report(Meaning::Refused, vec![fields.input.to(32)]));
             }
+        });
+    }
+
+    /// Counts the reports that are no loss if nobody hears them, on top of those that a watch has written out.
+    fn keep_receipts(&mut self, fields: &Fields, may_answer: &Expr) {
+        // A scanner takes all the power that the chip has, and would lose up to half its tables to one more register.
+        if self.on_chip().scanning.is_some() {
+            return;
+        }
+        let (register, count) = (self.frames().receipts, self.local("accounted", 32));
+        let is_unknown = fields.is(Input::UnknownLayout) & Expr::truth(self.plan.packets.is_none());
+        self.alu(register, &Expr::zero(1), &count, |cell| {
+            vec![
+                case(may_answer & fields.asks(Kind::Receipt), fields.time[0].clone(), None),
+                case(may_answer | is_unknown, cell + 1, cell.clone()),
+            ]
+        });
+        self.when(may_answer & fields.asks(Kind::Hello), |this| {
+            this.report(Meaning::Probe, vec![Expr::constant(RECEIPTS, 16), Expr::zero(32), count.to(64)])
         });
     }
 
@@ -320,6 +340,7 @@ impl<'a> Lowering<'a> {
             }
             None => (Expr::truth(false), Expr::truth(false), Expr::truth(false)),
         };
+        self.keep_receipts(fields, &turn.may_answer);
         self.tell_of_overflow(&turn.may_answer & fields.asks(Kind::Probe));
         self.when(&may_answer & !&starts_sweep | has_swept, |this| {
             this.report(Meaning::Answer, vec![fields.input.clone(), joined(&fields.time).to(63).to(64), this.clock()]);

@@ -104,7 +104,7 @@ impl States<'_, '_> {
         let mut cases = vec![(of_kind(Kind::Stamped), if segment.is_some() { "stamped" } else { "refused" }.into())];
         let for_some =
             self.lowering.plan.relays_names().then_some(Kind::Name).into_iter().chain(segment.map(|_| Kind::Offset));
-        let for_all = [Kind::End, Kind::Sync, Kind::Tick, Kind::Hello, Kind::Probe, Kind::Heartbeat];
+        let for_all = [Kind::End, Kind::Sync, Kind::Tick, Kind::Hello, Kind::Probe, Kind::Heartbeat, Kind::Receipt];
         for kind in for_all.into_iter().chain(for_some) {
             let (name, mut steps) = (format!("{kind:?}"), vec![set(&fields.input, fields.command(kind))]);
             if kind == Kind::Tick && !seconds.is_empty() {

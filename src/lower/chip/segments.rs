@@ -124,7 +124,9 @@ impl Lowering<'_> {
         let is_empty = self.variable("is_empty", fields.is_first_pass() & fields.is(Input::Segment) & !has_payload);
         let input = is_empty.select(fields.code_of(Input::Empty), fields.input.clone());
         self.assign(&fields.input, segment.fragment.to(14).is_set().select(fields.code_of(Input::Fragment), input));
-        self.arrive_on_chip(fields, fields.is(Input::Empty), Expr::truth(false));
+        // Past the end of a frame the parser reads anything, which may look like a fragment.
+        let is_unparsed = fields.input.is(0u8) | fields.is(Input::Fragment);
+        self.arrive_on_chip(fields, fields.is(Input::Empty), segment.flag(wire::FLAG_CUT) & is_unparsed);
         self.move_clock_at_arrival(fields, &optional[0].0, &clock);
 
         let (is_ipv6, family) = (segment.is_ipv6.bit(0), |family: u8| Expr::constant(family, 8));
