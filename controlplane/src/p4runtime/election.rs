@@ -27,9 +27,8 @@ impl ElectionId {
     /// For a client that only asks who is primary.
     pub const NONE: Self = Self(0);
 
-    /// Visitors that ask at once get the same id, which the switch gives to the first alone.
     pub fn new(term: u64, rank: Rank) -> Self {
-        let random = if rank == Rank::Visitor { 0 } else { RandomState::new().hash_one(term) as u32 };
+        let random = RandomState::new().hash_one(term) as u32;
         Self(u128::from(term) << 72 | (rank as u128) << 64 | u128::from(MARK) << 32 | u128::from(random))
     }
 

@@ -10,6 +10,9 @@ use tokio::net::unix::OwnedWriteHalf;
 use tokio::sync::{mpsc, watch};
 use tokio::{io::BufReader, time::timeout};
 
+/// Others that saw the same primary may have bid too. This is the time for their bids to arrive.
+const RIVAL_BIDS: std::time::Duration = std::time::Duration::from_millis(100);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Listener {
     /// Gets every packet-in for as long as the `Switch` lives, also the replies to visitors. A switch has one at most.
@@ -74,6 +77,8 @@ impl P4Runtime {
             let primary = session.primary().await?;
             if primary.rank() < Some(rank) {
                 session.bid(primary.term(), rank).await?;
+                session.settled().await?;
+                tokio::time::sleep(RIVAL_BIDS).await;
             } else if session.is_primary() || primary.rank() == Some(Rank::Watcher) {
                 return Ok(primary);
             } else if !session.announcement().await {
