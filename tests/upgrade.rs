@@ -14,6 +14,10 @@ fn each_changed_meaning_has_its_step() {
             &format!("{windows} select p.n from p join p q on p.w = q.w;"),
             &format!("{windows} select p.n from p asof join p q on p.w = q.w;"),
         ),
+        (
+            "select x, y from a join b on a.k = b.k and a.time <= b.time;",
+            "select x, y from a asof join b on a.k = b.k and (a.time <= b.time) = true;",
+        ),
         ("select sum(x) from a group by 1;", "select sum(x) from a group by true;"),
         (
             "select sum(n) from (select count(*) as n from a group by k);",

@@ -14,7 +14,7 @@ pub enum State {
     Match(Vec<patterns::Group>),
     History(history::Rows),
     Accumulate(Accumulators, Cells),
-    Window(window::Windows),
+    Window(Box<window::Windows>),
     Remember(Cells),
     Detour(joins::Detour),
     Repeat(repeat::Queue),
@@ -42,7 +42,7 @@ impl Lowering<'_> {
                         self.head_cells(*store, self.target.max_width, "totals", "Aggregates so far.", &parts),
                     )
                 }
-                OperatorKind::Window(window) => State::Window(self.declare_window(operator, window)),
+                OperatorKind::Window(window) => State::Window(self.declare_window(operator, window).into()),
                 OperatorKind::Remember { store, keys } => State::Remember(self.declare_latest(operator, *store, keys)),
                 OperatorKind::Repeat(_) => State::Repeat(self.declare_queue(operator)),
                 _ => continue,

@@ -138,7 +138,7 @@ impl Lowering<'_> {
 
     fn windows(&self, id: OperatorId) -> Windows {
         let Some(State::Window(state)) = self.states.get(&id).cloned() else { unreachable!("it was declared") };
-        state
+        *state
     }
 
     /// Lists the one slot of each window that must write a row although none has come. Only the switch does this,

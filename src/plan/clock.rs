@@ -56,6 +56,17 @@ impl Planner<'_> {
             // Without a time, rows keep the order in which they come.
             _ => return Ok(None),
         };
+        let is_guessed = needs_a_clock
+            && stated.is_none()
+            && !self.bindings.takes_first_timestamp
+            && !is_time_name(&layout[at].name);
+        if let Some(named) = layout.iter().find(|column| is_guessed && column.inferred && is_time_name(&column.name)) {
+            let (named, other) = (&named.name, &layout[at].name);
+            let cause = format!("`{named}` holds no whole time with its date, and `{other}` may hold only the day");
+            let remedy =
+                format!("put the date and the time of day in one field, or {}", naming_the_time(stream, layout, at));
+            return Err(stream.span.error(cause, remedy));
+        }
         let (unit, column) = (epoch(&layout[at]), &mut layout[at]);
         column.nullable &= !needs_a_clock;
         let is_plain_seconds = unit.is_none() || unit == Some(0) && !column.inferred;

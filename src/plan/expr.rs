@@ -110,6 +110,22 @@ impl Expr {
         }
     }
 
+    /// The unit, as in [`Number::epoch`], of a count since 1970 or of a difference of such counts.
+    pub fn unit_of_time(&self) -> Option<u8> {
+        use Arithmetic::{Add, Greatest, Least, Subtract};
+        match (&*self.kind, self.ty) {
+            (ExprKind::Column(_), Type::Number(number)) => number.epoch,
+            (
+                ExprKind::If(_, a, b)
+                | ExprKind::Coalesce(a, b)
+                | ExprKind::Arithmetic(Add | Subtract | Least | Greatest, a, b),
+                _,
+            ) => a.unit_of_time().or_else(|| b.unit_of_time()),
+            (ExprKind::Fit(a, _) | ExprKind::Abs(a), _) => a.unit_of_time(),
+            _ => None,
+        }
+    }
+
     /// Whether this key has that value. `bounded(x, ...)` stands for `x` too.
     pub fn stands_for(&self, value: &Self) -> bool {
         self == value || matches!(&*self.kind, ExprKind::Fit(inner, _) if inner == value)

@@ -20,6 +20,7 @@ struct Equality<'a> {
 impl Planner<'_> {
     pub fn join(&mut self, chain: &mut Chain, scope: &mut Scope, join: &ast::Join) -> Result<()> {
         let names = qualifiers(&join.right.input, join.right.alias.as_ref());
+        let mut joined_stream = None;
         let (right, columns, mut keys, rest) = match &join.right.input {
             Input::Named(name) if self.is_table(&name.text) => {
                 let table = self.table(name)?;
@@ -42,7 +43,7 @@ impl Planner<'_> {
                 if at_end {
                     self.keep_final_rows(&mut right, "joined")?;
                 }
-                let stream = right.stream;
+                let stream = *joined_stream.insert(right.stream);
                 let columns = self.plan.streams[stream].columns.clone();
                 let (mut found, rest) = self.equalities(scope, &join.on, &names, &columns);
                 found.sort_by_key(|equality| equality.column);
@@ -84,6 +85,9 @@ impl Planner<'_> {
         let mut values: Vec<Expr> = self.rows(chain).all_columns().split_off(first);
         let known = scope.fields.len();
         scope.fields.extend(bindings(&names, &columns, &values));
+        if let Some(right) = joined_stream.filter(|&right| join.asof || matches!(self.origin(right), Origin::Events)) {
+            self.order_ties(scope, [chain.stream, right], first, &rest)?;
+        }
         let tests = rest.iter().map(|test| self.resolver(scope).condition(test)).collect::<Result<_>>()?;
         match Expr::all(tests) {
             Some(test) if join.outer => {

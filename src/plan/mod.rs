@@ -3,6 +3,7 @@
 //! Rows flow depth first: a row goes to each consumer of its stream in turn, and all the way down, before the next.
 
 mod aggregates;
+mod asof;
 mod chain;
 mod clock;
 mod comma;
@@ -101,6 +102,8 @@ pub struct Plan {
     pub outputs: Vec<Output>,
     /// The longest `LATENESS` that the query states, in nanoseconds.
     pub lateness: Option<u64>,
+    /// Pairs of input streams. Of their rows with the same time, an `asof join` needs those of the first to go first.
+    pub ties: Vec<[StreamId; 2]>,
     pub texts: LongTexts,
 }
 

@@ -322,6 +322,7 @@ impl Resolver<'_> {
 
     pub fn arithmetic(&self, operator: Operator, left: Typed, right: Typed, span: Span) -> Result<Typed> {
         let (left, right) = (left.require_number(span)?, right.require_number(span)?);
+        let operator = if operator == Operator::InUnit { Operator::Multiply } else { operator };
         let moves_time = matches!(operator, Operator::Add | Operator::Subtract);
         let in_nanos = |side: Typed, other: &Typed| match moves_time && other.is_timestamp() && side.is_quotient() {
             true => Typed::Plain(side.at_scale(9, Arithmetic::DivideToEven)),

@@ -275,13 +275,15 @@ impl Resolver<'_> {
             Written::All(parts) => Expr::test(ExprKind::All(conditions(parts)?)),
             Written::Any(parts) => Expr::test(ExprKind::Any(conditions(parts)?)),
             Written::Binary(ast::Operator::Compare(comparison), left, right) => {
-                self.compare(*comparison, self.typed(left)?, self.typed(right)?, span)?
+                let [left, right] = self.sides(left, right)?;
+                self.compare(*comparison, left, right, span)?
             }
             Written::Binary(operator, left, right) => {
                 let sign = Span { start: left.span.end, end: right.span.start };
                 let is_mod = *operator == ast::Operator::Remainder && self.upgrade.replace(sign, " mod ");
                 let operator = if is_mod { ast::Operator::Mod } else { *operator };
-                return self.arithmetic(operator, self.typed(left)?, self.typed(right)?, span);
+                let [left, right] = self.sides(left, right)?;
+                return self.arithmetic(operator, left, right, span);
             }
             Written::In(value, choices) => match self.typed(value)? {
                 Typed::Plain(value) => self.membership(value, choices)?,
@@ -292,6 +294,19 @@ impl Resolver<'_> {
             },
             Written::Case { branches, otherwise } => return self.case(branches, otherwise.as_deref(), span),
         }))
+    }
+
+    /// Two operands. A duration counts seconds, but beside a time that counts ms, us or ns it takes that unit.
+    fn sides(&self, left: &ast::Expr, right: &ast::Expr) -> Result<[Typed; 2]> {
+        let (a, b) = (self.typed(left)?, self.typed(right)?);
+        let in_unit = |written: &ast::Expr, own: &Typed, other: &Typed| match (&written.kind, other) {
+            (Written::Binary(ast::Operator::InUnit, ..), Typed::Plain(other)) => {
+                let factor = Expr::integer(power_of_ten(other.unit_of_time().unwrap_or(0)));
+                self.arithmetic(ast::Operator::Multiply, own.clone(), Typed::Plain(factor), written.span)
+            }
+            _ => Ok(own.clone()),
+        };
+        Ok([in_unit(left, &a, &b)?, in_unit(right, &b, &a)?])
     }
 
     fn group_key(&self, written: &ast::Expr) -> Option<Expr> {

@@ -79,7 +79,8 @@ impl Planner<'_> {
     ) -> Result<Pairing> {
         let at_end = self.comes_at_end(right);
         if at_end && !self.comes_at_end(chain.stream) {
-            let remedy = "leave out `emit final` there, or write it on both sides";
+            let remedy =
+                "a switch cannot keep these rows until then; write the other side to a file, and join that as a TABLE";
             return Err(on.error("the joined rows come at the end of input, after all of these", remedy));
         }
         let (Origin::Windows(left_rows), Origin::Windows(right_rows)) = (self.origin(chain.stream), self.origin(right))

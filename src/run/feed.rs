@@ -116,6 +116,7 @@ impl Feed {
 
     pub(super) fn open(mut self, plan: &Plan) -> Result<Opened<'_>> {
         let (mut files, mut pipes) = (Vec::new(), Vec::new());
+        self.inputs.sort_by_key(|input| plan.rank_in_ties(&input.name));
         for (number, input) in (0..).zip(&mut self.inputs) {
             let (source, expected) = (input.open()?, Expected::of(plan, &input.name, self.log_format.clone()));
             match source.origin() {

@@ -59,12 +59,14 @@ impl<F: Frames> Sender<F> {
         let (Form::Record(source), false) = (items.entries[range.start].form, self.paced) else {
             return items.items(range).try_for_each(|item| self.deliver(item));
         };
-        let source = usize::from(source);
-        if source != self.open.0 {
+        let (source, mut records) = (usize::from(source), items.bytes_of(range.clone()));
+        // Long texts are stored after their records, and travel in frames of their own.
+        if records.len() != range.len() * self.batches[source].next_record().len() {
+            return items.items(range).try_for_each(|item| self.deliver(item));
+        } else if source != self.open.0 {
             self.send_open_batch()?;
         }
         self.open = (source, items.entries[range.end - 1].time);
-        let mut records = items.bytes_of(range);
         while !records.is_empty() {
             self.batches[source].take_from(&mut records);
             if self.batches[source].is_full() {

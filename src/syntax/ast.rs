@@ -212,6 +212,8 @@ pub enum Operator {
     Add,
     Subtract,
     Multiply,
+    /// Multiplies by the seconds of a unit of time.
+    InUnit,
     Divide,
     Div,
     Mod,

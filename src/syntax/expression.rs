@@ -168,7 +168,7 @@ impl Cursor<'_> {
         let start = self.position();
         match self.take(word.map_opt(time_unit)) {
             Some((digits, scale)) => {
-                (binary(Operator::Multiply, amount, self.finish(start, ExprKind::Number { digits, scale })), true)
+                (binary(Operator::InUnit, amount, self.finish(start, ExprKind::Number { digits, scale })), true)
             }
             None => (amount, false),
         }

@@ -19,7 +19,7 @@ fn assert_tells(said: &str, parts: &[&str]) {
 #[test]
 fn each_reason_for_no_match_is_told() {
     let query = format!(
-        "IDLE TIMEOUT 10 minutes; {LETTERS} LONG AS (Payload = /^GET .a.*HTTP/)
+        "IDLE TIMEOUT 10 minutes; {LETTERS} LONG AS (Payload = /^GET .[az].*HTTP/)
          PATTERN quick (A B) WITHIN 5 seconds  PATTERN secure (A B) WHERE dst_port = 443  PATTERN late (C C)"
     );
     let visits = [(0, "a"), (1, "x\x1b[2J"), (2, "c"), (3, "a"), (9, "b"), (10, "c"), (700, "c")];

@@ -31,6 +31,8 @@ fn skipping_misses_no_match() {
             Segment { sequence, payload, dst_port: rng.u16(..2), cut: rng.usize(..9) / 8, ..Segment::default() }
         };
         let inputs = vec![("packets".into(), capture(&Vec::from_iter((0..300).map(segment))))];
-        Compiled::new(&Case { query: query + "PATTERN any (.)", inputs }, 4).unwrap().agrees()
+        // Some words take all the matches of others, which a query must then say.
+        let query = p4cep::plan::upgraded(&(query + "PATTERN any (.)"), &Default::default()).unwrap();
+        Compiled::new(&Case { query, inputs }, 4).unwrap().agrees()
     });
 }

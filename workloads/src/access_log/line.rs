@@ -87,6 +87,7 @@ impl Parser {
                     split => split?,
                 };
                 headers = 2;
+                [referer, agent].into_iter().flatten().try_for_each(|header| visitor::refuse_address(host, header))?;
             } else if referer.is_some_and(|field| !field.contains(&b'/')) {
                 // A single quoted field may be a forwarding header too.
                 visitor::trailing(host, after_size, 0)?;

@@ -70,6 +70,10 @@ impl Layout {
         if text.get(end) == Some(&b' ') {
             let (referer, after) = quoted(text, end)?;
             let (agent, after) = quoted(text, after + 1)?;
+            // It may be the visitor's address.
+            if [referer, agent].iter().any(|&header| within(text, header).first().is_some_and(u8::is_ascii_digit)) {
+                return None;
+            }
             (end, headers) = (after + 1, Some((referer, agent)));
         }
         let ends_here = end + usize::from(text.get(end) == Some(&b'\r')) + 1 == length;

@@ -87,6 +87,13 @@ pub fn leading<'a>(text: &'a [u8], has_vhosts: &mut bool) -> Result<Host<'a>, Fa
     }
 }
 
+/// Fails if what should be a referer or a user agent is a forwarding header, since `peer` may be a proxy.
+pub fn refuse_address(peer: Host, header: &[u8]) -> Result<(), Fault> {
+    let is_list = header.iter().all(|byte| byte.is_ascii_hexdigit() || b".:, ".contains(byte));
+    let is_forwarded = is_list && is_internal(peer) && forwarded(header).is_some_and(|other| other != peer);
+    if is_forwarded { Err(Fault::TwoHosts) } else { Ok(()) }
+}
+
 /// The visitor of a line whose `peer` is followed by `rest`, after the size and so many quoted fields.
 pub fn trailing<'a>(peer: Host<'a>, rest: &'a [u8], headers: u8) -> Result<Host<'a>, Fault> {
     let is_upstream = |field: &[u8], host| is_internal(host) && (port(field).is_some() || field == b"127.0.0.1");

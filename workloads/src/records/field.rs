@@ -123,7 +123,9 @@ fn fit(value: number::Decimal, kind: Kind) -> Result<i128, String> {
         let (min, max) = (number::unscaled(min, scale), number::unscaled(max, scale));
         let remedy = match value.whole_digits() {
             39.. => "no number has more than 38 digits",
-            10.. if scale == 0 && min == "0" => "declare a wider type, or TIMESTAMP if it is the time",
+            10.. if scale == 0 && min == "0" => {
+                "declare a wider type; for the time, declare a TIMESTAMP and write a date or a count since 1970"
+            }
             _ => "declare a wider type",
         };
         format!("is outside the field's range, {min} to {max}; {remedy}")
