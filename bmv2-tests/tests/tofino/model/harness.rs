@@ -17,8 +17,8 @@ pub const INPUT_PORT: u64 = 16;
 const REPORT_PORT: u64 = 8;
 /// The harness cannot wait for the chip's own loop. So programs get an ordinary port, whose frames are sent in again.
 pub const LOOP_PORT: u64 = 24;
-/// New frames that join those that go round, in each lap.
-const FRAMES_PER_LAP: usize = 3;
+/// New frames join those that go round until there are so many.
+const FRAMES_PER_LAP: usize = 4;
 /// The harness prints nothing when it is idle, but it does complain of a command that it lacks.
 const MARK: &str = "tell_when_idle";
 
@@ -107,7 +107,7 @@ impl Model {
         let (mut waiting, mut circling, mut reports) = (VecDeque::from_iter(frames), Vec::new(), Vec::new());
         let most_passes = self.passes + 1000 + 30 * frames.len();
         while !waiting.is_empty() || !circling.is_empty() {
-            let room = FRAMES_PER_LAP.saturating_sub(circling.len() / 2).min(waiting.len());
+            let room = FRAMES_PER_LAP.saturating_sub(circling.len()).min(waiting.len());
             let again = circling.drain(..).filter(|_| !drops()).map(|frame| (LOOP_PORT, frame));
             let lap = Vec::from_iter(again.chain(waiting.drain(..room).map(|frame| (INPUT_PORT, frame.clone()))));
             self.passes += lap.len();
