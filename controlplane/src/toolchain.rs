@@ -48,7 +48,9 @@ pub fn remedy(name: &str) -> &'static str {
         "simple_switch" | "simple_switch_grpc" | "simple_switch_CLI" => {
             "Install p4lang-bmv2 (see https://github.com/p4lang/behavioral-model), or use the p4lang/p4c Docker image"
         }
-        "p4c-barefoot" | "bfas" => "Get the Tofino back end of https://github.com/p4lang/p4c, or Intel's P4 Studio",
+        "p4c-barefoot" | "bfas" | "p4c-gen-conf" => {
+            "Get the Tofino back end of https://github.com/p4lang/p4c, or Intel's P4 Studio"
+        }
         TOFINO_MODEL | TOFINO2_MODEL => {
             "Build simple_test_harness, in pkgsrc/tofino-model of https://github.com/p4lang/open-p4studio"
         }
@@ -64,7 +66,7 @@ pub fn remedy(name: &str) -> &'static str {
 const GROUPS: [(&str, &[&str]); 7] = [
     ("bmv2", &[P4C, "simple_switch", "simple_switch_grpc", "simple_switch_CLI"]),
     ("mininet", &["mn", "mnexec"]),
-    ("tofino", &["p4c-barefoot", "bfas"]),
+    ("tofino", &["p4c-barefoot", "bfas", "p4c-gen-conf"]),
     ("tofino-model", &[TOFINO_MODEL]),
     ("tofino2-model", &[TOFINO2_MODEL]),
     ("viewers", &["chromium", "dot", "groff", "man"]),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Words of a command, and the programs that it then needs.
-const NEEDS: [(&str, &[&str]); 11] = [
+const NEEDS: [(&str, &[&str]); 12] = [
     ("--on bmv2", &["p4c-bm2-ss", "simple_switch"]),
     ("--on mininet", &["p4c-bm2-ss", "simple_switch", "mn"]),
     ("p4c-bm2-ss ", &["p4c-bm2-ss"]),
@@ -14,6 +14,7 @@ const NEEDS: [(&str, &[&str]); 11] = [
     ("simple_switch_grpc ", &["p4c-bm2-ss", "simple_switch_grpc", "ss"]),
     ("p4c-barefoot ", &["p4c-barefoot"]),
     ("bfas ", &["bfas"]),
+    ("p4c-gen-conf ", &["p4c-gen-conf"]),
     ("ip link", &["ip"]),
     ("ethtool ", &["ethtool"]),
     ("curl ", &["curl"]),
