@@ -18,8 +18,8 @@ Untyped = Any
 
 PORTS_PER_PIPE = 128
 ENTRIES_PER_CALL = 1024
-# Tofino 2 cuts a mirrored frame only at a multiple of this.
-CUT_BYTES = 4
+# The port writes a checksum over the last bytes of a mirrored copy. The driver of Tofino 2 allows for that itself.
+CHECKSUM_BYTES = {"tf1": 4, "tf2": 0}
 ADDRESS_BITS = 48
 BROADCAST = (1 << ADDRESS_BITS) - 1
 KEY_FILE = "operator.key"
@@ -132,7 +132,7 @@ class Chip:
             "$session_enable": True,
             "$ucast_egress_port": port,
             "$ucast_egress_port_valid": True,
-            "$max_pkt_len": frame_bytes + CUT_BYTES,
+            "$max_pkt_len": frame_bytes,
         }
         table.entry_add(self.target, [key], [self.data(table, settings, "$normal")])
 
@@ -176,7 +176,7 @@ def main() -> None:
         return
 
     for session in bundle["mirror_sessions"]:
-        chip.mirror(session["id"], arguments.report_port, session["bytes"])
+        chip.mirror(session["id"], arguments.report_port, session["bytes"] + CHECKSUM_BYTES[bundle["family"]])
     correction = arguments.fec or ("none" if arguments.speed in ("1G", "10G", "40G") else "rs")
     for port in ports:
         chip.bring_up(port, arguments.speed, correction)

@@ -70,6 +70,8 @@ pub struct Chip {
     pub has_split_memory: bool,
     /// Whether a parser state that the frame is too short for still runs, and takes all that is left of it.
     pub parses_past_end: bool,
+    /// A mirrored copy is cut only at a multiple of so many bytes.
+    pub mirror_step: usize,
     pub power: Power,
     /// Bytes of fields that p4cep counts on. The chip has more, of which packing wastes some.
     pub field_bytes: usize,
@@ -197,6 +199,7 @@ const TOFINO_CHIP: Chip = Chip {
     },
     has_split_memory: false,
     parses_past_end: true,
+    mirror_step: 1,
     power: Power { tcam_search: 26, sram_read: 24, sram_write: 50, register_block: 5 },
     field_bytes: 400,
     alu_reach: 16,
@@ -228,6 +231,7 @@ const TOFINO2_CHIP: Chip = Chip {
     least_spare_stages: [4, 3],
     has_split_memory: true,
     parses_past_end: false,
+    mirror_step: 4,
     power: Power { tcam_search: 15, sram_read: 13, sram_write: 16, register_block: 2 },
     alu_reach: 12,
     computed_words: 42,

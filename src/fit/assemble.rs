@@ -85,6 +85,10 @@ pub fn pipeline(room: &Room, shared: &HashMap<FieldId, FieldId>, mut staged: Sta
     {
         staged.frame.bridged.push(id(&builder.field("padding", 32, Place::Metadata)));
     }
+    // A report then ends with its fields, and shows nothing of the payload.
+    while !builder.pipeline.bytes_of(staged.frame.fields()).is_multiple_of(chip.mirror_step) {
+        staged.frame.bridged.push(id(&builder.field("padding", 8, Place::Metadata)));
+    }
     let unparsed = builder.field("unparsed", 64, Place::Intrinsic(Intrinsic::Unparsed));
     let mut pipeline = builder.pipeline;
     pipeline.registers = registers.into_iter().map(|register| pipeline.registers[register].clone()).collect();

@@ -52,6 +52,7 @@ impl Room<'_> {
         let (Self { graph, frame, chip, .. }, times) = (self, &self.schedule.times);
         let last = graph.jobs.len() - 1;
         let crossing = self.circuit.builder.pipeline.bytes_of(frame.bridged.iter().chain(&frame.carried).copied());
+        let crossing = crossing + chip.mirror_step - 1;
         if crossing > chip.crossing_bytes {
             return Err((
                 last,

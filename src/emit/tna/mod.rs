@@ -187,12 +187,13 @@ pub fn entries(lowered: &Lowered, staged: &Staged, chip: &Chip, entries: &[Entri
     let frame_bytes = FrameLayout::of(&lowered.switch, staged).frame_bytes;
     // The header is added after the copy has been cut.
     let copied = frame_bytes - wire::chip_reports::FIELDS_START;
+    let with_name = (copied + SPARE_BYTES + NAME_REPORT_BYTES).next_multiple_of(chip.mirror_step);
     json!({
         "program": format!("{identity:08x}"),
         "entries_id": crate::install::entries_id(entries),
         "family": chip.family,
         "loop_port": chip.loop_port,
-        "mirror_sessions": [{ "id": ROW_SESSION, "bytes": copied }, { "id": NAME_SESSION, "bytes": copied + SPARE_BYTES + NAME_REPORT_BYTES }],
+        "mirror_sessions": [{ "id": ROW_SESSION, "bytes": copied }, { "id": NAME_SESSION, "bytes": with_name }],
         "registers": controls(&spelling, staged).into_iter().flat_map(|control| control.registers).collect::<Vec<_>>(),
         "tables": Vec::from_iter(tables),
     })
