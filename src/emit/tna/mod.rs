@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::expressions::{Names, literal};
 use super::{Program, UNKNOWN, constants, identified, parser_state, render, templates};
 use crate::lower::Lowered;
-use crate::pipeline::{Entries, Fate, FieldId, Intrinsic, Kept, Node, Pipeline, Place, Staged, State, Step, Unit};
+use crate::pipeline::{Entries, Fate, FieldId, Intrinsic, Kept, Pipeline, Place, Staged, State, Step, Unit};
 use crate::target::Chip;
 use crate::wire;
 use crate::wire::chip_reports::{FrameLayout, NAME_REPORT_BYTES, NAME_SESSION, ROW_SESSION, SPARE_BYTES};
@@ -89,10 +89,11 @@ fn controls<'a>(spelling: &'a Spelling, staged: &Staged) -> [Control<'a>; 2] {
 /// The parser has a row of TCAM for each case, and too few of them to spell out cases that one mask can take.
 fn with_masked_cases(names: Names, state: &State) -> Value {
     let (mut printed, mut left) = (parser_state(names, state), state.cases.clone());
-    // The state that tells what a frame is must run only if those before it have found their bytes, and whatever
-    // becomes of those after it.
-    let marks = |step: &Step| matches!(step, Step::Assign(_, value) if matches!(*value.node, Node::Named(..)));
-    printed["apart"] = (state.steps.iter().any(marks) || state.steps.is_empty() && state.select.is_none()).into();
+    // What follows a check must run only if that has found its bytes. Each state that stays apart costs a row.
+    let (states, checks) = (&names.pipeline.states, |state: &State| matches!(state.steps.last(), Some(Step::Require)));
+    let leads_here = |check: &State| check.otherwise.is_some_and(|next| states[next].name == state.name);
+    let follows_check = states.iter().any(|other| checks(other) && leads_here(other));
+    printed["apart"] = (state.select.is_none() && (state.steps.is_empty() || checks(state) || follows_check)).into();
     let Some(width) = state.select.as_ref().map(|select| select.width) else { return printed };
     let (listed, mut rows) = (printed["cases"].take(), Vec::new());
     while let Some(&(value, next)) = left.first() {

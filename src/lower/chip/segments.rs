@@ -66,9 +66,10 @@ impl States<'_, '_> {
         ];
         for (name, usual_bytes) in [("transport", LONGEST_USUAL_HEADERS - 20), ("late_transport", 0)] {
             let of_size = |bytes: u64| format!("{}tcp_of_{bytes}", if bytes <= usual_bytes { "" } else { "late_" });
-            self.switch_after_skip(
-                name,
-                steps.clone(),
+            self.go(name, steps.clone(), &format!("{name}_options"));
+            self.switch(
+                &format!("{name}_options"),
+                Vec::new(),
                 words.clone(),
                 &Cases::from_iter((5..16).map(|words| (words, of_size(4 * words)))),
                 "accept",

@@ -174,7 +174,9 @@ fn a_dropped_turn_passes_on(family: &Family) {
 }
 
 fn cut_frames_change_no_row(family: &Family) {
-    assert!(compare(family, "cut segments", &cuts::segments()) > Some(400));
+    // Tofino 2 takes a segment that ends inside its options for malformed, as docs/tofino.md says.
+    let tcp_options = usize::from(family.target == TOFINO.target);
+    assert!(compare(family, "cut segments", &cuts::segments(tcp_options)) > Some(400));
     cuts::check_records(|case, damage| {
         let ran = case.run_on_chip(family.target, SLOTS, |query, tables, mut frames| {
             damage(&mut frames);
