@@ -68,7 +68,7 @@ pub struct Chip {
     pub per_stage: Resources,
     /// Whether a register must lie in the upper or the lower half of its stage's memory.
     pub has_split_memory: bool,
-    /// Whether a parser state that the frame is too short for still runs, and takes all that is left of it.
+    /// Whether a parser state that the frame is too short for still runs. What is left of the frame is lost otherwise.
     pub parses_past_end: bool,
     /// A mirrored copy is cut only at a multiple of so many bytes.
     pub mirror_step: usize,

@@ -145,7 +145,7 @@ impl Summary {
                 self.unread_frames,
                 "frame",
                 "frames",
-                "had more VLAN tags, IPv6 extension headers or bytes than the chip follows, so rows may be missing or wrong",
+                "had more VLAN tags, IPv6 extension headers or bytes than the chip follows, or ended too soon for it, so rows may be missing or wrong",
             ),
         ];
         let others = others

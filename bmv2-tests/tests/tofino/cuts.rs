@@ -8,13 +8,13 @@ use super::compiler::workload;
 use super::{CHIPS, built_in};
 
 /// Frames that end at each byte of their headers and of their first windows, just after a word or just before its end.
-pub fn segments(tcp_options: usize) -> Case {
+pub fn segments() -> Case {
     let with_word = |filler: usize| {
         let payload = Vec::from("-".repeat(filler) + "alpha" + &"-".repeat(200));
         [200, 201].map(|cut| Segment { payload: payload.clone(), cut, ..Segment::default() })
     };
     let in_headers = |ipv6| {
-        let whole = Segment { ipv6, ip_options: 1, tcp_options, payload: "alpha".into(), ..Segment::default() };
+        let whole = Segment { ipv6, ip_options: 1, tcp_options: 1, payload: "alpha".into(), ..Segment::default() };
         (0..whole.frame().len()).map(move |cut| Segment { cut, ..whole.clone() })
     };
     let segments = (0..140).flat_map(with_word).chain([false, true].into_iter().flat_map(in_headers)).zip(0..);
@@ -35,7 +35,7 @@ pub fn segments(tcp_options: usize) -> Case {
 
 #[test]
 fn a_cut_segment_gives_the_events_of_the_bytes_that_it_has() {
-    let case = segments(1);
+    let case = segments();
     let (expected, _) = case.run(Engine::Reference, 1).unwrap();
     assert_eq!(expected.rows.iter().filter(|row| row.contains("word")).count(), 142);
     for target in CHIPS {

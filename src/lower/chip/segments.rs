@@ -3,8 +3,8 @@
 use super::super::frames::Input;
 use super::super::parser::{States, set};
 use super::super::values::{Bits, Row};
-use super::super::{Lowering, Tally};
-use super::frames::Fields;
+use super::super::{Lowering, Meaning, Tally};
+use super::frames::{Fields, Phase};
 use super::parser::{Cases, set_to, skip};
 use super::scanner::{LONGEST_USUAL_HEADERS, Window};
 use super::{case, joined, limbs, otherwise};
@@ -213,7 +213,11 @@ impl Lowering<'_> {
             this.set(&cut, 1);
             this.tally(Tally::Cut);
         });
-        let has_none = &is_over | ends_in_options | !fields.is(Input::Segment);
+        // Tofino 2 loses the bytes of the step that fails, so a window that it has kept can be too short.
+        let keeps_all = Expr::truth(self.target.chip.is_some_and(|chip| chip.parses_past_end));
+        let is_lost = !keeps_all & overran.bit(0) & fields.is_in(Phase::Waiting) & !&is_over;
+        self.when(&is_lost, |this| this.report(Meaning::Unread, vec![Expr::truth(true)]));
+        let has_none = &is_over | is_lost | ends_in_options | !fields.is(Input::Segment);
         self.assign(left, has_none.select(left.like(0u8), is_short.select(in_frame, left.clone())));
         (is_over, !state.is(STOPPED))
     }

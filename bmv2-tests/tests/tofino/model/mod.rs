@@ -122,9 +122,7 @@ fn a_filter_runs(family: &Family) {
 
 fn booking_runs(family: &Family) {
     let pages = ["form1", "form3", "confirm", "form2", "confirm", "thankyou1", "form1", "index"];
-    for input in [include_bytes!("../../../../workloads/clicks/booking.log").into(), visits(&pages, 24)] {
-        assert!(compare(family, "booking", &with_input("clicks/booking.cep", "packets", input)) > Some(0));
-    }
+    assert!(compare(family, "booking", &with_input("clicks/booking.cep", "packets", visits(&pages, 24))) > Some(0));
 }
 
 fn funnel_runs(family: &Family) {
@@ -173,10 +171,29 @@ fn a_dropped_turn_passes_on(family: &Family) {
     drops::check_recovery(&case, &ran.unwrap().0);
 }
 
-fn cut_frames_change_no_row(family: &Family) {
-    // Tofino 2 takes a segment that ends inside its options for malformed, as docs/tofino.md says.
-    let tcp_options = usize::from(family.target == TOFINO.target);
-    assert!(compare(family, "cut segments", &cuts::segments(tcp_options)) > Some(400));
+fn cut_segments_change_no_row(family: &Family) {
+    assert!(compare(family, "cut segments", &cuts::segments()) > Some(400));
+}
+
+/// Tofino 2 cannot scan a payload that ends in its first window.
+fn a_cut_request_is_told_of(family: &Family) {
+    let request = |sequence: u32| {
+        let payload = format!("GET /form1.html HTTP/1.1{}", "-".repeat(200)).into();
+        Segment { sequence, payload, cut: 200 + sequence as usize, ..Segment::default() }
+    };
+    let case = with_input("clicks/booking.cep", "packets", capture(&[1, 2, 3].map(request)));
+    let ran =
+        case.run_on_chip(family.target, SLOTS, |query, tables, frames| play(family, query, tables, &frames, || false));
+    let losses = ran.unwrap().0.losses;
+    assert!(matches!(&losses[..], [loss] if loss.starts_with("3 frames")), "{losses:?}");
+}
+
+fn booking_reads_a_log(family: &Family) {
+    let log = include_bytes!("../../../../workloads/clicks/booking.log");
+    assert!(compare(family, "booking", &with_input("clicks/booking.cep", "packets", log)) > Some(0));
+}
+
+fn cut_records_change_no_row(family: &Family) {
     cuts::check_records(|case, damage| {
         let ran = case.run_on_chip(family.target, SLOTS, |query, tables, mut frames| {
             damage(&mut frames);
@@ -210,14 +227,17 @@ on_model! {
     #[ignore = "make test-tofino-model"] the_corpus_runs,
     #[ignore = "make test-tofino-model"] random_queries_run,
     #[ignore = "make test-tofino-model"] a_dropped_turn_passes_on,
-    #[ignore = "make test-tofino-model"] cut_frames_change_no_row,
+    #[ignore = "make test-tofino-model"] booking_reads_a_log,
+    #[ignore = "make test-tofino-model"] cut_segments_change_no_row,
+    #[ignore = "make test-tofino-model"] cut_records_change_no_row,
 }
 
 on_model! {
     tofino2, TOFINO2:
     a_filter_runs,
-    #[ignore = "make test-tofino-model"] booking_runs,
+    #[ignore = "make test-tofino-model"] booking_reads_a_log,
     #[ignore = "make test-tofino-model"] bars_run,
     #[ignore = "make test-tofino-model"] a_dropped_turn_passes_on,
-    #[ignore = "make test-tofino-model"] cut_frames_change_no_row,
+    #[ignore = "make test-tofino-model"] a_cut_request_is_told_of,
+    #[ignore = "make test-tofino-model"] cut_records_change_no_row,
 }
