@@ -185,7 +185,10 @@ fn a_cut_request_is_told_of(family: &Family) {
     let ran =
         case.run_on_chip(family.target, SLOTS, |query, tables, frames| play(family, query, tables, &frames, || false));
     let losses = ran.unwrap().0.losses;
-    assert!(matches!(&losses[..], [loss] if loss.starts_with("3 frames")), "{losses:?}");
+    assert!(
+        matches!(&losses[..], [loss] if loss.starts_with("3 ") && loss.contains("rows may be missing")),
+        "{losses:?}"
+    );
 }
 
 fn booking_reads_a_log(family: &Family) {
