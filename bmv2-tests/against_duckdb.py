@@ -132,7 +132,12 @@ CASES += [
             f"sum(v) as total from s where size < -50 group by 1, 2) q on p.k = q.k and w = p.window_start + {shift}"
         ),
     )
-    for join, lateness, shift in [("join", "", 0), ("left join", "lateness 150 s", 0), ("join", "", 120), ("join", "", -60)]
+    for join, lateness, shift in [
+        ("join", "", 0),
+        ("left join", "lateness 150 s", 0),
+        ("join", "", 120),
+        ("join", "", -60),
+    ]
 ] + [
     (
         (
@@ -184,7 +189,9 @@ def main(program: str, folder: Path) -> None:
         lines.append(",".join(map(str, trade + [value if chosen.random() < 0.7 else "" for value in optional])) + "\n")
     (folder / "s.csv").write_text("".join(lines))
     (folder / "t.csv").write_text("k0,10\nk1,45.5\nk4,80\n")
-    duckdb.sql("create table s (time bigint, n bigint, k text, price decimal(8, 2), size bigint, g bigint, v decimal(6, 1), tag text)")
+    duckdb.sql(
+        "create table s (time bigint, n bigint, k text, price decimal(8, 2), size bigint, g bigint, v decimal(6, 1), tag text)"
+    )
     duckdb.sql("create table t (k text, cap decimal(8, 2))")
     for name in "st":
         duckdb.sql(f"copy {name} from '{folder / name}.csv' (header false)")
