@@ -238,6 +238,8 @@ impl Search<'_> {
                     break;
                 }
             }
+            // A change that only rewords the error is most likely a dead end, so it waits for the others.
+            open[first..].sort_by_key(|(_, later)| later.span != error.span);
             if error.span.start > furthest.1.span.start {
                 furthest = (samples, error);
             }
