@@ -113,12 +113,13 @@ fn a_terminal_shows_how_far_a_replay_of_a_file_has_come() {
     if !toolchain::available(&["script", "mkfifo"]) {
         return;
     }
-    let folder = folder(&[("q.cep", BOOKING), ("a.log", &LOG.repeat(2000))]);
+    let every_request = "DEFINE A AS (Payload = /HTTP/) PATTERN request (A)";
+    let folder = folder(&[("q.cep", every_request), ("a.log", &LOG.repeat(2000))]);
     assert!(p4cep(&folder, "gen q.cep -o b").succeeded);
     // Nobody reads the pipe until the bar has been seen, so the work is long on any machine.
     for work in ["replay b a.log --write /dev/stdout", "run q.cep a.log"] {
-        let line =
-            format!("stty cols 100 rows 20; rm -f go; mkfifo go; \"$P4CEP\" {work} | (read _ < go; cat > /dev/null)");
+        let reader = "timeout --foreground 60 cat go; cat > /dev/null";
+        let line = format!("stty cols 100 rows 20; rm -f go; mkfifo go; \"$P4CEP\" {work} | ({reader})");
         let mut script = Command::new("script");
         script.args(["-qec", &line, "/dev/null"]).env("P4CEP", env!("CARGO_BIN_EXE_p4cep")).env("TERM", "xterm");
         let mut terminal = script.current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
