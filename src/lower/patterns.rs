@@ -222,11 +222,8 @@ impl Lowering<'_> {
             starts.push(start.clone());
         }
         self.store(cells, slot, &starts);
-        // The difference wraps around for a match that would end before it begins. A chip has no step to spare for it.
-        let is_recent = |start: &Expr| match self.target.chip {
-            Some(_) => now.below(&(start + within)),
-            None => (now - start).below(&now.like(within)),
-        };
+        // The difference wraps around for a match that would end before it begins.
+        let is_recent = |start: &Expr| (now - start).below(&now.like(within));
         let in_time =
             Vec::from_iter(nfa.last.iter().map(|&position| next.bit(position as u32) & is_recent(&starts[position])));
         self.keep("in_time", Expr::any(in_time))
