@@ -241,4 +241,6 @@ on_model! {
     #[ignore = "make test-tofino-model"] booking_reads_a_log,
     #[ignore = "make test-tofino-model"] a_dropped_turn_passes_on,
     #[ignore = "make test-tofino-model"] a_cut_request_is_told_of,
+    #[ignore = "make test-tofino-model"] bars_run,
+    #[ignore = "make test-tofino-model"] cut_records_change_no_row,
 }
