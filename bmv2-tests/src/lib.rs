@@ -54,6 +54,14 @@ impl Write for Captured {
 }
 
 impl Case {
+    /// A chip keeps no time of a key's last row, so its patterns need their input in time order.
+    pub fn for_a_chip(mut self) -> Self {
+        if self.query.contains("PATTERN") {
+            self.query = self.query.replace(UNSORTED, "");
+        }
+        self
+    }
+
     /// Most random cases are left unsorted.
     pub fn unsorted_by(self, seed: u64) -> Self {
         if seed.is_multiple_of(5) { self } else { Self { query: format!("{}\n{UNSORTED}", self.query), ..self } }

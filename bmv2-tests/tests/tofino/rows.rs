@@ -9,13 +9,9 @@ use super::{CHIPS, REFUSED};
 fn compare(seeds: std::ops::Range<u64>, generate: fn(u64) -> Case, least_share: f64) {
     let (mut fitted, mut overflowed) = (0, 0);
     for seed in lengthened(&seeds) {
-        let (case, label) = (generate(seed), format!("seed {seed}"));
+        let (case, label) = (generate(seed).for_a_chip(), format!("seed {seed}"));
         let (expected, _) =
             case.run(Engine::Reference, 1).unwrap_or_else(|error| panic!("{label}:\n{}\n{error:#}", case.query));
-        // A chip keeps no time of a key's last row, so it cannot refuse those of a live sender that goes back.
-        if expected.losses.iter().any(|loss| loss.contains("which the pattern had seen")) {
-            continue;
-        }
         let (target, slots) = (CHIPS[seed as usize % 2], [1, 4, 1024][seed as usize % 3]);
         let overflow = case.expect_on_chip(&label, target, slots, &expected);
         fitted += usize::from(overflow.is_some());
