@@ -37,3 +37,22 @@ impl Drop for Pinned {
         allow(&self.0);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Processor;
+
+    fn allowed() -> String {
+        let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
+        status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")).unwrap().trim().into()
+    }
+
+    #[test]
+    fn a_thread_stays_on_one_processor_only_while_it_is_pinned() {
+        let (before, processor) = (allowed(), Processor::current().unwrap());
+        let pinned = processor.pin().unwrap();
+        assert_eq!(allowed(), processor.0.to_string());
+        drop(pinned);
+        assert_eq!(allowed(), before);
+    }
+}
