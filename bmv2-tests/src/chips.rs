@@ -11,7 +11,9 @@ use p4cep::wire::chip_reports::FrameLayout;
 
 use crate::{Answer, Case};
 
-struct Kept(Vec<Vec<u8>>);
+/// Keeps the frames of an input, where a switch would take them.
+#[derive(Default)]
+pub struct Kept(pub Vec<Vec<u8>>);
 
 impl Frames for Kept {
     fn frame(&mut self, frame: &[u8], _time: u64, _items: u64) -> Result<()> {

@@ -23,6 +23,8 @@ use p4cep::run::{Engine, inputs};
 use p4cep::target::TargetName;
 use p4cep::{Query, Settings};
 
+pub use chips::Kept;
+
 /// A query with this comment gets its files unsorted, so that engines are compared on the disorder of a live link too.
 pub const UNSORTED: &str = "-- The input is not sorted.";
 

@@ -1,13 +1,12 @@
 //! The packet path. The built-in switch checks every register index, so a run without an error kept within them all.
 
-use anyhow::Result;
 use p4cep::run::embedded::Embedded;
 use p4cep::run::feed::Frames;
 use p4cep::switch::Fusion;
 use p4cep::target::TargetName;
 use p4cep::wire::frames::Framer;
 use p4cep::wire::{ETHERNET_BYTES, Kind, TAG_BYTES};
-use p4cep_bmv2_tests::{Case, random_packets};
+use p4cep_bmv2_tests::{Case, Kept, random_packets};
 use p4cep_workloads::capture::{self, Writer};
 use p4cep_workloads::source::{Next, Source};
 
@@ -15,20 +14,6 @@ use crate::{Compiled, Rows, mutate, random_case, search};
 
 /// Where the headers lie.
 const HEAD_BYTES: usize = 100;
-
-#[derive(Default)]
-struct Kept(Vec<Vec<u8>>);
-
-impl Frames for Kept {
-    fn frame(&mut self, frame: &[u8], _time: u64, _items: u64) -> Result<()> {
-        self.0.push(frame.into());
-        Ok(())
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        Ok(())
-    }
-}
 
 /// A third are for a chip, if they fit.
 fn compiled_for_any(case: &Case, slots: u64, seed: u64) -> Compiled {
