@@ -56,9 +56,9 @@ impl Write for Captured {
 }
 
 impl Case {
-    /// A chip keeps no time of a key's last row, so its patterns need their input in time order.
+    /// A chip stamps live packets itself, and `replay` sorts the others. So it takes them to be in time order.
     pub fn for_a_chip(mut self) -> Self {
-        if self.query.contains("PATTERN") {
+        if self.inputs.iter().any(|(stream, _)| stream == "packets") {
             self.query = self.query.replace(UNSORTED, "");
         }
         self

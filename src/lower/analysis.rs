@@ -24,9 +24,9 @@ pub struct Analysis {
     pub recalled: Vec<BTreeSet<usize>>,
     /// By stream: the ways that rows reach it.
     pub paths: Vec<u64>,
-    /// By store: the time without a row after which its slot is free, and how it checks the order of its rows.
-    /// A chip has no stages to spare for more than an idle timeout.
+    /// By store: the time without a row after which its slot is free.
     pub timeouts: Vec<Option<u64>>,
+    /// By store: how it checks the order of its rows. A chip does not check packets, since it stamps them itself.
     pub orders: Vec<Option<Order>>,
     /// By store.
     pub addressing: Vec<(Addressing, u64)>,
@@ -105,10 +105,9 @@ impl Analysis {
         let feeds_state = touched.iter().map(|later| !later.is_empty()).collect();
         let needed = plan.streams.iter().map(|stream| vec![false; stream.columns.len()]).collect();
         let recalled = vec![BTreeSet::new(); plan.stores.len()];
-        let in_software = target.chip.is_none();
-        let timeouts =
-            plan.stores.iter().map(|store| store.timeout.or(store.useless_after.filter(|_| in_software))).collect();
-        let orders = plan.stores.iter().map(|store| store.order.filter(|_| in_software)).collect();
+        let timeouts = plan.stores.iter().map(|store| store.timeout.or(store.useless_after)).collect();
+        let is_checked = |order: &Order| target.chip.is_none() || order.going_back != GoingBack::StartsAfresh;
+        let orders = plan.stores.iter().map(|store| store.order.filter(is_checked)).collect();
         let mut analysis =
             Self { timeouts, orders, needed, recalled, paths, addressing, movable, triggers, feeds_state };
         while analysis.mark_needed(plan) {}

@@ -25,10 +25,9 @@ impl Lowering<'_> {
         proceed: impl FnOnce(&mut Self),
     ) {
         let Some(Order { time, going_back, tolerance }) = self.analysis.orders[store] else { return proceed(self) };
-        let signed = self.columns(self.plan.operators[operator].input)[time].ty.signed();
-        let (time, cells) = (row[time].value.resized(64, signed), self.stores[store].last_time.clone());
+        let (time, cells) = (self.stamp(operator, time, row), self.stores[store].last_time.clone());
         let last = cells.as_ref().map(|cells| self.load(cells, "last_time", slot).values.remove(0));
-        let mut is_late = tolerance.map_or(Expr::truth(false), |tolerance| (&time + tolerance).below(&self.clock()));
+        let mut is_late = self.lags(&time, tolerance);
         match (going_back, last, self.plan.stores[store].timeout) {
             (GoingBack::IsLate, Some(last), _) => is_late = is_late | time.below(&last),
             (GoingBack::StartsAfresh, Some(last), Some(timeout)) => {
@@ -39,10 +38,22 @@ impl Lowering<'_> {
             }
             _ => {}
         }
-        let in_time = |this: &mut Self| {
+        self.unless_late(operator, is_late, |this| {
             cells.iter().for_each(|cells| this.store(cells, slot, std::slice::from_ref(&time)));
             proceed(this);
-        };
-        self.either(!is_late, in_time, |this| this.lose_row(operator, Expr::constant(Fault::OutOfOrder as u8, 8)));
+        });
+    }
+
+    pub fn stamp(&self, operator: OperatorId, column: usize, row: &Row) -> Expr {
+        row[column].value.resized(64, self.columns(self.plan.operators[operator].input)[column].ty.signed())
+    }
+
+    /// Whether `time` is so far behind the clock that its key's state may have been freed.
+    pub fn lags(&self, time: &Expr, tolerance: Option<u64>) -> Expr {
+        tolerance.map_or(Expr::truth(false), |tolerance| (time + tolerance).below(&self.clock()))
+    }
+
+    pub fn unless_late(&mut self, operator: OperatorId, is_late: Expr, proceed: impl FnOnce(&mut Self)) {
+        self.either(!is_late, proceed, |this| this.lose_row(operator, Expr::constant(Fault::OutOfOrder as u8, 8)));
     }
 }

@@ -1,6 +1,5 @@
 //! `watch` and `replay` with a Tofino's pipeline, which the built-in switch runs between two interfaces.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use p4cep::bundle::Bundle;
@@ -11,23 +10,15 @@ use p4cep::wire::{Key, REPORT_ETHER_TYPE, VERSION};
 use p4cep_workloads::clicks::Connection;
 use p4cep_workloads::link::{Outgoing, Receiver, Sender};
 
-use crate::lab::{Lab, visits};
+use crate::lab::{Lab, Running, visits};
 use crate::traffic::{now, request, time_of};
-
-struct StopOnDrop<'a>(&'a AtomicBool);
-
-impl Drop for StopOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-}
 
 /// Gives `test` the interface for traffic, and the one that is linked to the report port.
 pub fn with_chip(lab: &Lab, bundle: &str, test: impl FnOnce(&str, &str)) {
     let (Bundle { query, tables, .. }, [input, reports]) =
         (Bundle::open(&lab.path(bundle)).unwrap(), [(); 2].map(|()| lab.link(1500)));
     let mut ports = [&input, &reports].map(|[near, _]| Receiver::open_with(near, Outgoing::Skip).unwrap());
-    let (mut out, stopped, started) = (Sender::open(&reports[0]).unwrap(), AtomicBool::new(false), Instant::now());
+    let (mut out, running, started) = (Sender::open(&reports[0]).unwrap(), Running::default(), Instant::now());
     let (key, mut admitted) = (Key::random().unwrap(), Vec::new());
     lab.write(&format!("{bundle}/operator.key"), &key.spelled());
     let mut run = || {
@@ -41,7 +32,7 @@ pub fn with_chip(lab: &Lab, bundle: &str, test: impl FnOnce(&str, &str)) {
         let mut round = Loop::new(pipeline, pipeline.staged.as_ref().unwrap());
         let mut mirror =
             |frame: &[u8]| out.send(&[&header, &frame[FIELDS_START..]].concat()).and_then(|()| out.flush()).unwrap();
-        while !stopped.load(Ordering::Relaxed) {
+        while running.goes_on() {
             for port in &mut ports {
                 while let Some(frame) = port.recv(Duration::from_millis(1)).unwrap() {
                     let frame = key.admit(frame.bytes, &mut admitted);
@@ -52,7 +43,7 @@ pub fn with_chip(lab: &Lab, bundle: &str, test: impl FnOnce(&str, &str)) {
         }
     };
     std::thread::scope(|scope| {
-        let _stop = StopOnDrop(&stopped);
+        let _stop = running.until_dropped();
         scope.spawn(&mut run);
         test(&input[1], &reports[1]);
     });

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use p4cep::live::key_file;
@@ -43,6 +44,28 @@ pub struct Done {
     pub succeeded: bool,
     pub out: String,
     pub err: String,
+}
+
+/// Keeps the threads that serve a test going until it ends, even by a panic.
+#[derive(Default)]
+pub struct Running(AtomicBool);
+
+pub struct StopOnDrop<'a>(&'a Running);
+
+impl Running {
+    pub fn goes_on(&self) -> bool {
+        !self.0.load(Ordering::Relaxed)
+    }
+
+    pub fn until_dropped(&self) -> StopOnDrop<'_> {
+        StopOnDrop(self)
+    }
+}
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.0.store(true, Ordering::Relaxed);
+    }
 }
 
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {

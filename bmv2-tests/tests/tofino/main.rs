@@ -4,8 +4,12 @@ mod assembly;
 mod compiler;
 mod cuts;
 mod drops;
+#[expect(dead_code, reason = "the live tests use the rest")]
+#[path = "../live/lab.rs"]
+mod lab;
 mod linear_road;
 mod model;
+mod order;
 mod refusals;
 mod rows;
 

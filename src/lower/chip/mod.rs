@@ -7,6 +7,7 @@ mod frames;
 mod history;
 mod limits;
 mod merges;
+mod order;
 mod parser;
 mod patterns;
 mod repeat;
@@ -122,7 +123,7 @@ impl<'a> Lowering<'a> {
 
     /// Notes a value of the store that is null only while nothing has been written, which leaves it zero.
     pub fn starts_as_zero(&mut self, store: StoreId, bits: Bits) -> Bits {
-        if let Some(chip) = self.chip.as_mut().filter(|_| self.plan.stores[store].timeout.is_none()) {
+        if let Some(chip) = self.chip.as_mut().filter(|_| self.analysis.timeouts[store].is_none()) {
             chip.zero_if_null.push(bits.clone());
         }
         bits

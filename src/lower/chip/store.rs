@@ -85,9 +85,8 @@ impl Lowering<'_> {
             return;
         }
         let (planned, slots) = (&self.plan.stores[store], self.layout.stores[store].slots);
-        let of = (self.plan.operators[id].input, keys.to_vec(), slots);
-        let known =
-            self.on_chip().claims.iter().find(|claim| claim.of == of).cloned().filter(|_| planned.timeout.is_none());
+        let (of, timeout) = ((self.plan.operators[id].input, keys.to_vec(), slots), self.analysis.timeouts[store]);
+        let known = self.on_chip().claims.iter().find(|claim| claim.of == of).cloned().filter(|_| timeout.is_none());
         let Claim { slot, is_owner, .. } = known.unwrap_or_else(|| {
             let is_client = self.on_chip().scanning.is_some() && store == 0;
             let slot =
@@ -98,11 +97,11 @@ impl Lowering<'_> {
                 Expr::truth(true)
             };
             let claim = Claim { of, slot, is_owner };
-            self.on_chip().claims.extend(planned.timeout.is_none().then(|| claim.clone()));
+            self.on_chip().claims.extend(timeout.is_none().then(|| claim.clone()));
             claim
         });
         let proceed = |this: &mut Self| {
-            let fresh = planned.timeout.map_or(Expr::truth(false), |timeout| {
+            let fresh = timeout.map_or(Expr::truth(false), |timeout| {
                 this.renew(
                     &format!("{}_expiry", planned.name),
                     "The time from which the slot's key is forgotten.",
@@ -113,8 +112,11 @@ impl Lowering<'_> {
             });
             let fresh = this.keep("starts_afresh", fresh);
             this.when(&fresh, |this| this.stores[store].heads.clone().iter().for_each(|head| this.clear(head, &slot)));
+            let is_late = this.is_late_on_chip(id, store, &slot, &fresh, row);
             this.on_chip().fresh.insert(store, fresh);
-            this.with_current(store, slot.clone(), key, |this| this.pass_on(id, row, Vec::new()));
+            this.unless_late(id, is_late, |this| {
+                this.with_current(store, slot.clone(), key, |this| this.pass_on(id, row, Vec::new()))
+            });
         };
         self.either(is_owner, proceed, |this| this.spill(id, store, row));
     }
@@ -123,7 +125,7 @@ impl Lowering<'_> {
     fn claim(&mut self, store: StoreId, slot: &Expr, key: &[Expr], is_client: bool) -> Expr {
         let (planned, slots) = (&self.plan.stores[store], self.layout.stores[store].slots);
         let name = &planned.name;
-        let is_free = match planned.timeout {
+        let is_free = match self.analysis.timeouts[store] {
             Some(timeout) => self.renew(
                 &format!("{name}_busy_until"),
                 "A timeout after any key last came to the slot.",
@@ -214,7 +216,7 @@ impl Lowering<'_> {
 
     /// Whether this is the first row to reach the operator since its key went idle.
     pub(super) fn restarts(&mut self, id: OperatorId, index: usize, store: StoreId) -> Expr {
-        if self.plan.stores[store].timeout.is_none() { Expr::truth(false) } else { self.is_first_row(id, index, store) }
+        if self.analysis.timeouts[store].is_none() { Expr::truth(false) } else { self.is_first_row(id, index, store) }
     }
 
     pub(super) fn is_first_row(&mut self, id: OperatorId, index: usize, store: StoreId) -> Expr {
@@ -228,7 +230,7 @@ impl Lowering<'_> {
     pub(super) fn tell_of_overflow(&mut self, asks: Expr) {
         let spilling = Vec::from_iter((0..self.plan.stores.len()).filter(|&store| self.can_spill(store)));
         let timeouts =
-            spilling.iter().map(|&store| self.plan.stores[store].timeout.filter(|_| self.analysis.triggers.is_empty()));
+            spilling.iter().map(|&store| self.analysis.timeouts[store].filter(|_| self.analysis.triggers.is_empty()));
         let Some(timeout) = timeouts.max_by_key(|timeout| timeout.unwrap_or(u64::MAX)) else { return };
         let until = timeout.map_or(Expr::constant(1u8, 8), |timeout| (self.clock() + timeout).slice(32, 32));
         let spilled = self.on_chip().spilled.clone();

@@ -1,6 +1,5 @@
 //! The model as a child process. It reads commands, and logs the frames that leave its ports.
 
-use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
@@ -56,6 +55,9 @@ pub struct Model {
     child: Child,
     complaints: BufReader<ChildStderr>,
     sent: BufReader<File>,
+    /// The frames that have left by the loop port.
+    circling: Vec<Vec<u8>>,
+    pub arrivals: usize,
     pub passes: usize,
 }
 
@@ -80,7 +82,7 @@ impl Model {
         command.current_dir(&out).stdin(Stdio::piped()).stdout(File::create(out.join("model.log"))?);
         let mut child = command.stderr(Stdio::piped()).spawn()?;
         let (complaints, sent) = (BufReader::new(child.stderr.take().expect("it is piped")), BufReader::new(sent));
-        let mut model = Self { child, complaints, sent, passes: 0 };
+        let mut model = Self { child, complaints, sent, circling: Vec::new(), arrivals: 0, passes: 0 };
         model.run(&memories.commands())?;
         Ok(model)
     }
@@ -102,23 +104,39 @@ impl Model {
         (&mut self.sent).lines().map(frame).collect()
     }
 
-    /// Gives the reports. `drops` tells of each frame that would go round whether it is lost.
+    pub fn is_idle(&self) -> bool {
+        self.circling.is_empty()
+    }
+
+    /// Gives each frame that goes round a pass, and as many of `arriving` as there is room for. Gives the reports.
+    /// `drops` tells of each frame that would go round whether it is lost.
+    pub fn lap(
+        &mut self,
+        arriving: impl Iterator<Item = Vec<u8>>,
+        mut drops: impl FnMut() -> bool,
+    ) -> Result<Vec<Vec<u8>>> {
+        let arriving = arriving.take(FRAMES_PER_LAP.saturating_sub(self.circling.len()));
+        let again = self.circling.drain(..).filter(|_| !drops()).map(|frame| (LOOP_PORT, frame));
+        let lap = Vec::from_iter(again.chain(arriving.map(|frame| (INPUT_PORT, frame))));
+        self.passes += lap.len();
+        self.arrivals += lap.iter().filter(|(port, _)| *port == INPUT_PORT).count();
+        ensure!(self.passes <= 1000 + 30 * self.arrivals, "packets keep going round, such as {:02x?}", lap[0].1);
+        let command = |(port, frame): &(u64, Vec<u8>)| {
+            format!("packet {port} {}\n", String::from_iter(frame.iter().map(|byte| format!("{byte:02x}"))))
+        };
+        let mut reports = Vec::new();
+        for (port, frame) in self.run(&String::from_iter(lap.iter().map(command)))? {
+            ensure!([REPORT_PORT, LOOP_PORT].contains(&port), "a frame left by port {port}");
+            if port == REPORT_PORT { reports.push(frame) } else { self.circling.push(frame) }
+        }
+        Ok(reports)
+    }
+
+    /// Runs laps until every frame is done.
     pub fn play(&mut self, frames: &[Vec<u8>], mut drops: impl FnMut() -> bool) -> Result<Vec<Vec<u8>>> {
-        let (mut waiting, mut circling, mut reports) = (VecDeque::from_iter(frames), Vec::new(), Vec::new());
-        let most_passes = self.passes + 1000 + 30 * frames.len();
-        while !waiting.is_empty() || !circling.is_empty() {
-            let room = FRAMES_PER_LAP.saturating_sub(circling.len()).min(waiting.len());
-            let again = circling.drain(..).filter(|_| !drops()).map(|frame| (LOOP_PORT, frame));
-            let lap = Vec::from_iter(again.chain(waiting.drain(..room).map(|frame| (INPUT_PORT, frame.clone()))));
-            self.passes += lap.len();
-            ensure!(self.passes <= most_passes, "packets keep going round, such as {:02x?}", lap[0].1);
-            let command = |(port, frame): &(u64, Vec<u8>)| {
-                format!("packet {port} {}\n", String::from_iter(frame.iter().map(|byte| format!("{byte:02x}"))))
-            };
-            for (port, frame) in self.run(&String::from_iter(lap.iter().map(command)))? {
-                ensure!([REPORT_PORT, LOOP_PORT].contains(&port), "a frame left by port {port}");
-                if port == REPORT_PORT { reports.push(frame) } else { circling.push(frame) }
-            }
+        let (mut waiting, mut reports) = (frames.iter().cloned(), Vec::new());
+        while waiting.len() > 0 || !self.is_idle() {
+            reports.extend(self.lap(&mut waiting, &mut drops)?);
         }
         Ok(reports)
     }

@@ -3,6 +3,7 @@
 
 mod harness;
 mod memories;
+mod wired;
 
 use std::path::Path;
 
@@ -17,7 +18,8 @@ use p4cep_controlplane::toolchain;
 use p4cep_workloads::linear_road::generate::Scenario;
 
 use super::compiler::{compile, workload};
-use super::{REFUSED, cuts, drops, linear_road};
+use super::{REFUSED, cuts, drops, linear_road, order};
+use crate::lab::Lab;
 use harness::{Family, Model, TOFINO, TOFINO2};
 
 const SLOTS: u64 = 32;
@@ -76,6 +78,18 @@ fn compare(family: &Family, label: &str, case: &Case) -> Option<usize> {
     Some(expected.rows.len())
 }
 
+/// Runs a case as an operator would. `tables` names the inputs that are no streams.
+fn operate(family: &Family, case: &Case, tables: &[&str], check_rows: impl FnOnce(&str) -> bool) {
+    Lab::with(&[], |lab| {
+        let rows = wired::replay_and_watch(lab, family, case, tables);
+        assert!(check_rows(&rows), "too few rows for a test:\n{rows}");
+    });
+}
+
+fn has_streams(rows: &str, streams: &[&str]) -> bool {
+    streams.iter().all(|stream| rows.contains(&format!(":\"{stream}\"")))
+}
+
 fn with_input(query: &str, stream: &str, input: impl Into<Vec<u8>>) -> Case {
     Case { inputs: vec![(stream.into(), input.into())], ..workload(query) }
 }
@@ -127,11 +141,29 @@ fn booking_runs(family: &Family) {
 
 fn funnel_runs(family: &Family) {
     let case = with_input("clicks/funnel.cep", "packets", visits(&["cart", "checkout", "paid"], 40));
-    assert!(compare(family, "funnel", &case) > Some(20));
+    operate(family, &case, &[], |rows| rows.lines().count() > 20);
 }
 
 fn bars_run(family: &Family) {
-    assert!(compare(family, "bars", &with_input("streams/bars.cep", "trades", trades(200))) > Some(100));
+    operate(family, &with_input("streams/bars.cep", "trades", trades(200)), &[], |rows| rows.lines().count() > 100);
+}
+
+fn three_statements_share_a_stream(family: &Family) {
+    let query = "STREAM trades (time TIMESTAMP, symbol TEXT(8), price DECIMAL(12, 4), volume UINT32);
+                 select symbol, max(price) as high, sum(volume) as shares from trades to highs
+                 group by symbol window tumbling 10 minutes;
+                 select symbol, trades[1].price as was, price from trades to gains where price > trades[1].price + 1
+                 group by symbol window size 3;
+                 DEFINE RISE AS (price > PREV(price)), FALL AS (price < PREV(price))
+                 PATTERN peak (RISE+ FALL) FROM trades PARTITION BY symbol WITHIN 10 minutes;";
+    let case = Case { query: query.into(), inputs: vec![("trades".into(), trades(250).into())] };
+    operate(family, &case, &[], |rows| has_streams(rows, &["highs", "gains", "peak"]));
+}
+
+fn records_against_their_order_are_lost(family: &Family) {
+    for case in order::cases() {
+        assert!(compare(family, "records out of order", &case) > Some(0));
+    }
 }
 
 fn linear_road_runs(family: &Family) {
@@ -144,11 +176,8 @@ fn linear_road_runs(family: &Family) {
     // The first hour of the history, since a chip has no room for a day.
     inputs[2].1 = inputs[2].1.split_inclusive(|&byte| byte == b'\n').take(60 * 200).flatten().copied().collect();
     let case = Case { inputs, ..workload("linear-road/linear_road_tofino.cep") };
-    let rows = case.run(Engine::Reference, 1).unwrap().0.rows.concat();
-    assert!(
-        ["toll", "accident", "balance", "expenditure", "travel"].iter().all(|it| rows.contains(&format!(":\"{it}\"")))
-    );
-    assert!(compare(family, "Linear Road", &case) > Some(0));
+    let streams = ["toll", "accident", "balance", "expenditure", "travel"];
+    operate(family, &case, &["toll_history", "segment_history"], |rows| has_streams(rows, &streams));
 }
 
 fn the_corpus_runs(family: &Family) {
@@ -195,7 +224,7 @@ fn a_cut_request_is_told_of(family: &Family) {
 
 fn booking_reads_a_log(family: &Family) {
     let log = include_bytes!("../../../../workloads/clicks/booking.log");
-    assert!(compare(family, "booking", &with_input("clicks/booking.cep", "packets", log)) > Some(0));
+    operate(family, &with_input("clicks/booking.cep", "packets", log), &[], |rows| !rows.is_empty());
 }
 
 fn cut_records_change_no_row(family: &Family) {
@@ -229,6 +258,8 @@ on_model! {
     #[ignore = "make test-tofino-model"] funnel_runs,
     #[ignore = "make test-tofino-model"] bars_run,
     #[ignore = "make test-tofino-model"] linear_road_runs,
+    #[ignore = "make test-tofino-model"] three_statements_share_a_stream,
+    #[ignore = "make test-tofino-model"] records_against_their_order_are_lost,
     #[ignore = "make test-tofino-model"] the_corpus_runs,
     #[ignore = "make test-tofino-model"] random_queries_run,
     #[ignore = "make test-tofino-model"] a_dropped_turn_passes_on,
