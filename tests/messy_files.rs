@@ -9,6 +9,7 @@ const CSV: &str =
 const JSON: &str = r#"{"time":"2026-03-14 09:00:00","name":"a","price":1234.5}
 {"time":"2026-03-14 09:00:01","name":"b","price":2.25}
 "#;
+const ARRAYS: &str = r#"["2026-03-14 09:00:00", "a", 1234.5], ["2026-03-14 09:00:01", "b", 2.25]"#;
 const ROWS: &str = r#"{"_stream":"result","time":"2026-03-14T09:00:00Z","name":"a","price":1234.5}
 {"_stream":"result","time":"2026-03-14T09:00:01Z","name":"b","price":2.25}
 "#;
@@ -70,6 +71,7 @@ fn records() {
         CSV.replace("2.25\n", "2.25\n\u{feff}Time,Name,Price\n"),
         format!("Prices of March\n\n{JSON}"),
         format!("[{}]", JSON.trim_end().replace('\n', ",\n")),
+        format!("[[\"time\", \"name\", \"price\"],\n {ARRAYS}]"),
     ];
     for input in [CSV, JSON].map(as_any_text_is_saved).concat().into_iter().chain(others.map(String::into_bytes)) {
         for query in [&format!("{STREAM}{SELECT}"), SELECT] {
@@ -80,6 +82,23 @@ fn records() {
     assert_eq!(run(format!("{STREAM}{SELECT}"), counted.replace("price\n", "PRICE\n")), Ok(ROWS.into()));
     let names = |input: &str| run("STREAM s (name TEXT(8)); select name from s;", input).unwrap();
     assert_eq!(names(&CSV.repeat(2)), names(CSV).repeat(2));
+}
+
+#[test]
+fn arrays_without_a_header_follow_the_declaration() {
+    assert_eq!(run(format!("{STREAM}{SELECT}"), format!("[{ARRAYS}]")), Ok(ROWS.into()));
+    let by_place = "select column1 as time, column2 as name, column3 as price from s;";
+    assert_eq!(run(by_place, format!("[{ARRAYS}]")), Ok(ROWS.into()));
+    refuses(by_place, &format!("[{ARRAYS}, [1]]"), "line 1");
+}
+
+#[test]
+fn years_and_dates_name_the_columns_of_a_pivot_table() {
+    let total = |query: &str, input: &str| run(format!("select {query} as n from s emit final;"), input).unwrap();
+    let n = |value: u32| format!("{{\"_stream\":\"result\",\"n\":{value}}}\n");
+    assert_eq!(total("sum(\"2024\")", "Sales\ncountry,2023,2024\nde,1,2000\nfr,3,4\n"), n(2004));
+    assert_eq!(total("count(country)", "country,1/22/2020,1/23/2020\nde,1,2\nfr,3,4\n"), n(2));
+    assert_eq!(total("count(*)", "Ada,1815,1852\nAlan,1912,1954\nEuler,1707,1783\n"), n(3));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::json::{Objects, is_comment};
 use super::layout::Column;
 use super::names::{Place, find, is_positional, listed, positional, quoted};
 use super::rows::{Cell, Damage, Rows, Step};
-use super::table::{Table, is_decoration, is_value};
+use super::table::{Table, is_decoration, is_period, is_value};
 use super::wrapper::{self, Document};
 use crate::source::{InputError, MAX_ITEM_BYTES, Source};
 
@@ -53,6 +53,8 @@ fn unwrap(source: &mut Source, start: usize, columns: &[Column]) -> Result<Head,
         let most = if wrapper::starts_like_a_table(&all[start..]) { MAX_ITEM_BYTES } else { HEAD_BYTES };
         let document = match all[start..].trim_ascii_start() {
             [b'{', ..] => wrapper::examine(&all[start..], ended, all.len() >= most, is_wanted),
+            _ if wrapper::starts_with_arrays(&all[start..]) => (ended || all.len() >= most)
+                .then(|| wrapper::arrays(&all[start..], columns).map_or(Document::Plain, Document::Table)),
             _ => Some(Document::Plain),
         };
         let (objects, length) = match document {
@@ -241,7 +243,9 @@ fn undeclared(previews: &[Preview], complete: bool) -> Option<Head> {
     let full =
         |row: &Row| row.width() >= width && row.cells.iter().filter(|cell| !cell.is_empty()).count() * 2 >= width;
     match preview.rows.iter().position(full) {
-        Some(index) if !preview.rows[index].has_values() => {
+        Some(index)
+            if !preview.rows[index].has_values() || preview.rows[index].names_periods(&preview.rows[index + 1..]) =>
+        {
             (complete || index + 1 < preview.rows.len()).then(|| preview.below(&preview.rows[index]))
         }
         _ => Some(preview.headerless((0..preview.rows.first()?.cells.len()).map(positional).collect())),
@@ -272,6 +276,17 @@ impl Row {
 
     fn has_values(&self) -> bool {
         self.cells.iter().any(|cell| is_value(cell))
+    }
+
+    /// Whether its values are years or dates, and those below them are other numbers, as in a pivot table.
+    fn names_periods(&self, below: &[Self]) -> bool {
+        let places = Vec::from_iter((0..self.cells.len()).filter(|&index| is_value(&self.cells[index])));
+        let cells = |row: &'_ Self| Vec::from_iter(places.iter().filter_map(|&index| row.cells.get(index).cloned()));
+        let mut under = below.iter().map(cells).filter(|cells| cells.iter().any(|cell| is_value(cell))).peekable();
+        places.len() > 1
+            && cells(self).iter().all(|cell| is_period(cell))
+            && under.peek().is_some()
+            && under.all(|cells| !cells.iter().filter(|cell| is_value(cell)).all(|cell| is_period(cell)))
     }
 
     /// Whether it is another row, and as wide.

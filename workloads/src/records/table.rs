@@ -31,6 +31,11 @@ pub fn is_value(cell: &str) -> bool {
     number::readings(cell) != [None; 2] || time::readings(cell) != [None; 2] || cell.parse::<IpAddr>().is_ok()
 }
 
+/// A year, or a date or time that is not written as a number.
+pub fn is_period(cell: &str) -> bool {
+    matches!(cell.parse(), Ok(1800..2200)) || number::readings(cell) == [None; 2] && time::readings(cell) != [None; 2]
+}
+
 /// A line that psql, sqlcmd or Markdown draws around a table.
 pub fn is_decoration(line: &[u8]) -> bool {
     let count =

@@ -1,9 +1,12 @@
-//! JSON documents that are one object with the rows inside: the replies of APIs, and the tables that pandas writes.
+//! JSON documents with the rows inside: the replies of APIs, arrays of arrays, and the tables that pandas writes.
 
 use serde::de::Deserializer;
 use serde_json::value::RawValue;
 
 use super::json::Members;
+use super::layout::Column;
+use super::names::{Place, find, positional};
+use super::table::is_value;
 
 /// What APIs call their rows.
 const ROWS: [&str; 11] =
@@ -44,9 +47,43 @@ pub fn examine(window: &[u8], ended: bool, is_full: bool, is_wanted: impl Fn(&st
 /// Whether the document may be a table, which must be read whole.
 pub fn starts_like_a_table(window: &[u8]) -> bool {
     let first_key = |object| take::<String>(after(b'{', object)?).ok();
-    first_key(window).is_some_and(|(key, rest)| {
-        key == "0" || key == "columns" || after(b':', rest).and_then(first_key).is_some_and(|(key, _)| key == "0")
-    })
+    starts_with_arrays(window)
+        || first_key(window).is_some_and(|(key, rest)| {
+            key == "0" || key == "columns" || after(b':', rest).and_then(first_key).is_some_and(|(key, _)| key == "0")
+        })
+}
+
+pub fn starts_with_arrays(window: &[u8]) -> bool {
+    after(b'[', window).and_then(|inside| after(b'[', inside)).is_some()
+}
+
+/// The rows of an array of arrays, as one object a line. Like CSV, it has a header or follows the order of `columns`.
+pub fn arrays(document: &[u8], columns: &[Column]) -> Option<Vec<u8>> {
+    let rows: Vec<Vec<&RawValue>> = serde_json::from_slice(document).ok()?;
+    let (first, declared) = (rows.first()?, Vec::from_iter(columns.iter().filter(|column| !column.inferred)));
+    let word = |cell: &&RawValue| serde_json::from_str::<String>(cell.get()).ok().filter(|text| !is_value(text));
+    let is_header = |names: &Vec<String>| {
+        declared.is_empty() || declared.iter().any(|column| find(names, column) != Place::Missing)
+    };
+    match first.iter().map(word).collect::<Option<Vec<_>>>().filter(is_header) {
+        Some(names) => named(&names, &rows[1..]),
+        None if declared.is_empty() => named(&Vec::from_iter((0..first.len()).map(positional)), &rows),
+        None => named(&Vec::from_iter(declared.iter().map(|column| column.name.clone())), &rows),
+    }
+}
+
+fn write_row<'a>(lines: &mut Vec<u8>, cells: impl Iterator<Item = (&'a String, &'a RawValue)>) {
+    let cells = Vec::from_iter(cells.map(|(name, value)| format!("{}:{value}", serde_json::Value::from(&**name))));
+    lines.extend(format!("{{{}}}\n", cells.join(",")).bytes());
+}
+
+/// None if a row has another width.
+fn named(names: &[String], rows: &[Vec<&RawValue>]) -> Option<Vec<u8>> {
+    let mut lines = Vec::new();
+    for row in rows {
+        (row.len() == names.len()).then(|| write_row(&mut lines, names.iter().zip(row.iter().copied())))?;
+    }
+    Some(lines)
 }
 
 fn take<'a, T: serde::Deserialize<'a>>(input: &'a [u8]) -> serde_json::Result<(T, &'a [u8])> {
@@ -95,18 +132,10 @@ fn wrapped(window: &[u8], is_wanted: &impl Fn(&str) -> bool) -> Option<(Document
 /// The rows of pandas' `to_json`, by columns (its default), by index, or split.
 fn table(outer: &[(String, &RawValue)]) -> Option<Vec<u8>> {
     let member = |wanted: &str| Some(outer.iter().find(|(name, _)| name == wanted)?.1.get());
-    let mut lines = Vec::new();
-    let mut write = |cells: &mut dyn Iterator<Item = (&String, &RawValue)>| {
-        let cells = Vec::from_iter(cells.map(|(name, value)| format!("{}:{value}", serde_json::Value::from(&**name))));
-        lines.extend(format!("{{{}}}\n", cells.join(",")).bytes());
-    };
     if let Some((names, rows)) = member("columns").zip(member("data")) {
-        let names: Vec<String> = serde_json::from_str(names).ok()?;
-        for row in serde_json::from_str::<Vec<Vec<&RawValue>>>(rows).ok()? {
-            (row.len() == names.len()).then(|| write(&mut names.iter().zip(row)))?;
-        }
-        return Some(lines);
+        return named(&serde_json::from_str::<Vec<_>>(names).ok()?, &serde_json::from_str::<Vec<_>>(rows).ok()?);
     }
+    let mut lines = Vec::new();
     let inner = outer.iter().map(|(_, value)| members(value)).collect::<Option<Vec<_>>>()?;
     let is_index = |members: &[(String, &RawValue)]| {
         !members.is_empty() && members.iter().all(|(name, _)| name.parse::<u64>().is_ok())
@@ -114,11 +143,11 @@ fn table(outer: &[(String, &RawValue)]) -> Option<Vec<u8>> {
     let keys = |members: &'_ [(String, &RawValue)]| Vec::from_iter(members.iter().map(|(key, _)| key.clone()));
     if is_index(inner.first()?) && inner.iter().all(|column| keys(column) == keys(&inner[0])) {
         for row in 0..inner[0].len() {
-            write(&mut outer.iter().zip(&inner).map(|((name, _), column)| (name, column[row].1)));
+            write_row(&mut lines, outer.iter().zip(&inner).map(|((name, _), column)| (name, column[row].1)));
         }
     } else {
         is_index(outer).then_some(())?;
-        inner.iter().for_each(|row| write(&mut row.iter().map(|(name, value)| (name, *value))));
+        inner.iter().for_each(|row| write_row(&mut lines, row.iter().map(|(name, value)| (name, *value))));
     }
     Some(lines)
 }
