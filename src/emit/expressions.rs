@@ -3,7 +3,6 @@
 use num_bigint::BigUint;
 
 use crate::pipeline::{Action, Binary, Expr, FieldId, HeaderId, Node, Pipeline, Place};
-use crate::syntax::ast::Comparison;
 
 /// Where an expression stands, which tells how its fields are reached.
 #[derive(Clone, Copy)]
@@ -144,14 +143,7 @@ impl Names<'_> {
                 format!("{} {} {}", side(a), if *operation == Binary::And { "&&" } else { "||" }, side(b))
             }
             Node::Compare { comparison, signed, left, right } => {
-                let sign = match comparison {
-                    Comparison::Equal => "==",
-                    Comparison::NotEqual => "!=",
-                    Comparison::Less => "<",
-                    Comparison::LessOrEqual => "<=",
-                    Comparison::Greater => ">",
-                    Comparison::GreaterOrEqual => ">=",
-                };
+                let sign = comparison.symbol();
                 let side = |side: &Expr| match (side.value(), signed) {
                     (Some(value), true) if value.bit(u64::from(side.width - 1)) => {
                         format!("-{}", (BigUint::from(1u8) << side.width) - value)
@@ -169,14 +161,7 @@ impl Names<'_> {
 
 fn sign_of(node: &Node) -> Option<&'static str> {
     let Node::Binary(operation, ..) = node else { return None };
-    Some(match operation {
-        Binary::Add => "+",
-        Binary::Subtract => "-",
-        Binary::Multiply => "*",
-        Binary::And => "&",
-        Binary::Or => "|",
-        Binary::Xor => "^",
-    })
+    Some(operation.symbol())
 }
 
 /// Whether P4 sees it as a bool, and not as one bit.

@@ -4,8 +4,8 @@ use std::cmp::Ordering;
 
 use super::circuit::{Bit, Bits, Circuit, ZERO, fits_table};
 use super::words::{container, is_small, padded, significant};
+use crate::pipeline::Comparison;
 use crate::pipeline::{Binary, Cube, Expr, Node, Place, Rules, Test};
-use crate::syntax::ast::Comparison;
 
 pub const LIMB: usize = 32;
 /// Up to this many bits of a logical operation are left undecided, which often costs no step at all.

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::cells::Cells;
 use super::values::{Bits, Row, compare, convert, integer, unflatten_all};
 use super::{Lowering, sketches};
+use crate::pipeline::Comparison;
 use crate::pipeline::{Entry, Expr, MatchKind, Statement, Table, TableId, id};
 use crate::plan::{Aggregate, Column, Int, MAX_DENOMINATOR, Number, Operator};
-use crate::syntax::ast::Comparison;
 
 /// The width of a row's number, which tells the first and last of rows that are merged out of order.
 pub const ORDER_BITS: u32 = 56;

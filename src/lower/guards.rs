@@ -9,9 +9,9 @@ use num_bigint::BigUint;
 
 use super::prefixes;
 use crate::diagnostic::{Result, Span};
+use crate::pipeline::Comparison;
 use crate::pipeline::{Entry, ones};
 use crate::plan::{Expr, ExprKind, Int, PacketPredicate, packets};
-use crate::syntax::ast::Comparison;
 
 const MAX_TERMS: usize = 2048;
 

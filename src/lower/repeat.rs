@@ -96,7 +96,7 @@ impl<'a> Lowering<'a> {
             };
             let steps = crate::plan::Type::Number(crate::plan::Number::of_bits(STEP_BITS, false));
             let more = super::values::compare(
-                crate::syntax::ast::Comparison::Less,
+                crate::pipeline::Comparison::Less,
                 step,
                 steps,
                 &row[times].value,

@@ -4,9 +4,9 @@ use num_bigint::BigUint;
 
 use super::chip::Operand;
 use super::{Lowering, Meaning};
+use crate::pipeline::Comparison;
 use crate::pipeline::{Expr, Statement};
 use crate::plan::{self, Arithmetic, Column, ExprKind, Fault, Int, Number, OperatorId, Type, Value};
-use crate::syntax::ast::Comparison;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bits {

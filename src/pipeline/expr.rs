@@ -6,7 +6,7 @@ use std::sync::Arc;
 use num_bigint::BigUint;
 
 use super::{FieldId, HeaderId};
-use crate::syntax::ast::Comparison;
+use crate::pipeline::Comparison;
 
 pub fn ones(width: u32) -> BigUint {
     (BigUint::from(1u8) << width) - 1u8
@@ -31,6 +31,20 @@ pub enum Binary {
     And,
     Or,
     Xor,
+}
+
+impl Binary {
+    /// As P4 writes it.
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Self::Add => "+",
+            Self::Subtract => "-",
+            Self::Multiply => "*",
+            Self::And => "&",
+            Self::Or => "|",
+            Self::Xor => "^",
+        }
+    }
 }
 
 #[derive(Debug, PartialEq)]

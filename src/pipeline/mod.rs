@@ -3,15 +3,18 @@
 //! The P4 text and the built-in switch both come from it.
 
 mod builder;
+mod comparison;
 pub mod costs;
 mod entries;
 mod expr;
+mod print;
 mod rules;
 mod stages;
 mod verify;
 mod verify_stages;
 
 pub use builder::{Builder, id};
+pub use comparison::Comparison;
 pub use entries::{Entries, Entry, Key, Rows};
 pub use expr::{Binary, Expr, Node, limbs, ones};
 pub use rules::{Cube, Rules, Test};

@@ -5,8 +5,8 @@ use cranelift_codegen::ir::types::{I8, I16, I32, I64};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
 
 use super::codegen::Codegen;
+use crate::pipeline::Comparison;
 use crate::pipeline::{Binary, Expr, FieldId, Intrinsic, Node, Place, limbs};
-use crate::syntax::ast::Comparison;
 
 /// None is a word that is known to be zero.
 type Word = Option<Value>;

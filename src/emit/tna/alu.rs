@@ -3,7 +3,6 @@
 use super::units::Control;
 use crate::emit::expressions::literal;
 use crate::pipeline::{Binary, Expr, FieldId, Node, Stateful, Statement, Unit};
-use crate::syntax::ast::Comparison;
 
 /// Prints the expressions of one register.
 struct Alu<'c, 'a> {
@@ -39,14 +38,7 @@ impl Alu<'_, '_> {
         match &*test.node {
             Node::Binary(Binary::And, a, b) => format!("{} && {}", self.condition(a), self.condition(b)),
             Node::Compare { comparison, left, right, .. } => {
-                let sign = match comparison {
-                    Comparison::Equal => "==",
-                    Comparison::NotEqual => "!=",
-                    Comparison::Less => "<",
-                    Comparison::LessOrEqual => "<=",
-                    Comparison::Greater => ">",
-                    Comparison::GreaterOrEqual => ">=",
-                };
+                let sign = comparison.symbol();
                 format!("{} {sign} {}", self.value(left), self.value(right))
             }
             _ => unreachable!("the verifier allows no other conditions"),

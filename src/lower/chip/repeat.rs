@@ -4,9 +4,9 @@
 use super::super::Lowering;
 use super::super::values::{Bits, Row, compare, flatten, parts, unflatten};
 use super::frames::field_widths;
+use crate::pipeline::Comparison;
 use crate::pipeline::{self, Expr, Place};
 use crate::plan::{Column, ExprKind, Number, OperatorId, OperatorKind, Repeat, Type};
-use crate::syntax::ast::Comparison;
 
 /// The fields that a packet carries a value round in, and a variable for what the next pass is to find there.
 #[derive(Clone)]

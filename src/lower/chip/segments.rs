@@ -9,9 +9,9 @@ use super::parser::{Cases, set_to, skip};
 use super::scanner::{LONGEST_USUAL_HEADERS, Window};
 use super::{case, joined, limbs, otherwise};
 use crate::automata::strides::STOPPED;
+use crate::pipeline::Comparison;
 use crate::pipeline::{Expr, Intrinsic, Place, Step};
 use crate::plan::{StreamId, packets};
-use crate::syntax::ast::Comparison;
 use crate::wire::{self, Kind};
 
 pub struct Segment {

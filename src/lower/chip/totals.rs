@@ -5,9 +5,9 @@ use super::super::Lowering;
 use super::super::accumulators::Accumulators;
 use super::super::values::{Bits, Row};
 use super::{case, joined, limbs, otherwise};
+use crate::pipeline::Comparison;
 use crate::pipeline::Expr;
 use crate::plan::{self, Aggregate, ExprKind, OperatorId, StoreId};
-use crate::syntax::ast::Comparison;
 
 /// Where an aggregate lies, and whether this row is the first for it.
 #[derive(Clone, Copy)]

@@ -8,9 +8,9 @@ use super::super::values::Row;
 use super::frames::{Fields, Phase};
 use super::totals::Cell;
 use super::{case, joined, limbs, otherwise};
+use crate::pipeline::Comparison;
 use crate::pipeline::{Expr, Place};
 use crate::plan::{Fault, OperatorId, StoreId, Window};
-use crate::syntax::ast::Comparison;
 use crate::wire::Kind;
 
 /// What a row or a sweep finds in a cell, a bit each.
