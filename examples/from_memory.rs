@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use p4cep::output::RowSink;
-use p4cep::plan::InputKind;
-use p4cep::run::embedded::Embedded;
-use p4cep::run::feed::{Feed, Frames};
-use p4cep::run::{inputs, tables::TableData};
-use p4cep::switch::Fusion;
 use p4cep::{Query, Settings};
+use p4cep_lang::plan::InputKind;
+use p4cep_runtime::output::RowSink;
+use p4cep_runtime::run::embedded::Embedded;
+use p4cep_runtime::run::feed::{Feed, Frames};
+use p4cep_runtime::run::inputs;
+use p4cep_runtime::run::tables::TableData;
+use p4cep_switch::Fusion;
 
 #[derive(Default)]
 struct Packets {
@@ -45,7 +46,7 @@ fn main() -> Result<()> {
     let (file, files) = arguments.split_first().context("usage: from_memory QUERY INPUT [TABLE=FILE]...")?;
     let source = std::fs::read_to_string(file)?;
     let query = Query::compile(&file.to_string_lossy(), &source, Settings::default())?;
-    let known = p4cep::plan::inputs(&p4cep::syntax::parse(&source)?);
+    let known = p4cep_lang::plan::inputs(&p4cep_lang::syntax::parse(&source)?);
     let mut inputs = inputs::bind(files, &known, |kind| kind != InputKind::Table)?;
     let tables = TableData::read(&query, &inputs)?;
     inputs.retain(|input| input.kind != InputKind::Table);

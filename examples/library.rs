@@ -2,7 +2,10 @@
 
 use p4cep::output::{RowSink, describe_row};
 use p4cep::plan::{InputKind, Plan};
-use p4cep::run::{Engine, feed::Feed, inputs::Input, tables::TableData};
+use p4cep::run::Engine;
+use p4cep::run::feed::Feed;
+use p4cep::run::inputs::Input;
+use p4cep::run::tables::TableData;
 use p4cep::{Query, Settings};
 
 const QUERY: &str = "

@@ -6,8 +6,8 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
-use p4cep::switch::{Fusion, Switch};
 use p4cep::{Query, Settings};
+use p4cep_switch::{Fusion, Switch};
 
 const PASSES: usize = 20;
 

@@ -12,32 +12,16 @@
 #![doc = include_str!("../examples/library.rs")]
 //! ```
 //!
-//! The modules, in the order of the stages: [`syntax`], [`plan`], [`automata`], [`lower`], [`pipeline`], and then
-//! either [`switch`], which runs a pipeline, or [`emit`], which prints it. [`mod@reference`] evaluates a plan directly.
+//! The stages are crates of their own, which docs/architecture.md describes.
 
-pub mod automata;
-pub mod bundle;
 pub mod cli;
-pub mod diagnostic;
-pub mod emit;
 pub mod explain;
-pub mod fit;
-pub mod host;
-pub mod install;
-pub mod live;
-pub mod lower;
-pub mod output;
-pub mod pipeline;
-pub mod plan;
-mod query;
-pub mod reference;
-pub mod run;
-mod sample;
-pub mod switch;
-pub mod syntax;
-pub mod target;
-pub mod trace;
-pub mod web;
-pub mod wire;
+mod journeys;
+mod status;
+mod trace;
+mod web;
 
-pub use query::{Query, Settings, with_deep_stack};
+pub use p4cep_compiler::{Query, Settings, with_deep_stack};
+pub use p4cep_ir::target::TargetName;
+pub use p4cep_lang::plan;
+pub use p4cep_runtime::{bundle, host::Summary, output, run};

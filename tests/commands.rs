@@ -137,11 +137,12 @@ fn a_bundle_keeps_its_samples_parameters_and_table_data() {
     let done = p4cep(&folder, "gen q.cep t=t.csv --sample s.csv --set least=2 -o bundle");
     assert!(done.succeeded, "{}", done.said);
     fs::remove_file(folder.path().join("q.cep")).unwrap();
-    let bundle = p4cep::bundle::Bundle::open(&folder.path().join("bundle")).unwrap();
+    let bundle = p4cep_runtime::bundle::Bundle::open(&folder.path().join("bundle")).unwrap();
     assert!(done.said.contains(&format!("{:08x}", bundle.query.program().unwrap().identity)));
     let rows = bundle.tables.0[0].as_ref().unwrap();
-    let rows =
-        Vec::from_iter(rows.each().map(|row| p4cep::output::describe_row(&bundle.query.plan.tables[0].columns, &row)));
+    let rows = Vec::from_iter(
+        rows.each().map(|row| p4cep_runtime::output::describe_row(&bundle.query.plan.tables[0].columns, &row)),
+    );
     let rows = std::collections::BTreeSet::from_iter(rows);
     assert_eq!(Vec::from_iter(rows), ["k = a,é, w = -1234567890123456789012.05", "k = b, w = 7"]);
 }

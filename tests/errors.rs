@@ -106,7 +106,7 @@ fn a_predicate_that_wins_some_of_its_matches_is_taken() {
 fn a_chips_refusal_points_at_the_field() {
     for field in ["v * v as x", "sum(v * v) as x", "approx_count_distinct(v) as x"] {
         let mut settings = Settings::default();
-        settings.options.target = p4cep::target::TargetName::Tofino;
+        settings.options.target = p4cep_ir::target::TargetName::Tofino;
         let text = format!("{STREAM}select k,\n  {field}\nfrom s to t;\nselect k, prev(x) from t;");
         let message = Query::compile("q.cep", &text, settings).err().unwrap().to_string();
         assert!(message.contains("q.cep:3:3"), "{message}");

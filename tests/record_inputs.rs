@@ -75,7 +75,7 @@ fn tables_keep_nulls_and_long_text_in_a_bundle() {
     assert!(p4cep(&folder, "gen q t=t -o bundle").succeeded);
     let saved = std::fs::read_to_string(folder.path().join("bundle/tables/t.jsonl")).unwrap();
     assert!(saved.contains(&format!(r#""k":"{long}a","v":null,"note":"{long}""#)), "{saved}");
-    let bundle = p4cep::bundle::Bundle::open(&folder.path().join("bundle")).unwrap();
+    let bundle = p4cep_runtime::bundle::Bundle::open(&folder.path().join("bundle")).unwrap();
     bundle.save_tables(&bundle.tables).unwrap();
     assert_eq!(std::fs::read_to_string(folder.path().join("bundle/tables/t.jsonl")).unwrap(), saved);
 }
@@ -269,5 +269,5 @@ fn a_sample_of_release_0_1_keeps_its_time_and_layout() {
     let plan = p4cep::Query::compile("q", "select count(*) from s window tumbling 1 day;", settings).unwrap().plan;
     let source = &plan.sources[0];
     assert_eq!(plan.streams[source.stream].time.unwrap().column, 1);
-    assert_eq!(p4cep_workloads::records::record_bytes(&source.layout), 17);
+    assert_eq!(p4cep_ir::record::record_bytes(&source.layout), 17);
 }

@@ -1,7 +1,7 @@
 //! A query that was stored by release 0.1 keeps its meaning, by the steps that CHANGELOG.md gives.
 
-use p4cep::plan::upgraded;
 use p4cep::{Query, Settings};
+use p4cep_lang::plan::upgraded;
 
 const STREAMS: &str = "STREAM a (time UINT32, k UINT8, x INT16); STREAM b (time UINT32, k UINT8, y DECIMAL(8, 3));\n";
 

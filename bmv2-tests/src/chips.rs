@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use p4cep::Query;
-use p4cep::host::Host;
-use p4cep::lower::Meaning;
-use p4cep::run::feed::{Feed, Frames};
-use p4cep::run::tables::TableData;
-use p4cep::target::TargetName;
-use p4cep::wire::chip_reports::FrameLayout;
+use p4cep_compiler::lower::Meaning;
+use p4cep_ir::target::TargetName;
+use p4cep_ir::wire::chip_reports::FrameLayout;
+use p4cep_runtime::host::Host;
+use p4cep_runtime::run::feed::{Feed, Frames};
+use p4cep_runtime::run::tables::TableData;
 
 use crate::{Answer, Case};
 
@@ -43,14 +43,14 @@ impl Case {
             for frame in chip(query, tables, frames.0)? {
                 let mut reports = Vec::new();
                 host.summary().lost_words += u64::from(!layout.unpack(&frame, &mut reports));
-                let meanings = p4cep::live::reports::each(lowered, &reports).map(|(meaning, _)| meaning);
+                let meanings = p4cep_runtime::live::reports::each(lowered, &reports).map(|(meaning, _)| meaning);
                 overflow += meanings.filter(|meaning| matches!(meaning, Meaning::Spill(_))).count() as u64;
                 host.take(&reports);
             }
             host.check()?;
             anyhow::ensure!(!host.replies.is_empty(), "the end of input was not answered");
             host.sink().flush()?;
-            Ok(p4cep::host::Summary { overflow: vec![overflow], ..host.summary().clone() })
+            Ok(p4cep_runtime::host::Summary { overflow: vec![overflow], ..host.summary().clone() })
         })
     }
 }

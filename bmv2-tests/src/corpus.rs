@@ -4,7 +4,7 @@
 use std::fs;
 use std::path::Path;
 
-use p4cep::run::Engine;
+use p4cep_runtime::run::Engine;
 
 use crate::traffic::{SECOND, Segment, capture};
 use crate::{Answer, Case};

@@ -14,14 +14,14 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::Result;
-use p4cep::host::Summary;
-use p4cep::output::{Destination, Format, Printer, RowSink};
-use p4cep::plan::InputKind;
-use p4cep::run::feed::Feed;
-use p4cep::run::tables::TableData;
-use p4cep::run::{Engine, inputs};
-use p4cep::target::TargetName;
 use p4cep::{Query, Settings};
+use p4cep_ir::target::TargetName;
+use p4cep_lang::plan::InputKind;
+use p4cep_runtime::host::Summary;
+use p4cep_runtime::output::{Destination, Format, Printer, RowSink};
+use p4cep_runtime::run::feed::Feed;
+use p4cep_runtime::run::tables::TableData;
+use p4cep_runtime::run::{Engine, inputs};
 
 pub use chips::Kept;
 
@@ -87,7 +87,7 @@ impl Case {
             std::fs::write(&path, bytes)?;
             arguments.push(PathBuf::from(format!("{name}={}", path.display())));
         }
-        let known = p4cep::plan::inputs(&p4cep::syntax::parse(&self.query)?);
+        let known = p4cep_lang::plan::inputs(&p4cep_lang::syntax::parse(&self.query)?);
         let mut inputs = inputs::bind(&arguments, &known, |_| false)?;
         let mut settings = Settings::default();
         settings.options.target = target;
@@ -99,14 +99,15 @@ impl Case {
 
     pub fn write_bundle(&self, target: TargetName, directory: &Path) -> Result<Query> {
         p4cep::with_deep_stack(|| {
-            let (query, tables, _) = self.compile(target, p4cep::lower::DEFAULT_SLOTS, tempfile::tempdir()?.path())?;
-            p4cep::bundle::write(directory, &query, &tables).map(|_| query)
+            let (query, tables, _) =
+                self.compile(target, p4cep_compiler::lower::DEFAULT_SLOTS, tempfile::tempdir()?.path())?;
+            p4cep_runtime::bundle::write(directory, &query, &tables).map(|_| query)
         })
     }
 
     pub fn run_for(&self, target: TargetName, engine: Engine, slots: u64) -> Result<(Answer, u64)> {
         self.run_with(target, slots, |query, tables, feed, sink| {
-            let outcome = p4cep::run::run(query, engine, feed, tables, sink, || {})?;
+            let outcome = p4cep_runtime::run::run(query, engine, feed, tables, sink, || {})?;
             outcome.damage.map_or(Ok(outcome.summary), Err)
         })
     }

@@ -102,7 +102,7 @@ fn query(rng: &mut Rng) -> String {
     ];
     text += &sometimes(rng, 0.3, |rng| pick(rng, &later).into());
     // That mends a timeout below a WITHIN, and a predicate that takes all the matches of another.
-    p4cep::plan::upgraded(&text, &Default::default()).unwrap_or_else(|error| panic!("{text}\n{error}"))
+    p4cep_lang::plan::upgraded(&text, &Default::default()).unwrap_or_else(|error| panic!("{text}\n{error}"))
 }
 
 fn traffic(rng: &mut Rng) -> Vec<Segment> {

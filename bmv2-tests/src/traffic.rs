@@ -1,6 +1,6 @@
 //! Captures made to order.
 
-use p4cep_workloads::capture::Writer;
+use p4cep_io::capture::Writer;
 
 pub const SECOND: u64 = 1_000_000_000;
 /// 2026-01-01T00:00:00Z

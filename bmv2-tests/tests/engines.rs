@@ -1,10 +1,10 @@
 //! All engines give the same rows.
 
-use p4cep::lower::DEFAULT_SLOTS;
-use p4cep::run::Engine;
 use p4cep_bmv2_tests::traffic::{SECOND, Segment, capture};
 use p4cep_bmv2_tests::{Case, compare_with_reference, corpus, random_packets, random_records, random_sql};
+use p4cep_compiler::lower::DEFAULT_SLOTS;
 use p4cep_controlplane::toolchain::{P4C, available};
+use p4cep_runtime::run::Engine;
 
 #[test]
 fn the_corpus_holds_without_a_real_switch() {
@@ -28,7 +28,7 @@ fn the_json_of_this_p4c_is_tuned() {
     if available(&[P4C]) {
         let query = "DEFINE A AS (Payload = /a/) PATTERN p (A A)";
         let program = p4cep::Query::compile("q.cep", query, Default::default()).unwrap().program().unwrap();
-        let json = program.compile().unwrap().json;
+        let json = p4cep_runtime::p4c::compile(&program).unwrap().json;
         assert!(json.contains("p4cep.variables") && !json.contains(r#""key":[]"#));
     }
 }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use p4cep::install::{Installation, runtime};
-use p4cep::run::tables::TableData;
-use p4cep::wire::frames::{Batch, Framer};
-use p4cep::wire::reports::{Assembler, Header};
 use p4cep::{Query, Settings};
 use p4cep_controlplane::{LocalSwitch, toolchain};
+use p4cep_io::frames::{Batch, Framer};
+use p4cep_ir::wire::reports::{Assembler, Header};
+use p4cep_runtime::install::{Installation, runtime};
+use p4cep_runtime::run::tables::TableData;
 
 #[test]
 fn each_value_leaves_by_its_port_and_all_are_reported() {
@@ -19,7 +19,8 @@ fn each_value_leaves_by_its_port_and_all_are_reported() {
     let query = Query::compile("q.cep", "STREAM s (k TEXT(1), n UINT8); decouple s to part by k;", settings).unwrap();
     let installation = Installation::new(&query, query.program().unwrap(), &TableData::default());
     let runtime = runtime().unwrap();
-    let mut local = runtime.block_on(LocalSwitch::start(&installation.program.compile().unwrap())).unwrap();
+    let mut local =
+        runtime.block_on(LocalSwitch::start(&p4cep_runtime::p4c::compile(&installation.program).unwrap())).unwrap();
     runtime.block_on(installation.fill_started(&mut local.switch, 1)).unwrap();
 
     let mut batch = Batch::new(query.lowered.layout.record_layouts[0], &query.plan.sources[0].layout, 255);
@@ -33,7 +34,7 @@ fn each_value_leaves_by_its_port_and_all_are_reported() {
     while numbers.iter().map(Vec::len).sum::<usize>() < 150 {
         let frame = local.receiver.recv(Duration::from_secs(10)).unwrap().expect("more rows are due");
         let (mut assembler, mut rows) =
-            (Assembler::new(&query.lowered.switch, p4cep::emit::words(&query.lowered), None), Vec::new());
+            (Assembler::new(&query.lowered.switch, p4cep_compiler::emit::words(&query.lowered), None), Vec::new());
         assembler.take(Header::parse(&frame.bytes).unwrap(), &frame.bytes, &mut rows);
         numbers[usize::from(frame.port)].extend(rows.chunks(3).map(|row| row[2]));
     }

@@ -1,10 +1,10 @@
 //! A capture's snap length loses a packet only where it leaves the scan undecided, and then that is reported.
 
-use p4cep::run::Engine;
-use p4cep::target::TargetName;
 use p4cep_bmv2_tests::traffic::Segment;
 use p4cep_bmv2_tests::{Case, lengthened, random_packets};
 use p4cep_controlplane::toolchain;
+use p4cep_ir::target::TargetName;
+use p4cep_runtime::run::Engine;
 
 /// Ethernet, IPv4 and TCP.
 const HEADERS: usize = 54;

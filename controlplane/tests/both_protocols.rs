@@ -2,10 +2,11 @@
 
 mod common;
 
-use common::*;
-use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, bind, recv, send, socket};
 use p4cep_controlplane::testing::{Setup, TestSwitch};
 use p4cep_controlplane::{Compiled, Entry, Error, Failure, Match, Options, Protocol, Staged, Switch};
+
+use common::*;
+use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, bind, recv, send, socket};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::{process::Command, time::Duration};
 

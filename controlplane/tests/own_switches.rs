@@ -2,11 +2,12 @@
 
 mod common;
 
+use p4cep_controlplane::toolchain::{self, P4C, available};
+use p4cep_controlplane::{Compiled, FrameReceiver, FrameSender, LocalSwitch, Mininet};
+
 use common::*;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use p4cep_controlplane::toolchain::{self, P4C, available};
-use p4cep_controlplane::{Compiled, FrameReceiver, FrameSender, LocalSwitch, Mininet};
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::{env, fs, path::PathBuf, thread, time::Duration};

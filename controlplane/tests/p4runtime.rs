@@ -2,9 +2,10 @@
 
 mod common;
 
-use common::*;
 use p4cep_controlplane::testing::{ServerTls, Setup, TestSwitch};
 use p4cep_controlplane::{Error, Listener, Options, PacketIn, Protocol, Switch, Tls};
+
+use common::*;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use std::{fs, path::Path};
 

@@ -4,10 +4,10 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use p4cep_lang::plan::InputKind;
+use p4cep_runtime::run::inputs;
 
 use super::compile::Compile;
-use crate::plan::InputKind;
-use crate::run::inputs;
 
 #[derive(clap::Args)]
 pub struct Check {
@@ -23,6 +23,6 @@ impl Check {
         let text = self.compile.read()?;
         let mut samples = inputs::bind(&self.samples, &text.inputs, |kind| kind == InputKind::Sampled)?;
         let query = text.compile(&mut samples, true)?;
-        Ok(write!(std::io::stdout(), "{} compiles.\n\n{}", query.file, crate::bundle::resources(&query))?)
+        Ok(write!(std::io::stdout(), "{} compiles.\n\n{}", query.file, p4cep_runtime::bundle::resources(&query))?)
     }
 }

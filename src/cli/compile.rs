@@ -4,14 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
-use p4cep_workloads::source::Source;
-
-use crate::lower::{DEFAULT_SLOTS, MAX_SLOTS, Options};
-use crate::plan::{self, Bindings, InputKind};
-use crate::run::inputs::{self, Input};
-use crate::run::tables::TableData;
-use crate::target::TargetName;
-use crate::{Query, Settings, sample, syntax};
+use p4cep_compiler::lower::{DEFAULT_SLOTS, MAX_SLOTS, Options};
+use p4cep_compiler::{Query, Settings};
+use p4cep_io::source::Source;
+use p4cep_ir::target::TargetName;
+use p4cep_lang::plan::{self, Bindings, InputKind};
+use p4cep_lang::syntax;
+use p4cep_runtime::run::inputs::{self, Input};
+use p4cep_runtime::run::tables::TableData;
+use p4cep_runtime::sample;
 
 #[derive(Args)]
 pub struct Compile {

@@ -63,7 +63,7 @@ async fn version(path: &Path, option: &str) -> Result<String, String> {
 
 impl Doctor {
     pub fn run(self) -> Result<()> {
-        let (runtime, mut usable) = (crate::install::runtime()?, Vec::new());
+        let (runtime, mut usable) = (p4cep_runtime::install::runtime()?, Vec::new());
         let (mut text, mut remedies) = (String::from("Programs\n"), indexmap::IndexMap::<_, Vec<_>>::new());
         for (name, option) in PROGRAMS {
             let found = find(name).map(|path| {

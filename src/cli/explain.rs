@@ -4,11 +4,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use p4cep_lang::plan::InputKind;
+use p4cep_runtime::run::inputs;
 
 use super::compile::Compile;
 use crate::explain::{Picture, explain};
-use crate::plan::InputKind;
-use crate::run::inputs;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  p4cep explain booking.cep\n  p4cep explain booking.cep -o booking.html\n  \

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use p4cep_lang::plan::InputKind;
+use p4cep_runtime::run::inputs;
 
 use super::compile::{Compile, sized_for};
-use crate::plan::InputKind;
-use crate::run::inputs;
 
 #[derive(clap::Args)]
 #[command(
@@ -54,7 +54,7 @@ impl Generate {
         let query = text.compile(&mut samples, true)?;
         let tables = super::read_tables(&query, &mut files)?;
         let query = sized_for(query, &tables)?;
-        let program = crate::bundle::write(&self.output, &query, &tables)?;
+        let program = p4cep_runtime::bundle::write(&self.output, &query, &tables)?;
         if query.lowered.layout.chip.as_ref().is_some_and(|chip| !chip.too_large.is_empty()) {
             super::warn("a pattern is too large for the chip, which will send all its events to `watch`".into());
         }

@@ -5,14 +5,14 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use p4cep_controlplane::{Protocol, Switch};
+use p4cep_ir::wire::Key;
+use p4cep_lang::plan::InputKind;
+use p4cep_runtime::bundle::Bundle;
+use p4cep_runtime::install::{self, Change, Installation};
+use p4cep_runtime::live::key_file;
+use p4cep_runtime::live::reports::greet;
 
 use super::switches::{Switches, require_splittable, table_files};
-use crate::bundle::Bundle;
-use crate::install::{self, Change, Installation};
-use crate::live::key_file;
-use crate::live::reports::greet;
-use crate::plan::InputKind;
-use crate::wire::Key;
 
 #[derive(clap::Args)]
 #[command(

@@ -1,6 +1,6 @@
 //! The argument of the commands that read access logs.
 
-use p4cep_workloads::access_log::LogFormat;
+use p4cep_io::access_log::LogFormat;
 
 #[derive(clap::Args)]
 pub struct Logs {

@@ -24,11 +24,10 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-
-use crate::Query;
-use crate::plan::InputKind;
-use crate::run::inputs::Input;
-use crate::run::tables::TableData;
+use p4cep_compiler::Query;
+use p4cep_lang::plan::InputKind;
+use p4cep_runtime::run::inputs::Input;
+use p4cep_runtime::run::tables::TableData;
 
 /// Compiles click patterns and stream queries to P4, and runs them in a switch.
 #[derive(Parser)]

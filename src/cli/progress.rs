@@ -5,8 +5,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use indicatif::{HumanCount, MultiProgress, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
-
-use crate::run::inputs::Input;
+use p4cep_runtime::run::inputs::Input;
 
 const SHOWN_AFTER: Duration = Duration::from_millis(400);
 const REDRAWN_EVERY: Duration = Duration::from_millis(100);

@@ -5,24 +5,24 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use indicatif::{HumanCount, ProgressBar};
+use p4cep_compiler::Query;
+use p4cep_io::frames::Framer;
+use p4cep_io::pace::{Pace, Pacer};
+use p4cep_ir::wire::Kind;
+use p4cep_lang::plan::{InputKind, NANOS_PER_SECOND, Plan};
+use p4cep_runtime::bundle::Bundle;
+use p4cep_runtime::host::counted;
+use p4cep_runtime::live::interrupt::Interrupt;
+use p4cep_runtime::live::key_file;
+use p4cep_runtime::live::replay::{Capture, Interface, Paced, SENDER, Spread, repeat_end};
+use p4cep_runtime::run::feed::{Feed, Frames};
+use p4cep_runtime::run::inputs::{self, Input};
+use p4cep_runtime::run::losses::OnBadItem;
 use p4cep_workloads::clicks::{self, Generator};
-use p4cep_workloads::pace::{Pace, Pacer};
 
 use super::log_format::Logs;
 use super::switches::require_splittable;
-use crate::Query;
-use crate::bundle::Bundle;
-use crate::host::counted;
-use crate::live::interrupt::Interrupt;
-use crate::live::journeys::Journeys;
-use crate::live::key_file;
-use crate::live::replay::{Capture, Interface, Paced, SENDER, Spread, repeat_end};
-use crate::plan::{InputKind, NANOS_PER_SECOND, Plan};
-use crate::run::feed::{Feed, Frames};
-use crate::run::inputs::{self, Input};
-use crate::run::losses::OnBadItem;
-use crate::wire::Kind;
-use crate::wire::frames::Framer;
+use crate::journeys::Journeys;
 
 const GENERATED_RATE: f64 = 1000.0;
 /// The start of 2026, so that a seed always gives the same traffic.

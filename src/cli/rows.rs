@@ -4,10 +4,9 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-
-use crate::Query;
-use crate::host::Summary;
-use crate::output::{Destination, Format, Printer};
+use p4cep_compiler::Query;
+use p4cep_runtime::host::Summary;
+use p4cep_runtime::output::{Destination, Format, Printer};
 
 #[derive(clap::Args)]
 pub struct Rows {

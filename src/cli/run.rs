@@ -4,17 +4,17 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
+use p4cep_lang::plan::InputKind;
+use p4cep_runtime::host::counted;
+use p4cep_runtime::live::interrupt::Interrupt;
+use p4cep_runtime::run::feed::Feed;
+use p4cep_runtime::run::losses::OnBadItem;
+use p4cep_runtime::run::{Engine, inputs};
 
 use super::compile::{Compile, sized_for};
 use super::log_format::Logs;
 use super::rows::Rows;
 use super::web::{Outlet, Web};
-use crate::host::counted;
-use crate::live::interrupt::Interrupt;
-use crate::plan::InputKind;
-use crate::run::feed::Feed;
-use crate::run::losses::OnBadItem;
-use crate::run::{Engine, inputs};
 use crate::trace::Trace;
 
 #[derive(clap::Args)]
@@ -65,7 +65,7 @@ fn require_live_inputs(given: &[inputs::Input], read: &[(String, InputKind)]) ->
 
 impl Run {
     pub fn run(self) -> Result<()> {
-        self.threads.into_iter().for_each(|count| p4cep_workloads::crew::set_threads(count.into()));
+        self.threads.into_iter().for_each(|count| p4cep_io::crew::set_threads(count.into()));
         let is_on_real_switch = matches!(self.on, Engine::Bmv2 | Engine::Mininet);
         if self.trace.is_some() && is_on_real_switch {
             bail!("--trace follows a key through the reference, and cannot look into a real switch; leave out --on");
@@ -113,13 +113,21 @@ impl Run {
             (Some(interface), ..) => {
                 starting.finish_and_clear();
                 let ready = || super::say(format!("listening on {interface}"));
-                crate::live::listen::run(&query, interface, &tables, sink, monitor, ready, super::warn)
+                p4cep_runtime::live::listen::run(
+                    &query,
+                    interface,
+                    &tables,
+                    sink,
+                    monitor.map(|it| it as _),
+                    ready,
+                    super::warn,
+                )
             }
             (_, Some(trace), _) => {
                 trace.run(feed, &tables, sink, &mut super::progress::Aside(std::io::stderr()), ready)
             }
             (.., Some(monitor)) => crate::web::run(monitor, self.on, feed, &tables, ready),
-            _ => crate::run::run(&query, self.on, feed, &tables, sink, ready),
+            _ => p4cep_runtime::run::run(&query, self.on, feed, &tables, sink, ready),
         })?;
         reading.finish_and_clear();
         let (read, rows) = (counted(outcome.read, "input", "inputs"), counted(outcome.summary.rows, "row", "rows"));
@@ -130,7 +138,7 @@ impl Run {
             .unwrap_or_default();
         let headline = format!("{read} gave {rows} in {:.3} s{switch}", started.elapsed().as_secs_f64());
         trace.iter().for_each(|trace| super::say(trace.verdict()));
-        let (Outlet::Monitor(monitor), None, false) = (&outlet, &self.interface, interrupt.came()) else {
+        let (Outlet::Dashboard(monitor), None, false) = (&outlet, &self.interface, interrupt.came()) else {
             return self.rows.conclude(&query, headline, &outcome.summary, outcome.damage);
         };
         monitor.end(&outcome);

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use p4cep_controlplane::Switch;
+use p4cep_runtime::bundle::Bundle;
 
 use super::switches::Switches;
-use crate::bundle::Bundle;
-use crate::live::status;
+use crate::status;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  p4cep status booking --switch localhost:9090 --client 10.0.0.7")]
@@ -28,7 +28,8 @@ impl Status {
         ensure!(!self.switches.addresses.is_empty(), "say which switch to ask, as in --switch localhost:9090");
         let query = Bundle::open(&self.bundle)?.query;
         query.require_bmv2("`status`", "read the chip's counters and registers over BF-RT")?;
-        let (identity, runtime, mut out) = (query.program()?.identity, crate::install::runtime()?, std::io::stdout());
+        let (identity, runtime, mut out) =
+            (query.program()?.identity, p4cep_runtime::install::runtime()?, std::io::stdout());
         for address in &self.switches.addresses {
             let sections = runtime.block_on(async {
                 let mut switch = Switch::connect(address, &self.switches.options()).await?;

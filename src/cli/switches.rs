@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use p4cep_compiler::Query;
 use p4cep_controlplane::{Address, Options, Tls};
-
-use crate::Query;
-use crate::live::split::Split;
-use crate::plan::InputKind;
-use crate::run::inputs::{self, Input};
+use p4cep_lang::plan::InputKind;
+use p4cep_runtime::live::split::Split;
+use p4cep_runtime::run::inputs::{self, Input};
 
 #[derive(clap::Args)]
 pub struct Switches {

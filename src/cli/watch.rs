@@ -5,14 +5,14 @@ use std::sync::mpsc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use p4cep_runtime::bundle::Bundle;
+use p4cep_runtime::host::counted;
+use p4cep_runtime::live::line::{Inbox, Line};
+use p4cep_runtime::live::{key_file, watch};
 
 use super::rows::Rows;
 use super::switches::{Switches, require_splittable};
 use super::web::Web;
-use crate::bundle::Bundle;
-use crate::host::counted;
-use crate::live::line::{Inbox, Line};
-use crate::live::{key_file, watch};
 
 /// Report packets that wait to be decoded, of at most half a kilobyte each.
 const BACKLOG: usize = 1 << 16;
@@ -66,6 +66,7 @@ impl Watch {
         let (directory, until_end, started) = (&self.bundle, self.until_end, Instant::now());
         let ready = || super::say(format!("watching {}", names.join(", ")));
         let watched = outlet.with(|sink, monitor| {
+            let monitor = monitor.map(|it| it as _);
             let watch = watch::Watch { bundle: &bundle, directory, identity, until_end, warn: &super::warn, monitor };
             watch.run(lines, &arrivals, sink, ready)
         })?;

@@ -1,10 +1,10 @@
 //! The arguments of the commands that can serve a page.
 
 use anyhow::Result;
+use p4cep_compiler::Query;
+use p4cep_runtime::output::{Printer, RowSink};
 
-use crate::Query;
-use crate::output::{Printer, RowSink};
-use crate::web::Monitor;
+use crate::web::Dashboard;
 
 #[derive(clap::Args)]
 pub struct Web {
@@ -19,7 +19,7 @@ pub struct Web {
 /// Where rows go.
 pub enum Outlet<'a> {
     Printer(Box<Printer>),
-    Monitor(Box<Monitor<'a>>),
+    Dashboard(Box<Dashboard<'a>>),
 }
 
 impl Web {
@@ -27,17 +27,17 @@ impl Web {
         if !self.web {
             return Ok(Outlet::Printer(printer.into()));
         }
-        let monitor = Monitor::start(query, printer, self.web_port)?;
+        let monitor = Dashboard::start(query, printer, self.web_port)?;
         super::say(format!("serving http://{}/", monitor.address));
-        Ok(Outlet::Monitor(monitor.into()))
+        Ok(Outlet::Dashboard(monitor.into()))
     }
 }
 
 impl Outlet<'_> {
-    pub fn with<T>(&mut self, work: impl FnOnce(&mut dyn RowSink, Option<&Monitor>) -> T) -> T {
+    pub fn with<T>(&mut self, work: impl FnOnce(&mut dyn RowSink, Option<&Dashboard>) -> T) -> T {
         match self {
             Self::Printer(printer) => work(&mut **printer, None),
-            Self::Monitor(monitor) => work(&mut monitor.tap(), Some(monitor)),
+            Self::Dashboard(monitor) => work(&mut monitor.tap(), Some(monitor)),
         }
     }
 }

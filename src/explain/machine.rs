@@ -1,13 +1,13 @@
 //! A pattern's automaton under the query's names. States are numbered from 1, and each is entered by its own events.
 
 use indexmap::IndexMap;
+use p4cep_compiler::Query;
+use p4cep_lang::automata::nfa::Nfa;
+use p4cep_lang::plan::{Alphabet, Class, Pattern};
+use p4cep_lang::syntax::ast::Statement;
 
 use super::graph::{EdgeKind, Graph, Shape};
 use super::{Lines, printable, shortened, some_of};
-use crate::Query;
-use crate::automata::nfa::Nfa;
-use crate::plan::{Alphabet, Class, Pattern};
-use crate::syntax::ast::Statement;
 
 /// Past this many arrows for each state, a picture says less than a list of the next states.
 const ARROWS_PER_STATE: usize = 5;
@@ -18,7 +18,8 @@ pub struct Definitions(pub Vec<(String, String)>);
 
 impl Definitions {
     pub fn of(query: &Query) -> Self {
-        let (statements, lines) = (crate::syntax::parse(&query.source).unwrap_or_default(), Lines::of(&query.source));
+        let (statements, lines) =
+            (p4cep_lang::syntax::parse(&query.source).unwrap_or_default(), Lines::of(&query.source));
         let all = statements.iter().flat_map(|one| if let Statement::Define(all) = one { &all[..] } else { &[] });
         Self(all.map(|(name, test)| (printable(&name.text), lines.quote(test.span, 100))).collect())
     }

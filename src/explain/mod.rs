@@ -11,10 +11,10 @@ mod text;
 
 use std::sync::LazyLock;
 
+use p4cep_compiler::Query;
+use p4cep_ir::diagnostic::Span;
 use serde_json::json;
 
-use crate::Query;
-use crate::diagnostic::Span;
 use graph::Graph;
 pub use machine::{Definitions, Machine};
 

@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 
 use indexmap::IndexSet;
+use p4cep_compiler::Query;
+use p4cep_lang::plan::{Aggregate, Column, Joined, Operator, OperatorKind, Plan, StreamId};
 
 use super::graph::{EdgeKind, Graph, Shape};
 use super::{Lines, duration, shortened, some_of};
-use crate::Query;
-use crate::plan::{Aggregate, Column, Joined, Operator, OperatorKind, Plan, StreamId};
 
 const LONGEST_LINE: usize = 56;
 

@@ -2,13 +2,13 @@
 
 use indexmap::IndexMap;
 use indicatif::{HumanBytes, HumanCount};
+use p4cep_compiler::Query;
+use p4cep_ir::pipeline::{self, Pipeline, RoutineId, Stage, Statement};
+use p4cep_ir::target::Chip;
+use p4cep_runtime::host::counted;
 
 use super::graph::{EdgeKind, Graph, Meter, Node, Shape};
 use super::{shortened, some_of};
-use crate::Query;
-use crate::host::counted;
-use crate::pipeline::{self, Pipeline, RoutineId, Stage, Statement};
-use crate::target::Chip;
 
 const LONGEST_LINE: usize = 72;
 

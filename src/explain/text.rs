@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use p4cep_compiler::Query;
 use unicode_width::UnicodeWidthStr;
 
 use super::graph::{EdgeKind, Graph, Node, Shape};
 use super::machine::{Definitions, Machine, numbers};
 use super::{operators, stages};
-use crate::Query;
 
 /// A machine that needs more has only its lists of next states.
 const MOST_LANES: usize = 10;

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
+use p4cep_lang::plan::{Column, Int, Number, OperatorId, OperatorKind, Plan, StoreId, StreamId, Type, Value, packets};
+use p4cep_reference::Row;
+
 use crate::explain::{printable, some_of};
-use crate::plan::{Column, Int, Number, OperatorId, OperatorKind, Plan, StoreId, StreamId, Type, Value, packets};
-use crate::reference::Row;
 
 fn decimal(text: &str, scale: u8) -> Option<Int> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));

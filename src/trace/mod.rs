@@ -10,16 +10,16 @@ use std::cell::RefCell;
 use std::io::Write;
 
 use anyhow::Result;
+use p4cep_compiler::Query;
+use p4cep_reference::Reference;
+use p4cep_runtime::output::RowSink;
+use p4cep_runtime::run::embedded::Embedded;
+use p4cep_runtime::run::feed::{Feed, Frames};
+use p4cep_runtime::run::tables::TableData;
+use p4cep_runtime::run::{Outcome, reference};
+use p4cep_switch::Fusion;
 
-use crate::Query;
-use crate::output::RowSink;
-use crate::reference::Reference;
-use crate::run::embedded::Embedded;
-use crate::run::feed::{Feed, Frames};
-use crate::run::tables::TableData;
-use crate::run::{Outcome, reference};
-use crate::switch::Fusion;
-use story::Story;
+use story::{Recorder, Story};
 
 /// The story is written out once it takes this many bytes.
 const HELD_BYTES: usize = 32 << 10;
@@ -73,10 +73,11 @@ impl<'a> Trace<'a> {
         out: &mut dyn Write,
         ready: impl FnOnce(),
     ) -> Result<Outcome> {
-        let (query, mut discard) = (self.query, crate::live::journeys::Discard);
+        let (query, mut discard) = (self.query, p4cep_ir::sink::Discard);
+        let recorder = Recorder(&self.story);
         let embedded = Embedded::new(&query.plan, &query.lowered, tables.entries(query), Fusion::Fused, sink)?;
         let mut both = Both { embedded, reference: reference(query, tables, &mut discard)?, story: &self.story, out };
-        both.reference.observer = Some(&self.story);
+        both.reference.observer = Some(&recorder);
         ready();
         let (read, damage) = feed.send(&query.plan, &mut both)?;
         Ok(Outcome { summary: both.embedded.summary(), read, damage, cpu_times: None })

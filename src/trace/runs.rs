@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use p4cep_lang::plan::{Int, Pattern};
+use p4cep_reference::{Row, satisfies};
+use p4cep_runtime::host::counted;
+
 use crate::explain::{Machine, duration, some_of};
-use crate::host::counted;
-use crate::plan::{Int, Pattern};
-use crate::reference::{Row, satisfies};
 
 pub struct Runs<'a> {
     pub pattern: &'a Pattern,

@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use std::fmt::Write;
 
 use anyhow::{Result, bail};
+use p4cep_compiler::Query;
+use p4cep_lang::plan::{Alphabet, OperatorId, OperatorKind, Pattern, StoreId, StreamId, packets};
+use p4cep_reference::{Note, Observer, Row, encode};
+use p4cep_runtime::output::describe_row;
 
 use super::key::{self, Way};
 use super::runs::Runs;
-use crate::Query;
 use crate::explain::{Definitions, Lines, Machine, printable, shortened, some_of};
-use crate::output::describe_row;
-use crate::plan::{Alphabet, OperatorId, OperatorKind, Pattern, StoreId, StreamId, packets};
-use crate::reference::{Note, Observer, Row, encode};
 
 const LONGEST_PAYLOAD: usize = 80;
 
@@ -201,12 +201,15 @@ impl<'a> Story<'a> {
     }
 }
 
-impl Observer for RefCell<Story<'_>> {
+/// Lets the reference add to a story while it runs.
+pub struct Recorder<'a, 's>(pub &'a RefCell<Story<'s>>);
+
+impl Observer for Recorder<'_, '_> {
     fn wants(&self, stream: StreamId, row: &Row) -> bool {
-        self.borrow().ways.iter().any(|way| way.own_input.is_none_or(|own| own == stream && way.has_key(stream, row)))
+        self.0.borrow().ways.iter().any(|way| way.own_input.is_none_or(|own| own == stream && way.has_key(stream, row)))
     }
 
     fn note(&self, note: Note) {
-        self.borrow_mut().take(note);
+        self.0.borrow_mut().take(note);
     }
 }

@@ -4,17 +4,18 @@ use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
+use p4cep_compiler::Query;
 use p4cep_controlplane::Switch;
+use p4cep_runtime::host::{Host, Summary};
+use p4cep_runtime::live::census::{Copied, Signs};
+use p4cep_runtime::live::monitor::{Monitor, Reading};
+use p4cep_runtime::run::embedded::Embedded;
+use p4cep_runtime::run::feed::{Feed, Frames};
+use p4cep_runtime::run::tables::TableData;
+use p4cep_runtime::run::{Engine, Outcome, on_real_switch, reference, with_counters};
+use p4cep_switch::Fusion;
 
-use super::{Monitor, PUBLISHED_EVERY, Reading};
-use crate::Query;
-use crate::host::Host;
-use crate::live::census::{Copied, Signs};
-use crate::run::embedded::Embedded;
-use crate::run::feed::{Feed, Frames};
-use crate::run::tables::TableData;
-use crate::run::{Engine, Outcome, on_real_switch, reference, with_counters};
-use crate::switch::Fusion;
+use super::{Dashboard, PUBLISHED_EVERY};
 
 const CHUNK_BYTES: usize = 64 << 10;
 const CHUNKS_IN_FLIGHT: usize = 4;
@@ -55,7 +56,7 @@ impl Frames for Relay {
 
 /// `look` takes the inputs so far, and whether they are all.
 fn relay<F: Frames>(
-    monitor: &Monitor,
+    monitor: &Dashboard,
     feed: Feed,
     engine: &mut F,
     look: impl Fn(&mut F, u64, bool) -> Result<()>,
@@ -96,7 +97,13 @@ async fn copy_cells(query: &Query, switch: &mut Switch) -> Result<(u64, Copied)>
     Ok((lowered.layout.clock.and_then(|clock| copied.get(&(clock, 0)).copied()).unwrap_or(0), copied))
 }
 
-pub fn run(monitor: &Monitor, engine: Engine, feed: Feed, tables: &TableData, ready: impl FnOnce()) -> Result<Outcome> {
+pub fn run(
+    monitor: &Dashboard,
+    engine: Engine,
+    feed: Feed,
+    tables: &TableData,
+    ready: impl FnOnce(),
+) -> Result<Outcome> {
     let (query, mut tap) = (monitor.query, monitor.tap());
     let ready = || {
         monitor.started.set(Instant::now());
@@ -107,7 +114,7 @@ pub fn run(monitor: &Monitor, engine: Engine, feed: Feed, tables: &TableData, re
             let mut embedded =
                 Embedded::new(&query.plan, &query.lowered, tables.entries(query), Fusion::Fused, &mut tap)?;
             ready();
-            let look = |embedded: &mut Embedded, read, is_last| monitor.look_at(embedded, read, 0, is_last);
+            let look = |embedded: &mut Embedded, read, is_last| monitor.look_at(query, embedded, read, 0, is_last);
             let (read, damage) = relay(monitor, feed, &mut embedded, look)?;
             Ok(Outcome { summary: embedded.summary(), read, damage, cpu_times: None })
         }
@@ -118,18 +125,23 @@ pub fn run(monitor: &Monitor, engine: Engine, feed: Feed, tables: &TableData, re
             let (read, damage) = relay(monitor, feed, &mut reference, |reference, read, _| {
                 monitor.publish(Reading {
                     inputs: Some(read),
-                    summary: reference.summary.clone(),
+                    summary: Summary::of_reference(&query.plan, &reference.counts),
                     ..Reading::default()
                 });
                 Ok(())
             })?;
-            Ok(Outcome { summary: reference.summary, read, damage, cpu_times: None })
+            Ok(Outcome {
+                summary: Summary::of_reference(&query.plan, &reference.counts),
+                read,
+                damage,
+                cpu_times: None,
+            })
         }
         Engine::Bmv2 | Engine::Mininet => {
             let sent = feed.progress.clone();
             let look = |host: &mut Host, (switch, runtime): (&mut Switch, &tokio::runtime::Runtime), is_last| {
                 if is_last || monitor.is_due() {
-                    monitor.take_census(is_last, |census| {
+                    monitor.take_census(is_last, &mut |census| {
                         let (clock, mut copied) = runtime.block_on(copy_cells(query, switch))?;
                         census.add_real(&query.lowered, &mut copied, clock, host);
                         Ok(())

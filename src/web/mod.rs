@@ -14,13 +14,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use p4cep_compiler::Query;
+use p4cep_runtime::host::Summary;
+use p4cep_runtime::live::census::Census;
+use p4cep_runtime::live::monitor::{Monitor, Reading};
+use p4cep_runtime::output::Printer;
+use p4cep_runtime::run::Outcome;
 
-use crate::Query;
-use crate::host::Summary;
-use crate::live::census::Census;
-use crate::output::Printer;
-use crate::run::Outcome;
-use crate::run::embedded::Embedded;
 pub use engines::run;
 use recent::Recent;
 pub use recent::Tap;
@@ -33,21 +33,7 @@ const RATE_SAMPLES: usize = 5;
 /// The pause after a census, in multiples of the time that it took.
 const REST: u32 = 19;
 
-/// What an engine knows of its run so far.
-#[derive(Default)]
-pub struct Reading {
-    /// None where the switch does not tell.
-    pub inputs: Option<u64>,
-    pub summary: Summary,
-    /// Whether the summary has the switch's own counters.
-    pub has_counters: bool,
-    /// Frames that the kernel had no room for.
-    pub dropped: u64,
-    /// The losses that the summary does not count.
-    pub troubles: Vec<String>,
-}
-
-pub struct Monitor<'a> {
+pub struct Dashboard<'a> {
     query: &'a Query,
     /// Of the page, with its token and without the scheme or the last slash.
     pub address: String,
@@ -62,7 +48,7 @@ pub struct Monitor<'a> {
     census_due: Cell<Instant>,
 }
 
-impl<'a> Monitor<'a> {
+impl<'a> Dashboard<'a> {
     /// Starts the server. With no port it takes the default one, or else any that is free.
     pub fn start(query: &'a Query, printer: Printer, port: Option<u16>) -> Result<Self> {
         let board = Arc::new(Board::new(query)?);
@@ -86,57 +72,6 @@ impl<'a> Monitor<'a> {
         Tap(&self.recent)
     }
 
-    /// Whether the page or the metrics have been asked for of late.
-    pub fn is_watched(&self) -> bool {
-        self.board.is_watched()
-    }
-
-    pub fn is_due(&self) -> bool {
-        self.samples.borrow().back().is_none_or(|(at, ..)| at.elapsed() >= PUBLISHED_EVERY)
-    }
-
-    /// Calls `count` only so often that it takes a twentieth of the time, and at the end.
-    pub fn take_census(&self, is_last: bool, count: impl FnOnce(&mut Census) -> Result<()>) -> Result<()> {
-        let started = Instant::now();
-        if self.query.target().chip.is_some() {
-            self.lacks_census("A Tofino program does not tell its slots and states.".into());
-        } else if is_last || started >= self.census_due.get() {
-            let mut census = Census::new(&self.query.lowered);
-            count(&mut census)?;
-            *self.census.borrow_mut() = Ok(census);
-            self.census_due.set(Instant::now() + started.elapsed() * REST);
-        }
-        Ok(())
-    }
-
-    pub fn lacks_census(&self, why: String) {
-        *self.census.borrow_mut() = Err(why);
-    }
-
-    pub fn publish(&self, reading: Reading) {
-        let mut samples = self.samples.borrow_mut();
-        if samples.len() == RATE_SAMPLES {
-            samples.pop_front();
-        }
-        samples.push_back((Instant::now(), reading.inputs.unwrap_or(0), reading.summary.rows));
-        let (then, inputs, rows) = samples[0];
-        *self.reading.borrow_mut() = reading;
-        let mut snapshot = self.snapshot("running");
-        snapshot.set_rates(then.elapsed(), inputs, rows);
-        self.board.publish(snapshot);
-    }
-
-    pub fn look_at(&self, embedded: &mut Embedded, inputs: u64, dropped: u64, is_last: bool) -> Result<()> {
-        self.take_census(is_last, |census| {
-            census.add_built_in(&self.query.lowered, &mut embedded.switch, &mut embedded.host);
-            Ok(())
-        })?;
-        let (summary, troubles) =
-            (embedded.summary(), Vec::from_iter((dropped > 0).then(|| crate::live::drops(dropped))));
-        self.publish(Reading { inputs: Some(inputs), summary, has_counters: true, dropped, troubles });
-        Ok(())
-    }
-
     /// Shows what the run came to, with its rates over all of it.
     pub fn end(&self, outcome: &Outcome) {
         let troubles = Vec::from_iter(outcome.damage.iter().map(|damage| format!("{damage:#}")));
@@ -151,5 +86,46 @@ impl<'a> Monitor<'a> {
         let (reading, census) = (self.reading.borrow(), self.census.borrow());
         let seconds = self.started.get().elapsed().as_secs_f64();
         Snapshot { phase, seconds, ..Snapshot::of(self.query, &reading, &census, &mut self.recent.borrow_mut()) }
+    }
+}
+
+impl Monitor for Dashboard<'_> {
+    fn is_watched(&self) -> bool {
+        self.board.is_watched()
+    }
+
+    fn is_due(&self) -> bool {
+        self.samples.borrow().back().is_none_or(|(at, ..)| at.elapsed() >= PUBLISHED_EVERY)
+    }
+
+    /// Calls `count` only so often that it takes a twentieth of the time, and at the end.
+    fn take_census(&self, is_last: bool, count: &mut dyn FnMut(&mut Census) -> Result<()>) -> Result<()> {
+        let started = Instant::now();
+        if self.query.target().chip.is_some() {
+            self.lacks_census("A Tofino program does not tell its slots and states.".into());
+        } else if is_last || started >= self.census_due.get() {
+            let mut census = Census::new(&self.query.lowered);
+            count(&mut census)?;
+            *self.census.borrow_mut() = Ok(census);
+            self.census_due.set(Instant::now() + started.elapsed() * REST);
+        }
+        Ok(())
+    }
+
+    fn lacks_census(&self, why: String) {
+        *self.census.borrow_mut() = Err(why);
+    }
+
+    fn publish(&self, reading: Reading) {
+        let mut samples = self.samples.borrow_mut();
+        if samples.len() == RATE_SAMPLES {
+            samples.pop_front();
+        }
+        samples.push_back((Instant::now(), reading.inputs.unwrap_or(0), reading.summary.rows));
+        let (then, inputs, rows) = samples[0];
+        *self.reading.borrow_mut() = reading;
+        let mut snapshot = self.snapshot("running");
+        snapshot.set_rates(then.elapsed(), inputs, rows);
+        self.board.publish(snapshot);
     }
 }

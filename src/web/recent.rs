@@ -3,12 +3,12 @@
 use std::cell::RefCell;
 use std::io;
 
+use p4cep_io::frames::NAMES_REMEMBERED;
+use p4cep_lang::plan::Plan;
+use p4cep_runtime::output::{Printer, RowSink};
 use serde::Serialize;
 
 use crate::explain::printable;
-use crate::output::{Printer, RowSink};
-use crate::plan::Plan;
-use crate::wire::frames::NAMES_REMEMBERED;
 
 const KEPT_ROWS: usize = 50;
 

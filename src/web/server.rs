@@ -12,13 +12,14 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use p4cep_compiler::Query;
 use serde_json::json;
 use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
 
 use super::metrics;
 use super::snapshot::Snapshot;
-use crate::{Query, explain};
+use crate::explain;
 
 const DEFAULT_PORT: u16 = 7412;
 /// Idle visitors must not use up the descriptors that the query needs.
@@ -120,7 +121,7 @@ pub fn start(board: Arc<Board>, port: Option<u16>) -> Result<SocketAddr> {
         None => bind(DEFAULT_PORT).or_else(|_| bind(0)).context("cannot serve on 127.0.0.1")?,
     };
     listener.set_nonblocking(true)?;
-    let (address, runtime) = (listener.local_addr()?, crate::install::runtime()?);
+    let (address, runtime) = (listener.local_addr()?, p4cep_runtime::install::runtime()?);
     let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
     std::thread::spawn(move || runtime.block_on(serve(listener, board)));
     Ok(address)

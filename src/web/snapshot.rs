@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use p4cep_compiler::Query;
+use p4cep_compiler::lower::Tally;
+use p4cep_runtime::live::census::{Census, Signs};
 use serde::Serialize;
 
 use super::Reading;
 use super::recent::{Recent, Row};
-use crate::Query;
 use crate::explain::printable;
-use crate::live::census::{Census, Signs};
-use crate::lower::Tally;
 
 pub type Counts = Vec<(String, u64)>;
 

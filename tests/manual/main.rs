@@ -14,6 +14,7 @@ mod session;
 
 use p4cep_controlplane::testing::in_own_network;
 use p4cep_controlplane::{toolchain, try_isolating};
+
 use page::Page;
 
 #[test]

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use p4cep::automata::nfa::Nfa;
 use p4cep::explain::{Picture, explain};
-use p4cep::lower::Options;
-use p4cep::target::TargetName;
 use p4cep::{Query, Settings};
+use p4cep_compiler::lower::Options;
 use p4cep_controlplane::toolchain;
+use p4cep_ir::target::TargetName;
+use p4cep_lang::automata::nfa::Nfa;
 
 use crate::common::{BOOKING, finish, folder, p4cep};
 use crate::{ODD_NAME, browser};

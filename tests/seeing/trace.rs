@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use p4cep_workloads::capture::Writer;
+use p4cep_io::capture::Writer;
 use p4cep_workloads::clicks::{Connection, Direction};
 
 use crate::common::{folder, p4cep};

@@ -2,8 +2,8 @@
 //! `UPDATE_EXPECT=1 cargo test --release --test snapshots` writes them anew.
 
 use expect_test::expect_file;
-use p4cep::target::TargetName;
 use p4cep::{Query, Settings};
+use p4cep_ir::target::TargetName;
 
 fn check(name: &str, source: &str, target: TargetName) {
     let mut settings = Settings::default();

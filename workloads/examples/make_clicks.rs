@@ -9,9 +9,9 @@ use std::process::ExitCode;
 use clap::{Parser, ValueEnum};
 use fastrand::Rng;
 use jiff::Timestamp;
-use p4cep_workloads::capture::Writer;
+use p4cep_io::capture::Writer;
+use p4cep_io::source::NANOS_PER_SECOND;
 use p4cep_workloads::clicks::{Connection, Direction, MAX_PAYLOAD_BYTES, Sessions, Settings, client_address};
-use p4cep_workloads::source::NANOS_PER_SECOND;
 
 /// 1 March 2024, 09:00 UTC.
 const START_TIME: u64 = 1_709_283_600 * NANOS_PER_SECOND;

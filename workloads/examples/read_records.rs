@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::anyhow;
 use clap::Parser;
-use p4cep_workloads::records::{Column, Reader, infer};
-use p4cep_workloads::source::{Next, Source};
+use p4cep_io::records::{Reader, infer};
+use p4cep_io::source::{Next, Source};
+use p4cep_ir::record::Column;
 
 #[derive(Parser)]
 struct Options {

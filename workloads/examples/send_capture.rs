@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use p4cep_workloads::capture::Reader;
-use p4cep_workloads::link::Sender;
-use p4cep_workloads::source::{Next, Source};
+use p4cep_io::capture::Reader;
+use p4cep_io::link::Sender;
+use p4cep_io::source::{Next, Source};
 
 /// Sends a capture's frames as fast as the interface takes them.
 #[derive(Parser)]

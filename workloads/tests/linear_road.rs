@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io::Cursor;
 use std::process::Command;
 
+use p4cep_io::source::Source;
 use p4cep_workloads::linear_road::answer::Answer;
 use p4cep_workloads::linear_road::generate::Scenario;
 use p4cep_workloads::linear_road::history::History;
@@ -11,7 +12,6 @@ use p4cep_workloads::linear_road::rules::Rules;
 use p4cep_workloads::linear_road::trace::{
     ENTRY_LANE, EXIT_LANE, Event, Journey, Message, Place, Position, SEGMENT_FEET, Trace,
 };
-use p4cep_workloads::source::Source;
 use serde_json::{Value, json};
 
 const HARNESS: &str = env!("CARGO_BIN_EXE_linear-road");

@@ -1,14 +1,14 @@
 //! The packet path. The built-in switch checks every register index, so a run without an error kept within them all.
 
-use p4cep::run::embedded::Embedded;
-use p4cep::run::feed::Frames;
-use p4cep::switch::Fusion;
-use p4cep::target::TargetName;
-use p4cep::wire::frames::Framer;
-use p4cep::wire::{ETHERNET_BYTES, Kind, TAG_BYTES};
 use p4cep_bmv2_tests::{Case, Kept, random_packets};
-use p4cep_workloads::capture::{self, Writer};
-use p4cep_workloads::source::{Next, Source};
+use p4cep_io::capture::{self, Writer};
+use p4cep_io::frames::Framer;
+use p4cep_io::source::{Next, Source};
+use p4cep_ir::target::TargetName;
+use p4cep_ir::wire::{ETHERNET_BYTES, Kind, TAG_BYTES};
+use p4cep_runtime::run::embedded::Embedded;
+use p4cep_runtime::run::feed::Frames;
+use p4cep_switch::Fusion;
 
 use crate::{Compiled, Rows, mutate, random_case, search};
 
@@ -55,7 +55,7 @@ fn no_frame_indexes_outside_a_register_and_both_forms_of_the_scan_agree() {
         let slots = [1, 4, 64][rng.usize(..3)];
         let compiled = compiled_for_any(&random_case(seed), slots, seed);
         let (query, mut kept, mut frames) = (&compiled.query, Kept::default(), Vec::new());
-        p4cep::run::feed::Feed { batch: query.records_per_packet().min(3), ..compiled.feed(None) }
+        p4cep_runtime::run::feed::Feed { batch: query.records_per_packet().min(3), ..compiled.feed(None) }
             .send(&query.plan, &mut kept)
             .unwrap();
         for mut frame in kept.0.iter().cycle().take(8 * kept.0.len()).cloned() {

@@ -14,15 +14,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use fastrand::Rng;
-use p4cep::host::Summary;
-use p4cep::output::RowSink;
-use p4cep::plan::InputKind;
-use p4cep::run::feed::Feed;
-use p4cep::run::tables::TableData;
-use p4cep::run::{Engine, inputs};
-use p4cep::target::TargetName;
 use p4cep::{Query, Settings};
 use p4cep_bmv2_tests::{Case, UNSORTED, random_packets, random_records};
+use p4cep_ir::target::TargetName;
+use p4cep_lang::plan::InputKind;
+use p4cep_runtime::host::Summary;
+use p4cep_runtime::output::RowSink;
+use p4cep_runtime::run::feed::Feed;
+use p4cep_runtime::run::tables::TableData;
+use p4cep_runtime::run::{Engine, inputs};
 
 /// Runs the rounds, each of which tells whether its case reached what is being tested. A quarter of them must.
 fn search(rounds: u64, round: impl Fn(u64, &mut Rng) -> bool + Sync) {
@@ -84,7 +84,7 @@ impl Compiled {
             std::fs::write(&path, bytes)?;
             arguments.push(PathBuf::from(format!("{name}={}", path.display())));
         }
-        let known = p4cep::plan::inputs(&p4cep::syntax::parse(&case.query)?);
+        let known = p4cep_lang::plan::inputs(&p4cep_lang::syntax::parse(&case.query)?);
         let (mut inputs, mut settings) = (inputs::bind(&arguments, &known, |_| false)?, Settings::default());
         (settings.options.slots, settings.bindings.samples) = (slots, inputs::samples(&mut inputs, false)?);
         settings.options.target = target;
@@ -106,7 +106,7 @@ impl Compiled {
 
     fn run_feed(&self, engine: Engine, feed: Feed) -> Outcome {
         let mut rows = Rows::default();
-        let run = p4cep::run::run(&self.query, engine, feed, &self.tables, &mut rows, || {});
+        let run = p4cep_runtime::run::run(&self.query, engine, feed, &self.tables, &mut rows, || {});
         let run = run.unwrap_or_else(|error| panic!("{}\n{error:#}", self.query.source));
         Outcome { rows, summary: run.summary, read: run.read, damage: run.damage.map(|damage| damage.to_string()) }
     }

@@ -3,10 +3,10 @@
 use std::io::Cursor;
 
 use fastrand::Rng;
-use p4cep::run::Engine;
-use p4cep::run::feed::Feed;
-use p4cep::run::inputs::Input;
 use p4cep_bmv2_tests::{Case, random_records};
+use p4cep_runtime::run::Engine;
+use p4cep_runtime::run::feed::Feed;
+use p4cep_runtime::run::inputs::Input;
 
 use crate::{Compiled, Outcome, search};
 

@@ -4,10 +4,11 @@ use std::fmt::Write as _;
 
 use fastrand::Rng;
 use p4cep_bmv2_tests::traffic::{Segment, capture};
-use p4cep_workloads::parts::{self, Consumer, Divisible, Work};
-use p4cep_workloads::records::{self, Column, Kind};
-use p4cep_workloads::source::{InputError, Next, Source};
-use p4cep_workloads::{access_log, capture};
+use p4cep_io::parts::{self, Consumer, Divisible, Work};
+use p4cep_io::records::{self};
+use p4cep_io::source::{InputError, Next, Source};
+use p4cep_io::{access_log, capture};
+use p4cep_ir::record::{Column, Kind};
 
 use crate::{mutate, search};
 
@@ -192,7 +193,7 @@ fn inferred_fields_hold_every_row() {
         (0..rng.u32(..4)).for_each(|_| mutate::edit(&mut bytes, &WORDS, rng));
         let source = || Source::new("file", std::io::Cursor::new(bytes.clone()));
         let Ok(fields) = source().and_then(|mut source| records::infer(&mut source)) else { return false };
-        let usable = |field: records::Inferred| field.column().ok();
+        let usable = |field: p4cep_ir::record::Inferred| field.column().ok();
         let columns = Vec::from_iter(fields.into_iter().filter_map(usable));
         let reader = source().and_then(|source| records::Reader::new(source, &columns));
         let read = reader.and_then(|mut reader| Items::default().read_until(&mut reader, u64::MAX));

@@ -1,12 +1,12 @@
 //! The decoder of results: from report packets, through the host, to printed rows.
 
-use p4cep::host::Host;
-use p4cep::lower::Meaning;
-use p4cep::output::{Destination, Format, Printer, RowSink};
-use p4cep::plan::{Operator, OperatorKind};
-use p4cep::wire::reports::{Assembler, CONTINUED, HEADER_BYTES, Header};
-use p4cep::wire::{REPORT_ETHER_TYPE, VERSION};
 use p4cep::{Query, Settings};
+use p4cep_compiler::lower::Meaning;
+use p4cep_ir::wire::reports::{Assembler, CONTINUED, HEADER_BYTES, Header};
+use p4cep_ir::wire::{REPORT_ETHER_TYPE, VERSION};
+use p4cep_lang::plan::{Operator, OperatorKind};
+use p4cep_runtime::host::Host;
+use p4cep_runtime::output::{Destination, Format, Printer, RowSink};
 
 use crate::{Compiled, Rows, mutate, random_case, search};
 
@@ -35,7 +35,7 @@ fn any_report_packet_gives_rows_that_are_json() {
         let mut printer =
             Printer::new(&query.plan, format, Destination::Stream(Box::new(out.reopen().unwrap()))).unwrap();
         let mut host = Host::new(&query.plan, &query.lowered, compiled.tables.entries(query), &mut printer);
-        let (kinds, words) = (&query.lowered.switch.reports, p4cep::emit::words(&query.lowered));
+        let (kinds, words) = (&query.lowered.switch.reports, p4cep_compiler::emit::words(&query.lowered));
         let (mut assembler, mut number) = (Assembler::new(&query.lowered.switch, words, None), rng.u32(..));
         for _ in 0..2000 {
             let kind = rng.usize(..kinds.len());

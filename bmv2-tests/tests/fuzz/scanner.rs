@@ -32,7 +32,7 @@ fn skipping_misses_no_match() {
         };
         let inputs = vec![("packets".into(), capture(&Vec::from_iter((0..300).map(segment))))];
         // Some words take all the matches of others, which a query must then say.
-        let query = p4cep::plan::upgraded(&(query + "PATTERN any (.)"), &Default::default()).unwrap();
+        let query = p4cep_lang::plan::upgraded(&(query + "PATTERN any (.)"), &Default::default()).unwrap();
         Compiled::new(&Case { query, inputs }, 4).unwrap().agrees()
     });
 }

@@ -1,7 +1,7 @@
 //! Reading on all threads gives the same rows in the same order, the same summary and the same error.
 
-use p4cep::run::Engine;
 use p4cep_bmv2_tests::Case;
+use p4cep_runtime::run::Engine;
 
 use crate::{Compiled, mutate, random_case, search};
 

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use p4cep::bundle::Bundle;
-use p4cep::switch::chip::Loop;
-use p4cep::switch::{Fusion, Switch};
-use p4cep::wire::chip_reports::FIELDS_START;
-use p4cep::wire::{Key, REPORT_ETHER_TYPE, VERSION};
+use p4cep_io::link::{Outgoing, Receiver, Sender};
+use p4cep_ir::wire::chip_reports::FIELDS_START;
+use p4cep_ir::wire::{Key, REPORT_ETHER_TYPE, VERSION};
+use p4cep_runtime::bundle::Bundle;
+use p4cep_switch::chip::Loop;
+use p4cep_switch::{Fusion, Switch};
 use p4cep_workloads::clicks::Connection;
-use p4cep_workloads::link::{Outgoing, Receiver, Sender};
 
 use crate::lab::{Lab, Running, visits};
 use crate::traffic::{now, request, time_of};
@@ -24,7 +24,7 @@ pub fn with_chip(lab: &Lab, bundle: &str, test: impl FnOnce(&str, &str)) {
     let mut run = || {
         let (pipeline, entries) = (&query.lowered.switch, tables.entries(&query));
         let numbers =
-            [query.program().unwrap().identity, 7, p4cep::install::entries_id(&entries)].map(u32::to_be_bytes);
+            [query.program().unwrap().identity, 7, p4cep_ir::pipeline::entries_id(&entries)].map(u32::to_be_bytes);
         let header =
             [&[0xff; 6][..], &key.reporter, &REPORT_ETHER_TYPE.to_be_bytes(), &[VERSION, 1], &numbers.concat()]
                 .concat();

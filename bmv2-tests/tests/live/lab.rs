@@ -7,11 +7,11 @@ use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use p4cep::live::key_file;
-use p4cep::wire::Key;
 use p4cep_controlplane::testing::{Setup, TestSwitch, in_own_network};
 use p4cep_controlplane::{Protocol, toolchain};
-use p4cep_workloads::link::Sender;
+use p4cep_io::link::Sender;
+use p4cep_ir::wire::Key;
+use p4cep_runtime::live::key_file;
 
 pub const P4CEP: &str = env!("CARGO_BIN_EXE_p4cep-under-test");
 pub const BOOKING: &str = include_str!("../../../workloads/clicks/booking.cep");

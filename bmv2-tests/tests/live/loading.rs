@@ -69,7 +69,7 @@ fn an_edited_program_is_installed(lab: &Lab, protocol: Protocol) {
 fn a_foreign_program_stays_unless_told(lab: &Lab, protocol: Protocol) {
     let switch = lab.switch(protocol);
     let foreign = toolchain::compile(include_str!("../../../controlplane/tests/common/probe.p4")).unwrap();
-    let runtime = p4cep::install::runtime().unwrap();
+    let runtime = p4cep_runtime::install::runtime().unwrap();
     runtime.block_on(async {
         let mut client = Switch::connect(&switch.process.address, &Options::default()).await.unwrap();
         client.load(&foreign, &[], drop).await.unwrap();

@@ -4,13 +4,13 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use p4cep::bundle::Bundle;
-use p4cep::wire::frames::{Batch, Framer};
-use p4cep::wire::{Key, Kind};
 use p4cep_controlplane::Protocol;
-use p4cep_workloads::capture::{Packet, Writer};
+use p4cep_io::capture::{Packet, Writer};
+use p4cep_io::frames::{Batch, Framer};
+use p4cep_io::link::{Outgoing, Receiver};
+use p4cep_ir::wire::{Key, Kind};
+use p4cep_runtime::bundle::Bundle;
 use p4cep_workloads::clicks::Connection;
-use p4cep_workloads::link::{Outgoing, Receiver};
 
 use crate::chip::with_chip;
 use crate::lab::{DEADLINE, Done, Lab, send, visits};

@@ -2,13 +2,13 @@
 
 use std::process::Command;
 
-use p4cep::bundle::Bundle;
-use p4cep::output::{Destination, Format, Printer};
-use p4cep::plan::InputKind;
-use p4cep::run::Engine;
-use p4cep::run::feed::Feed;
-use p4cep::run::inputs::Input;
 use p4cep_controlplane::Protocol;
+use p4cep_lang::plan::InputKind;
+use p4cep_runtime::bundle::Bundle;
+use p4cep_runtime::output::{Destination, Format, Printer};
+use p4cep_runtime::run::Engine;
+use p4cep_runtime::run::feed::Feed;
+use p4cep_runtime::run::inputs::Input;
 
 use crate::chip::with_chip;
 use crate::lab::Lab;
@@ -51,7 +51,7 @@ fn they_open_and_give_their_rows() {
             let feed = Feed::of(vec![Input::new(stream, InputKind::Declared, &lab.path(&format!("{name}.pcap")))]);
             let file = Box::new(std::fs::File::create(lab.path("rows")).unwrap());
             let mut printer = Printer::new(&query.plan, Format::Jsonl, Destination::Stream(file)).unwrap();
-            let outcome = p4cep::run::run(&query, engine, feed, &tables, &mut printer, || {}).unwrap();
+            let outcome = p4cep_runtime::run::run(&query, engine, feed, &tables, &mut printer, || {}).unwrap();
             let written = std::fs::read_to_string(lab.path("rows")).unwrap();
             assert_eq!(Vec::from_iter(written.lines()), rows, "{name} on {engine:?}");
             assert!(outcome.damage.is_none() && outcome.summary.losses(&query).is_empty());

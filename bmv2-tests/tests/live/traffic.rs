@@ -3,11 +3,11 @@
 use std::process::Command;
 use std::time::SystemTime;
 
-use p4cep::output::describe_row;
-use p4cep::plan::packets;
 use p4cep_controlplane::{Protocol, toolchain};
+use p4cep_io::link::{Outgoing, Receiver, Sender};
+use p4cep_lang::plan::packets;
+use p4cep_runtime::output::describe_row;
 use p4cep_workloads::clicks::{Connection, Direction};
-use p4cep_workloads::link::{Outgoing, Receiver, Sender};
 
 use crate::lab::{DEADLINE, Lab, P4CEP};
 

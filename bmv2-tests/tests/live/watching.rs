@@ -3,11 +3,11 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use p4cep::wire::Kind;
-use p4cep::wire::frames::Framer;
 use p4cep_controlplane::Protocol;
-use p4cep_workloads::capture::Packet;
-use p4cep_workloads::link::Sender;
+use p4cep_io::capture::Packet;
+use p4cep_io::frames::Framer;
+use p4cep_io::link::Sender;
+use p4cep_ir::wire::Kind;
 
 use crate::lab::{Lab, visits, wait_until};
 

@@ -6,9 +6,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use p4cep::Query;
-use p4cep::target::TargetName;
 use p4cep_bmv2_tests::{Case, is_misfit, random_for_chips, random_packets};
 use p4cep_controlplane::toolchain;
+use p4cep_ir::target::TargetName;
 use serde_json::Value;
 
 use super::CHIPS;

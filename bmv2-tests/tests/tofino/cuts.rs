@@ -1,8 +1,8 @@
 //! A chip's parser takes a frame's checksum for data, and Tofino 1's runs on past its end. Neither may change a row.
 
-use p4cep::run::Engine;
 use p4cep_bmv2_tests::traffic::{SECOND, Segment, capture};
 use p4cep_bmv2_tests::{Answer, Case};
+use p4cep_runtime::run::Engine;
 
 use super::compiler::workload;
 use super::{CHIPS, built_in};

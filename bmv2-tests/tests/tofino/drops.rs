@@ -1,9 +1,9 @@
 //! A full queue drops packets that go round. The others soon get their turns, in order, and the loss is told.
 
 use fastrand::Rng;
-use p4cep::run::Engine;
 use p4cep_bmv2_tests::traffic::{SECOND, Segment, capture};
 use p4cep_bmv2_tests::{Answer, Case, lengthened};
+use p4cep_runtime::run::Engine;
 
 use super::{CHIPS, built_in};
 

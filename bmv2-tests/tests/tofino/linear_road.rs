@@ -1,7 +1,7 @@
 //! Linear Road's query for one chip: all in the switch, with its reference's rows, and exact but for the tolls.
 
-use p4cep::run::Engine;
 use p4cep_bmv2_tests::{Answer, Case};
+use p4cep_runtime::run::Engine;
 use p4cep_workloads::linear_road::generate::Scenario;
 
 use super::CHIPS;

@@ -14,10 +14,10 @@ mod refusals;
 mod rows;
 
 use p4cep::Query;
-use p4cep::run::tables::TableData;
-use p4cep::switch::chip::{Loop, Passes};
-use p4cep::switch::{Fusion, Switch};
-use p4cep::target::TargetName;
+use p4cep_ir::target::TargetName;
+use p4cep_runtime::run::tables::TableData;
+use p4cep_switch::chip::{Loop, Passes};
+use p4cep_switch::{Fusion, Switch};
 
 const CHIPS: [TargetName; 2] = [TargetName::Tofino, TargetName::Tofino2];
 /// The cases of the corpus that no chip can run.

@@ -1,7 +1,7 @@
 //! A live sender's records that come against the order of their times are reported, and reach no pattern.
 
-use p4cep::run::Engine;
 use p4cep_bmv2_tests::{Case, UNSORTED};
+use p4cep_runtime::run::Engine;
 
 use super::CHIPS;
 

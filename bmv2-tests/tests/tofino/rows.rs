@@ -1,7 +1,7 @@
 //! A chip's pipeline, on the built-in switch, gives the reference's rows or is refused.
 
-use p4cep::run::Engine;
 use p4cep_bmv2_tests::{Case, corpus, lengthened, random_for_chips, random_packets, random_records, random_sql};
+use p4cep_runtime::run::Engine;
 
 use super::{CHIPS, REFUSED};
 

@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser};
+use p4cep_io::source::{Next, Source};
 use p4cep_workloads::linear_road::check::check;
 use p4cep_workloads::linear_road::drive::{ANNOUNCE_READY, Schedule, Settings, Speed, drive};
 use p4cep_workloads::linear_road::generate::Scenario;
 use p4cep_workloads::linear_road::history::History;
 use p4cep_workloads::linear_road::rules::Rules;
 use p4cep_workloads::linear_road::trace::Trace;
-use p4cep_workloads::source::{Next, Source};
 
 /// The Linear Road benchmark
 #[derive(Parser)]

@@ -3,7 +3,8 @@
 mod sessions;
 mod wire;
 
-use crate::capture::Packet;
+use p4cep_io::capture::Packet;
+
 pub use sessions::{Click, Sessions};
 pub use wire::{Connection, Direction, MAX_PAYLOAD_BYTES, client_address};
 

@@ -1,9 +1,9 @@
 //! Decides which client asks for what, and when.
 
 use fastrand::Rng;
+use p4cep_io::source::NANOS_PER_SECOND;
 
 use super::{MAX_CLIENTS, MAX_PAYLOAD_BYTES, Settings, SettingsError};
-use crate::source::NANOS_PER_SECOND;
 
 /// The most noise requests in a session.
 const LONGEST_BROWSE: u32 = 6;

@@ -14,9 +14,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use p4cep_io::source::Source;
 
 use super::trace::{Message, Trace};
-use crate::source::Source;
 
 /// Asks a command to print a line with the word "ready" on standard error once it can take input.
 pub const ANNOUNCE_READY: &str = "P4CEP_ANNOUNCE_READY";

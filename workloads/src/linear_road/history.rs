@@ -1,10 +1,10 @@
 //! The two history tables, and the requests that they answer.
 
+use p4cep_io::source::{InputError, Next, Source};
 use rustc_hash::FxHashMap;
 
 use super::rules::congestion_toll;
 use super::trace::{IntegerRows, Journey, Place};
-use crate::source::{InputError, Next, Source};
 
 pub const DAY_MINUTES: i32 = 1440;
 /// The speed on a segment that has no history.

@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
-use crate::records::{Column, Kind, Reader};
-use crate::source::{InputError, Next, Source};
+use p4cep_io::records::Reader;
+use p4cep_io::source::{InputError, Next, Source};
+use p4cep_ir::record::{Column, Kind};
 
 pub const SEGMENTS: i32 = 100;
 pub const SEGMENT_FEET: i32 = 5280;

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::process::{Child, ChildStderr, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use p4cep::target::TargetName;
 use p4cep_controlplane::toolchain::{TOFINO_MODEL, TOFINO2_MODEL};
+use p4cep_ir::target::TargetName;
 use serde_json::Value;
 
 use super::memories::{Memories, each, number};

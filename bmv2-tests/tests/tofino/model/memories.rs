@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 
 use anyhow::{Context, Result, bail, ensure};
-use p4cep::wire::Key;
+use p4cep_ir::wire::Key;
 use serde_json::{Value, json};
 
 use super::harness::{INPUT_PORT, LOOP_PORT};

@@ -9,12 +9,12 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use p4cep::Query;
-use p4cep::run::Engine;
-use p4cep::run::tables::TableData;
-use p4cep::wire::reports::Header;
 use p4cep_bmv2_tests::traffic::{SECOND, Segment, capture};
 use p4cep_bmv2_tests::{Case, corpus, is_misfit, random_for_chips, random_packets};
 use p4cep_controlplane::toolchain;
+use p4cep_ir::wire::reports::Header;
+use p4cep_runtime::run::Engine;
+use p4cep_runtime::run::tables::TableData;
 use p4cep_workloads::linear_road::generate::Scenario;
 
 use super::compiler::{compile, workload};
@@ -32,7 +32,7 @@ fn has_model(family: &Family) -> bool {
 fn start(family: &Family, query: &Query, tables: &TableData) -> Result<Model> {
     let (program, chip) = (query.program()?, query.target().chip.expect("it is for a chip"));
     let bundle = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("tofino-model/{:08x}", program.identity));
-    p4cep::bundle::write(&bundle, query, tables)?;
+    p4cep_runtime::bundle::write(&bundle, query, tables)?;
     let [own, other] = [chip.loop_port.into(), harness::LOOP_PORT].map(|port| format!("LOOP_PORT = {port};"));
     std::fs::write(bundle.join("query.p4"), program.text.replacen(&own, &other, 1))?;
     let (done, changed) = (bundle.join("compiled"), |path: &Path| path.metadata().and_then(|it| it.modified()).ok());

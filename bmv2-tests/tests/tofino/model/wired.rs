@@ -5,12 +5,12 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use anyhow::Result;
-use p4cep::bundle::Bundle;
-use p4cep::wire::chip_reports::FIELDS_START;
-use p4cep::wire::frames::Framer;
-use p4cep::wire::{Key, Kind};
 use p4cep_bmv2_tests::Case;
-use p4cep_workloads::link::{self, Outgoing, Sender};
+use p4cep_io::frames::Framer;
+use p4cep_io::link::{self, Outgoing, Sender};
+use p4cep_ir::wire::chip_reports::FIELDS_START;
+use p4cep_ir::wire::{Key, Kind};
+use p4cep_runtime::bundle::Bundle;
 
 use super::harness::{Family, Model};
 use super::{SLOTS, start};
@@ -88,7 +88,7 @@ pub fn replay_and_watch(lab: &Lab, family: &Family, case: &Case, tables: &[&str]
             frames
         });
         let (reports, entries_id) =
-            (Sender::open(&links[1][0]).unwrap(), p4cep::install::entries_id(&tables.entries(&query)));
+            (Sender::open(&links[1][0]).unwrap(), p4cep_ir::pipeline::entries_id(&tables.entries(&query)));
         let (mut wiring, model) = (Wiring { commands, input, reports, entries_id }, &mut model);
         scope.spawn(move || wiring.serve(model, running).unwrap());
         let mut watch = lab.watch(&format!("b --iface {} --until-end --format jsonl", links[1][1]));

@@ -1,0 +1,175 @@
+//! Expressions as P4 text.
+
+use num_bigint::BigUint;
+use p4cep_ir::pipeline::{Action, Binary, Expr, FieldId, HeaderId, Node, Pipeline, Place};
+
+/// Where an expression stands, which tells how its fields are reached.
+#[derive(Clone, Copy)]
+pub struct Names<'a> {
+    pub pipeline: &'a Pipeline,
+    /// By field: how it is written, where that is not v1model's way.
+    pub spelled: Option<&'a [String]>,
+    /// By field: whether it is a variable of one control, and not metadata.
+    pub is_variable: &'a [bool],
+    /// By field: whether its value is worked out once and used several times.
+    pub is_kept: &'a [bool],
+    pub action: Option<&'a Action>,
+    /// The stack whose current element is the parameter `record`.
+    pub record: Option<HeaderId>,
+}
+
+pub fn literal(value: &BigUint) -> String {
+    // Decimal for counts and durations, hexadecimal for masks.
+    let decimal = value.to_string();
+    if value.bits() <= 7 || (value.bits() <= 64 && decimal.ends_with("00")) { decimal } else { format!("{value:#x}") }
+}
+
+impl Names<'_> {
+    pub fn header(&self, header: HeaderId, element: usize) -> String {
+        if self.record == Some(header) {
+            "record".into()
+        } else {
+            format!("hdr.{}", self.pipeline.headers[header].instance(element))
+        }
+    }
+
+    pub fn field(&self, id: FieldId, element: usize) -> String {
+        let field = &self.pipeline.fields[id];
+        if let Some(spelled) = self.spelled {
+            return spelled[id].clone();
+        }
+        match field.place {
+            Place::Header { header, .. } => format!("{}.{}", self.header(header, element), field.name),
+            Place::PacketLength => "std.packet_length".into(),
+            Place::Uptime => "(bit<64>)std.ingress_global_timestamp".into(),
+            Place::ParserError => "(bit<1>)(std.parser_error != error.NoError)".into(),
+            _ if self.is_variable[id] => field.name.clone(),
+            _ => format!("meta.{}", field.name),
+        }
+    }
+
+    /// As a value whose width the place already tells.
+    pub fn value(&self, expr: &Expr) -> String {
+        let infix = |a: &Expr, sign: &str, b: &Expr| {
+            let right = b.value().map_or_else(|| self.operand(b), literal);
+            let same = |inner: &Node| {
+                std::mem::discriminant(inner) == std::mem::discriminant(&expr.node) && sign_of(inner) == Some(sign)
+            };
+            format!("{} {sign} {right}", if same(&a.node) { self.value(a) } else { self.operand(a) })
+        };
+        match &*expr.node {
+            Node::Constant(value) => literal(value),
+            Node::Named(name, _) => name.clone(),
+            Node::Field(field) => self.field(*field, 0),
+            Node::Parameter(index) => self.action.expect("parameters stand in actions").parameters[*index].0.clone(),
+            Node::Slice(whole, low) => {
+                let parts = whole.as_field().map_or(&[][..], |field| &self.pipeline.fields[field].parts);
+                match parts.iter().find(|part| (part.1, part.2) == (*low, expr.width)) {
+                    Some((name, ..)) => name.clone(),
+                    None if *low == 0 && self.spelled.is_none() => {
+                        format!("(bit<{}>){}", expr.width, self.operand(whole))
+                    }
+                    None => format!("{}[{}:{low}]", self.atom(whole), low + expr.width - 1),
+                }
+            }
+            Node::Concat(_) => self.concat_operands(expr),
+            Node::Extend { value, signed: false } => format!("(bit<{}>){}", expr.width, self.operand(value)),
+            Node::Extend { value, signed: true } => {
+                format!("(bit<{0}>)(int<{0}>)(int<{1}>){2}", expr.width, value.width, self.operand(value))
+            }
+            _ if is_logic(expr) => format!("(bit<1>)({})", self.condition(expr)),
+            Node::Not(value) => format!("~{}", self.operand(value)),
+            Node::Binary(_, a, b) => infix(a, sign_of(&expr.node).unwrap_or_default(), b),
+            // BMv2's compiler takes no shift of more than 255 bits.
+            Node::ShiftLeft(value, bits) if *bits > 255 => {
+                self.value(&Expr::concat([value.to(expr.width - bits), Expr::zero(*bits)]))
+            }
+            Node::ShiftRight(value, bits) if *bits > 255 => {
+                self.value(&value.slice(*bits, expr.width - bits).to(expr.width))
+            }
+            Node::ShiftLeft(value, bits) => format!("{} << {bits}", self.operand(value)),
+            Node::ShiftRight(value, bits) => format!("{} >> {bits}", self.operand(value)),
+            Node::Select(test, yes, no) => {
+                format!("({}) ? {} : {}", self.condition(test), self.operand(yes), self.operand(no))
+            }
+            Node::Compare { .. } | Node::Valid(_) => unreachable!("these are logic"),
+            Node::Crc(_) => unreachable!("only a chip's hash unit works this out"),
+        }
+    }
+
+    /// As what follows `++`.
+    pub fn concat_operands(&self, expr: &Expr) -> String {
+        let parts = if let Node::Concat(parts) = &*expr.node { parts } else { std::slice::from_ref(expr) };
+        parts.iter().map(|part| self.operand(part)).collect::<Vec<_>>().join(" ++ ")
+    }
+
+    /// As part of a larger expression.
+    fn operand(&self, expr: &Expr) -> String {
+        match &*expr.node {
+            Node::Extend { .. } | Node::Slice(..) => self.value(expr),
+            _ if is_logic(expr) => self.value(expr),
+            _ => self.atom(expr),
+        }
+    }
+
+    fn atom(&self, expr: &Expr) -> String {
+        match &*expr.node {
+            Node::Constant(value) => format!("{}w{}", expr.width, literal(value)),
+            Node::Named(..) | Node::Field(_) | Node::Parameter(_) if !self.value(expr).starts_with('(') => {
+                self.value(expr)
+            }
+            _ => format!("({})", self.value(expr)),
+        }
+    }
+
+    pub fn condition(&self, expr: &Expr) -> String {
+        match &*expr.node {
+            Node::Constant(_) => (!expr.is_always_zero()).to_string(),
+            Node::Valid(header) => format!("{}.isValid()", self.header(*header, 0)),
+            Node::Field(field) if self.pipeline.fields[*field].place == Place::ParserError => {
+                "std.parser_error != error.NoError".into()
+            }
+            Node::Not(inner) if matches!(*inner.node, Node::Valid(_)) => format!("!{}", self.condition(inner)),
+            Node::Not(inner) if is_logic(inner) => format!("!({})", self.condition(inner)),
+            Node::Not(inner) => format!("{} == 0", self.operand(inner)),
+            Node::Binary(operation @ (Binary::And | Binary::Or), a, b) => {
+                let side = |side: &Expr| match &*side.node {
+                    Node::Binary(inner @ (Binary::And | Binary::Or), ..) if inner != operation => {
+                        format!("({})", self.condition(side))
+                    }
+                    _ => self.condition(side),
+                };
+                format!("{} {} {}", side(a), if *operation == Binary::And { "&&" } else { "||" }, side(b))
+            }
+            Node::Compare { comparison, signed, left, right } => {
+                let sign = comparison.symbol();
+                let side = |side: &Expr| match (side.value(), signed) {
+                    (Some(value), true) if value.bit(u64::from(side.width - 1)) => {
+                        format!("-{}", (BigUint::from(1u8) << side.width) - value)
+                    }
+                    (Some(value), _) => literal(value),
+                    (None, true) => format!("(int<{}>){}", side.width, self.operand(side)),
+                    (None, false) => self.operand(side),
+                };
+                format!("{} {sign} {}", side(left), side(right))
+            }
+            _ => format!("{} == 1", self.operand(expr)),
+        }
+    }
+}
+
+fn sign_of(node: &Node) -> Option<&'static str> {
+    let Node::Binary(operation, ..) = node else { return None };
+    Some(operation.symbol())
+}
+
+/// Whether P4 sees it as a bool, and not as one bit.
+fn is_logic(expr: &Expr) -> bool {
+    match &*expr.node {
+        Node::Compare { .. } | Node::Valid(_) => true,
+        Node::Not(_) | Node::Binary(Binary::And | Binary::Or, ..) => {
+            expr.width == 1 && expr.operands().into_iter().any(is_logic)
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,191 @@
+//! A pipeline to P4_16, here for v1model and in [`tna`] for a chip. The templates print; they decide nothing.
+
+mod controls;
+mod expressions;
+pub mod tna;
+pub mod tune;
+mod usage;
+
+use std::collections::BTreeSet;
+
+use p4cep_ir::pipeline::{Expr, Node, Pipeline, Place, State, StateId, Statement, Step};
+use p4cep_ir::wire::reports::Words;
+use p4cep_ir::wire::{self, reports};
+use serde_json::json;
+use tera::Tera;
+
+use crate::lower::{Lowered, Meaning};
+use controls::Controls;
+pub use controls::Placed;
+use expressions::{Names, literal};
+use usage::{Usage, fields_of};
+
+macro_rules! templates {
+    ($($name:literal),*) => {
+        &[$(($name, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/p4templates/", $name)))),*]
+    };
+}
+use templates;
+
+/// The clone sessions that lead to the report port, and to each of the two inline ports.
+pub const REPORT_SESSION: u16 = 1;
+pub const INLINE_SESSIONS: [u16; 2] = [2, 3];
+/// The table that marks a program as p4cep's is named this, followed by its identity.
+pub const MARK: &str = "p4cep_";
+const OUTBOX_WORDS: u32 = 1 << 17;
+/// Stands for the identity while that is worked out. No name or number has this spelling.
+const UNKNOWN: &str = "@program@";
+
+pub struct Program {
+    pub text: String,
+    /// A hash of the text without its comments.
+    pub identity: u32,
+    /// By table of the pipeline.
+    pub tables: Vec<Vec<Placed>>,
+}
+
+pub fn words(lowered: &Lowered) -> Words {
+    let reports = lowered.switch.reports.iter().zip(&lowered.meanings);
+    Words::for_reports(reports.filter(|(_, meaning)| matches!(meaning, Meaning::Output(_))).map(|(report, _)| report))
+}
+
+/// With `inline`, traffic passes between these two ports.
+pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program, tera::Error> {
+    let mut pipeline = lowered.switch.clone();
+    pipeline.tables[lowered.layout.settings].name = format!("{MARK}{UNKNOWN}");
+    let pipeline = &pipeline;
+    let mut in_parser = BTreeSet::new();
+    for state in &pipeline.states {
+        state.select.iter().for_each(|select| fields_of(select, &mut in_parser));
+        for step in &state.steps {
+            if let Step::Assign(field, _) = step {
+                in_parser.insert(*field);
+            }
+            if let Step::Assign(_, value) | Step::Advance(value) = step {
+                fields_of(value, &mut in_parser);
+            }
+        }
+    }
+    let Usage { used, is_variable, is_kept } = Usage::of(pipeline, &in_parser);
+    let names =
+        Names { pipeline, spelled: None, is_variable: &is_variable, is_kept: &is_kept, action: None, record: None };
+    let words = words(lowered);
+    let mut copies = false;
+    pipeline.visit(|statement| copies |= matches!(statement, Statement::CopyNext(..)));
+    let mut controls = Controls::new(names, words);
+
+    let field = |id: usize| json!({ "name": pipeline.fields[id].name, "width": pipeline.fields[id].width, "carried": pipeline.fields[id].place == Place::Carried });
+    let is_metadata = |&id: &usize| {
+        used[id]
+            && !is_variable[id]
+            && matches!(pipeline.fields[id].place, Place::Local | Place::Metadata | Place::Carried)
+    };
+    let parts = pipeline.fields.iter().enumerate().filter(|&(id, _)| used[id]).flat_map(|(id, field)| {
+        field.parts.iter().map(move |(name, low, width)| json!({ "name": name, "slice": format!("{}[{}:{low}]", names.field(id, 0), low + width - 1) }))
+    });
+    let (first_state, resumed_state) = pipeline.start.expect("a switch has a parser");
+    let header = |header: &p4cep_ir::pipeline::Header| json!({ "name": header.name, "instances": Vec::from_iter((0..header.elements).map(|element| header.instance(element))), "fields": Vec::from_iter(header.fields.iter().map(|&id| field(id))) });
+    let context = json!({
+        "program": UNKNOWN,
+        "headers": Vec::from_iter(pipeline.headers.iter().map(header)),
+        "metadata": Vec::from_iter((0..pipeline.fields.len()).filter(is_metadata).map(field)),
+        "constants": constants(pipeline),
+        "parts": Vec::from_iter(parts),
+        "registers": pipeline.registers,
+        "counters": pipeline.counters,
+        "states": Vec::from_iter(pipeline.states.iter().map(|state| parser_state(names, state))),
+        "compact": false,
+        "first_state": pipeline.states[first_state].name,
+        "resumed_state": pipeline.states[resumed_state].name,
+        "controls": controls.write_all(),
+        "settings": lowered.layout.settings_parts.iter().map(|(name, value)| (*name, names.value(value))).collect::<std::collections::BTreeMap<_, _>>(),
+        "report_kinds": Vec::from_iter(pipeline.reports.iter().map(|report| report.name.to_uppercase())),
+        "continued": format!("{:#x}", reports::CONTINUED),
+        "report_session": REPORT_SESSION,
+        "report_ether_type": format!("{:#x}", wire::REPORT_ETHER_TYPE),
+        "report_header_bytes": reports::HEADER_BYTES,
+        "version": wire::VERSION,
+        "word_bytes": words.bytes,
+        "word_bits": 8 * words.bytes,
+        "words_per_packet": words.per_packet,
+        "outbox_words": OUTBOX_WORDS,
+        "copies": copies,
+        "inline": inline,
+        "inline_sessions": INLINE_SESSIONS,
+    });
+    let templates = templates!(
+        "v1model.p4.tera",
+        "v1model_types.p4.tera",
+        "v1model_parser.p4.tera",
+        "v1model_controls.p4.tera",
+        "v1model_reports.p4.tera"
+    );
+    let program = identified(&render(templates, context)?, lowered);
+    let mut tables = controls.placed;
+    tables.iter_mut().flatten().for_each(|placed| placed.table = with_identity(&placed.table, program.identity));
+    Ok(Program { tables, ..program })
+}
+
+/// The first template includes the others.
+fn render(templates: &[(&str, &str)], context: serde_json::Value) -> Result<String, tera::Error> {
+    let mut tera = Tera::default();
+    tera.add_raw_templates(templates.iter().chain(templates!("states.p4.tera")).copied())?;
+    tera.render(templates[0].0, &tera::Context::from_value(context)?)
+}
+
+fn with_identity(text: &str, identity: u32) -> String {
+    text.replace(UNKNOWN, &format!("{identity:08x}"))
+}
+
+fn identified(text: &str, lowered: &Lowered) -> Program {
+    let mut hash = xxhash_rust::xxh3::Xxh3::new();
+    text.lines().filter(|line| !line.trim_start().starts_with("//")).for_each(|line| hash.update(line.as_bytes()));
+    // Rows are decoded by the query's types, which the widths alone do not tell.
+    hash.update(lowered.layout.signature.as_bytes());
+    let identity = hash.digest() as u32;
+    Program { text: with_identity(text, identity), identity, tables: Vec::new() }
+}
+
+/// The constants that have names, with their widths and values.
+fn constants(pipeline: &Pipeline) -> Vec<(String, (u32, String))> {
+    let mut found = BTreeSet::new();
+    let mut note = |value: &Expr| {
+        value.visit(&mut |part| {
+            if let Node::Named(name, number) = &*part.node {
+                found.insert((part.width, *number, name.clone()));
+            }
+        });
+    };
+    pipeline.visit(|statement| statement.expressions().into_iter().for_each(&mut note));
+    for step in pipeline.states.iter().flat_map(|state| &state.steps) {
+        if let Step::Assign(_, value) = step {
+            note(value);
+        }
+    }
+    found.into_iter().map(|(width, number, name)| (name, (width, literal(&number.into())))).collect()
+}
+
+fn parser_state(names: Names, state: &State) -> serde_json::Value {
+    let next = |state: Option<StateId>| state.map_or("accept", |state| &names.pipeline.states[state].name);
+    let step = |step: &Step| match step {
+        Step::Extract(header, element) => format!("packet.extract({});", names.header(*header, *element)),
+        Step::ExtractByte(field) => {
+            let validate = match names.pipeline.fields[*field].place {
+                Place::Header { header, offset: 0 } => format!("{}.setValid(); ", names.header(header, 0)),
+                _ => String::new(),
+            };
+            format!("{validate}{} = packet.lookahead<bit<8>>(); packet.advance(8);", names.field(*field, 0))
+        }
+        Step::Advance(bytes) => format!("packet.advance({});", names.value(&(bytes << 3))),
+        Step::Assign(field, value) => format!("{} = {};", names.field(*field, 0), names.value(value)),
+        Step::Restore => "packet.advance(8 * SPENT_BYTES); packet.extract(hdr.carried); packet.advance(32);".into(),
+        Step::Require => "hdr.spare.bytes = packet.lookahead<bit<32>>();".into(),
+    };
+    json!({
+        "name": state.name,
+        "steps": Vec::from_iter(state.steps.iter().map(step)),
+        "select": state.select.as_ref().map(|select| names.value(select)),
+        "cases": Vec::from_iter(state.cases.iter().map(|&(value, state)| (literal(&value.into()), next(state)))),
+        "otherwise": next(state.otherwise),
+    })
+}

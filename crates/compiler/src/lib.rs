@@ -1,0 +1,12 @@
+//! Compiles a query to a pipeline, and prints that as P4. It does no I/O and runs no program.
+//!
+//! [`lower`] turns a plan into statements, `fit` places those in a Tofino's stages, and [`emit`] prints them.
+
+#![forbid(unsafe_code)]
+
+pub mod emit;
+mod fit;
+pub mod lower;
+mod query;
+
+pub use query::{Query, Settings, lower_and_verify, with_deep_stack};

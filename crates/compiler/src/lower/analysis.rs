@@ -1,0 +1,251 @@
+//! What lowering needs to know of the whole plan: which columns are used, and where state lives.
+
+use std::collections::BTreeSet;
+
+use p4cep_ir::diagnostic::Result;
+use p4cep_ir::target::Target;
+use p4cep_lang::plan::*;
+
+use super::Options;
+
+/// Operators are written out once for each way that rows reach them.
+const MAX_WRITTEN_OUT: u64 = 20_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Addressing {
+    /// Every value of the key has a slot.
+    Direct,
+    Hashed,
+}
+
+pub struct Analysis {
+    /// By stream and column.
+    pub needed: Vec<Vec<bool>>,
+    /// By store: the columns that joins read from its latest row.
+    pub recalled: Vec<BTreeSet<usize>>,
+    /// By stream: the ways that rows reach it.
+    pub paths: Vec<u64>,
+    /// By store: the time without a row after which its slot is free.
+    pub timeouts: Vec<Option<u64>>,
+    /// By store: how it checks the order of its rows. A chip does not check packets, since it stamps them itself.
+    pub orders: Vec<Option<Order>>,
+    /// By store.
+    pub addressing: Vec<(Addressing, u64)>,
+    /// The stores that must see the host's rows in order with the switch's. At the first overflow that would
+    /// feed one of them, they all move to the host, whole, so that no key's history is ever split.
+    pub movable: BTreeSet<StoreId>,
+    /// The stores whose overflow starts that move.
+    pub triggers: BTreeSet<StoreId>,
+    /// By operator: whether any state is kept after it.
+    pub feeds_state: Vec<bool>,
+}
+
+/// The store that the operator looks a key up in.
+pub fn looks_up(operator: &Operator) -> Option<StoreId> {
+    match operator.kind {
+        OperatorKind::Enter { store, .. } | OperatorKind::Join { right: Joined::Latest(store), .. } => Some(store),
+        _ => None,
+    }
+}
+
+pub fn uses_slot_of(operator: &Operator) -> Option<StoreId> {
+    use OperatorKind::*;
+    match &operator.kind {
+        MarkRepeats { store } | Match { store, .. } | Accumulate { store, .. } | Remember { store, .. } => Some(*store),
+        History(history) => Some(history.store),
+        Window(window) => Some(window.store),
+        _ => None,
+    }
+}
+
+impl Analysis {
+    /// `movable` are stores that must be among [`Self::movable`].
+    pub fn of(plan: &Plan, target: &Target, options: &Options, mut movable: BTreeSet<StoreId>) -> Result<Self> {
+        let paths = paths(plan)?;
+        let addressing = Vec::from_iter((0..plan.stores.len()).map(|store| addressing(plan, store, target, options)));
+        let after = stores_after(plan, looks_up);
+        let mut triggers = movable.clone();
+        for (operator, later) in plan.operators.iter().zip(&after) {
+            if let Some(store) =
+                looks_up(operator).filter(|&store| addressing[store].0 == Addressing::Hashed && !later.is_empty())
+            {
+                triggers.insert(store);
+                movable.extend(later);
+            }
+        }
+        // Windows that close at the same moment must do so in order, so they move along.
+        let feeding = plan.windows().filter(|&(id, _)| !after[id].is_empty()).map(|(_, window)| window.store);
+        movable.extend(feeding.filter(|_| !triggers.is_empty()));
+        let mut known = 0;
+        while std::mem::replace(&mut known, movable.len()) < movable.len() {
+            for (operator, later) in plan.operators.iter().zip(&after) {
+                if looks_up(operator).is_some_and(|store| movable.contains(&store)) {
+                    movable.extend(later);
+                }
+            }
+        }
+        triggers.extend(&movable);
+        let touched = stores_after(plan, |operator| looks_up(operator).or(uses_slot_of(operator)));
+        let feeds_state = touched.iter().map(|later| !later.is_empty()).collect();
+        let needed = plan.streams.iter().map(|stream| vec![false; stream.columns.len()]).collect();
+        let recalled = vec![BTreeSet::new(); plan.stores.len()];
+        let timeouts = plan.stores.iter().map(|store| store.timeout.or(store.useless_after)).collect();
+        let is_checked = |order: &Order| target.chip.is_none() || order.going_back != GoingBack::StartsAfresh;
+        let orders = plan.stores.iter().map(|store| store.order.filter(is_checked)).collect();
+        let mut analysis =
+            Self { timeouts, orders, needed, recalled, paths, addressing, movable, triggers, feeds_state };
+        while analysis.mark_needed(plan) {}
+        Ok(analysis)
+    }
+
+    /// One backward sweep. True if it found more.
+    fn mark_needed(&mut self, plan: &Plan) -> bool {
+        let mut changed = false;
+        for operator in plan.operators.iter().rev() {
+            for column in self.reads(plan, operator) {
+                changed |=
+                    self.needed[operator.input].get_mut(column).is_some_and(|needed| !std::mem::replace(needed, true));
+            }
+        }
+        changed
+    }
+
+    /// The columns of its input that an operator reads or passes on to be read. It may list appended ones too.
+    fn reads(&mut self, plan: &Plan, operator: &Operator) -> Vec<usize> {
+        use OperatorKind::*;
+        let marked = |stream: StreamId| {
+            self.needed[stream].iter().enumerate().filter(|(_, needed)| **needed).map(|(column, _)| column)
+        };
+        let passed: Vec<usize> = operator.outputs().into_iter().flat_map(marked).collect();
+        let width = plan.streams[operator.input].columns.len();
+        let mut reads = if matches!(operator.kind, Project(_) | Window(_)) { Vec::new() } else { passed.clone() };
+        let arguments = |aggregates: &[Aggregate]| Vec::from_iter(aggregates.iter().flat_map(Aggregate::columns));
+        match &operator.kind {
+            Filter(test) => test.columns(&mut |column| reads.push(column)),
+            Project(values) => {
+                let wanted =
+                    values.iter().enumerate().filter(|(index, value)| passed.contains(index) || value.can_fault());
+                wanted.for_each(|(_, value)| value.columns(&mut |column| reads.push(column)));
+            }
+            Output(_) => reads.extend(0..width),
+            Classify(_) => {}
+            Enter { keys, store } => {
+                reads.extend(keys.iter().copied().chain(self.orders[*store].map(|order| order.time)))
+            }
+            Carry { step, next } => reads.extend(next.iter().chain([step])),
+            MarkRepeats { .. } => reads.extend([packets::SERVER, packets::SRC_PORT, packets::DST_PORT]),
+            Match { patterns, .. } => {
+                for pattern in patterns {
+                    reads.extend(pattern.visible.into_iter().chain(pattern.within.map(|within| within.time)));
+                    match &pattern.alphabet {
+                        Alphabet::Exclusive(column) => reads.push(*column),
+                        Alphabet::Overlapping(columns) => reads.extend(columns.values()),
+                    }
+                }
+            }
+            History(history) => {
+                reads.extend(history.picks.iter().map(|&(column, _)| column).chain(arguments(&history.aggregates)))
+            }
+            Accumulate { aggregates, close, .. } => {
+                reads.extend(arguments(aggregates));
+                close.iter().for_each(|close| close.columns(&mut |column| reads.push(column)));
+            }
+            Window(window) => reads.extend(arguments(&window.aggregates).into_iter().chain([window.time])),
+            Remember { store, .. } => reads.extend(&self.recalled[*store]),
+            Join { right, keys, .. } => {
+                reads.extend(keys);
+                if let Joined::Latest(store) = right {
+                    self.recalled[*store].extend(passed.iter().filter_map(|column| column.checked_sub(width)));
+                }
+            }
+            Repeat(repeat) => reads.extend(repeat.first.iter().chain([&repeat.times])),
+        }
+        reads
+    }
+}
+
+/// Operators are planned after those that feed them, but for the ones that merge into a union.
+fn paths(plan: &Plan) -> Result<Vec<u64>> {
+    let mut paths = vec![0u64; plan.streams.len()];
+    for root in plan.packets.into_iter().chain(plan.sources.iter().map(|source| source.stream)) {
+        paths[root] = 1;
+    }
+    let mut total = 0;
+    for operator in &plan.operators {
+        // Rows that wait in a register go on from one place, however they came.
+        let waits = matches!(operator.kind, OperatorKind::Window(_) | OperatorKind::Repeat(_));
+        for output in operator.outputs() {
+            paths[output] += if waits { 1 } else { paths[operator.input] };
+        }
+        total += paths[operator.input];
+        if total > MAX_WRITTEN_OUT {
+            let cause = format!("the query has more than {MAX_WRITTEN_OUT} steps once its unions are written out");
+            return Err(operator
+                .span
+                .error(cause, "use `case` or `or` in place of streams that split and merge again"));
+        }
+    }
+    Ok(paths)
+}
+
+/// By operator: the stores of the operators after it.
+fn stores_after(plan: &Plan, store_of: fn(&Operator) -> Option<StoreId>) -> Vec<BTreeSet<StoreId>> {
+    let mut after = vec![BTreeSet::new(); plan.operators.len()];
+    for (id, operator) in plan.operators.iter().enumerate().rev() {
+        for &consumer in operator.outputs().iter().flat_map(|&output| &plan.streams[output].consumers) {
+            let later = after[consumer].clone();
+            after[id].extend(later.into_iter().chain(store_of(&plan.operators[consumer])));
+        }
+    }
+    after
+}
+
+/// The columns of a key as a slot holds them, with a flag before each that may be null.
+pub fn key_parts(keys: &[Column]) -> Vec<Column> {
+    let parts = |key: &Column| {
+        let flag = key.nullable.then(|| Column::new(format!("{}_null", key.name), Type::Bool));
+        flag.into_iter().chain([Column::new(&key.name, key.ty)])
+    };
+    keys.iter().flat_map(parts).collect()
+}
+
+/// The number of values that a key column can have, if it can index a register.
+pub fn distinct_values(column: &Column) -> Option<u64> {
+    match column.ty {
+        Type::Number(number) => u64::try_from(number.max - number.min + 1).ok(),
+        Type::Bool => Some(2),
+        _ => None,
+    }
+}
+
+fn addressing(plan: &Plan, store: StoreId, target: &Target, options: &Options) -> (Addressing, u64) {
+    let cells = |operator: &Operator| {
+        let weight = |aggregates: &[Aggregate]| {
+            1 + 16 * aggregates.iter().filter(|a| matches!(a, Aggregate::Distinct(_))).count() as u64
+        };
+        match &operator.kind {
+            _ if target.chip.is_some() => super::chip::cells_per_slot(operator),
+            OperatorKind::Window(window) => super::window::ring_cells(window) * weight(&window.aggregates),
+            OperatorKind::History(history) => {
+                super::history::ring_cells(plan, operator, history) * weight(&history.aggregates)
+            }
+            _ => 1,
+        }
+    };
+    let cells =
+        plan.operators.iter().filter(|operator| uses_slot_of(operator) == Some(store)).map(cells).max().unwrap_or(1);
+    let most_cells =
+        if target.chip.is_some() { target.cells_per_store } else { target.cells_per_store.max(4 * options.slots) };
+    let slots = options.slots.min((most_cells / cells).max(1));
+    if target.chip.is_some() && store == 0 && !plan.predicates.is_empty() {
+        return (Addressing::Hashed, super::chip::with_other_clients(slots));
+    }
+    let padded = |values: u64| if target.chip.is_some() { values.checked_next_power_of_two() } else { Some(values) };
+    let keys = &key_parts(&plan.stores[store].keys);
+    let declared = keys.iter().all(|key| matches!(key.ty, Type::Bool | Type::Number(Number { declared: true, .. })));
+    let room = if declared { target.cells_per_declared_store / cells } else { slots };
+    match keys.iter().try_fold(1u64, |values, key| values.checked_mul(padded(distinct_values(key)?)?)) {
+        Some(values) if values <= room.max(1) => (Addressing::Direct, values),
+        _ => (Addressing::Hashed, slots - slots % target.ways.min(slots)),
+    }
+}

@@ -1,0 +1,98 @@
+//! Sends the rows of a decoupled stream to a port for each value, besides reporting them.
+
+use p4cep_ir::diagnostic::Result;
+use p4cep_ir::pipeline::{Entry, Expr, Key, MatchKind, Statement, Table, TableId, id};
+use p4cep_lang::plan::{OperatorKind, StreamId};
+
+use super::Lowering;
+use super::analysis::looks_up;
+use super::values::{Row, constant, widths};
+
+/// The clone session of a port is this plus its number.
+pub const FIRST_PORT_SESSION: u16 = 16;
+/// What one report packet is sure to hold.
+const MAX_ROW_BYTES: u32 = 400;
+
+#[derive(Clone)]
+pub struct Routes {
+    output: usize,
+    column: usize,
+    table: TableId,
+    value: Expr,
+    session: Expr,
+}
+
+impl Lowering<'_> {
+    /// For a row that starts a pass in `stream`: the rows that reach the output, and whether any can be the host's.
+    fn arrivals(&self, stream: StreamId, output: usize) -> (usize, bool) {
+        self.plan.streams[stream].consumers.iter().map(|&id| &self.plan.operators[id]).fold(
+            (0, false),
+            |(rows, hosted), operator| {
+                let later = operator.outputs().into_iter().map(|next| self.arrivals(next, output));
+                let (more, is_hosted) = later.fold((0, false), |all, one| (all.0 + one.0, all.1 || one.1));
+                let spills = more > 0 && looks_up(operator).is_some_and(|store| self.can_spill(store));
+                (
+                    rows + more + usize::from(matches!(operator.kind, OperatorKind::Output(this) if this == output)),
+                    hosted || is_hosted || spills,
+                )
+            },
+        )
+    }
+
+    pub fn declare_routes(&mut self) -> Result<()> {
+        for (output, planned) in self.plan.outputs.iter().enumerate().filter(|(_, output)| !output.ports.is_empty()) {
+            let writer = self
+                .plan
+                .operators
+                .iter()
+                .find(|operator| matches!(operator.kind, OperatorKind::Output(this) if this == output));
+            let refuse = |cause: &str, remedy: &str| {
+                Err(writer.map(|writer| writer.span).unwrap_or_default().error(cause, remedy))
+            };
+            let roots = self.plan.packets.into_iter().chain(self.plan.sources.iter().map(|source| source.stream));
+            let arrivals = Vec::from_iter(roots.map(|root| self.arrivals(root, output)));
+            if self.routes.is_some() || arrivals.iter().any(|&(rows, _)| rows > 1) {
+                return refuse(
+                    "a switch can send one row to a port for each input",
+                    "give ports to one stream, which no input reaches twice",
+                );
+            } else if arrivals.iter().any(|&(_, hosted)| hosted) {
+                let cause = "the rows of keys that overflow to the host could not leave by a port";
+                return refuse(
+                    cause,
+                    "decouple before keeping state, give the keys a range with `bounded`, or use --output-dir",
+                );
+            } else if widths(&planned.columns).iter().sum::<u32>() > 8 * MAX_ROW_BYTES {
+                return refuse(&format!("a row for a port has up to {MAX_ROW_BYTES} bytes"), "select fewer fields");
+            }
+            let (column, _) = planned.split.expect("only decoupled streams have ports");
+            let ty = planned.columns[column].ty;
+            let (value, session) = (self.local("decoupled_by", ty.bits()), self.local("port_session", 32));
+            let action =
+                self.action("to_port", &[("session", 32)], |builder, given| builder.assign(&session, &given[0]));
+            let entry = |(value, port): &(_, u16)| {
+                let keys = vec![Key::exact(constant(value, ty).value().cloned().unwrap_or_default(), ty.bits())];
+                Entry { keys, action: 0, arguments: vec![(FIRST_PORT_SESSION + port).into()] }
+            };
+            let (name, comment) =
+                (format!("{}_ports", planned.name), "The clone session that leads to each value's port.".into());
+            let (keys, size) =
+                (vec![(id(&value), MatchKind::Exact)], 2 * planned.ports.len().next_power_of_two().max(512) as u64);
+            let table = Table { name, comment, bank: Some(self.bank()), keys, actions: vec![action], on_miss: 0, size };
+            let table = self.declare_table(table, planned.ports.iter().map(entry).collect());
+            self.routes = Some(Routes { output, column, table, value, session });
+        }
+        Ok(())
+    }
+
+    /// Just before the row is reported.
+    pub fn route(&mut self, output: usize, row: &Row) {
+        let Some(routes) = self.routes.clone().filter(|routes| routes.output == output) else { return };
+        self.assign(&routes.value, &row[routes.column].value);
+        self.push(Statement::Apply(routes.table, 0));
+        let report = self.report_id(super::Meaning::Output(output));
+        self.when(routes.session.is_set() & !&row[routes.column].null, |this| {
+            this.push(Statement::CopyNext(report, routes.session.clone()))
+        });
+    }
+}

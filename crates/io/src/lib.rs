@@ -1,0 +1,15 @@
+//! p4cep's input: readers of captures, logs and records, the frames that carry it to a switch, and interfaces.
+
+pub mod access_log;
+mod ahead;
+pub mod capture;
+pub mod crew;
+pub mod file;
+pub mod frames;
+pub mod interrupt;
+pub mod link;
+pub mod pace;
+pub mod parts;
+pub mod records;
+pub mod source;
+mod unpack;

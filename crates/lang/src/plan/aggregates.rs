@@ -1,0 +1,314 @@
+//! Aggregate calls: the accumulators that they need, and their values in terms of those.
+//!
+//! Nulls are handled here and not in the switch: an accumulator is given a value that changes nothing in place of a
+//! null, and one more counts the values, to tell whether the result is null.
+
+use p4cep_ir::diagnostic::Result;
+
+use super::chain::Chain;
+use super::expr::power_of_ten;
+use super::planner::Planner;
+use super::quotients::{Quotient, Typed, digits, quotient_scale, times};
+use super::resolve::Scope;
+use super::*;
+use crate::syntax::ast::{self, Comparison, Name};
+
+pub const AGGREGATES: [&str; 10] =
+    ["count", "sum", "min", "max", "avg", "mean", "first", "last", "ewma", "approx_count_distinct"];
+/// Those that can take a row back.
+pub const ADDITIVE: [&str; 4] = ["count", "sum", "avg", "mean"];
+
+pub fn is_aggregate(function: &Name) -> bool {
+    AGGREGATES.iter().any(|name| function.is(name))
+}
+
+pub fn is_aggregate_call(written: &ast::Expr) -> bool {
+    matches!(&written.kind, ast::ExprKind::Call { function, .. } if is_aggregate(function))
+}
+
+/// The outermost parts of the expressions that pass the test.
+pub fn find_all<'a>(within: &[&'a ast::Expr], test: &impl Fn(&ast::Expr) -> bool) -> Vec<&'a ast::Expr> {
+    within.iter().flat_map(|&expr| if test(expr) { vec![expr] } else { find_all(&expr.children(), test) }).collect()
+}
+
+/// The aggregates of one operator.
+pub struct Aggregates {
+    pub list: Vec<Aggregate>,
+    /// What the operator appends, and the call that each column was made for.
+    pub columns: Vec<Column>,
+    pub spans: Vec<Option<Span>>,
+    most_rows: u64,
+    /// Whether a result may be written for no rows at all.
+    pub may_be_empty: bool,
+    /// Holds for a row that takes an earlier one back.
+    pub retracts: Option<Expr>,
+    calls: Vec<(Span, Formula)>,
+}
+
+/// A call's value in terms of accumulators, which are positions in [`Aggregates::columns`].
+#[derive(Default)]
+pub struct Formula {
+    total: usize,
+    /// The argument was a quotient with this constant denominator, and the accumulator has its numerators.
+    unit: Option<Quotient>,
+    /// The accumulator is an exact sum of ratios, whose denominator is in the next column.
+    has_denominator: bool,
+    /// For a mean: the number of values, and whether the query asks for an exact ratio.
+    count: Option<(usize, bool)>,
+    /// The result is null where this is 0.
+    values: Option<usize>,
+}
+
+impl Formula {
+    /// For rows whose aggregates start at the column `first`.
+    pub fn value(&self, rows: &Stream, first: usize) -> Typed {
+        let column = |position: usize| rows.column(first + position);
+        let has_values = self.values.map(|values| Expr::compare(Comparison::Greater, column(values), Expr::integer(0)));
+        let part = |position: usize| column(position).null_unless(has_values.clone().unwrap_or(Expr::truth(true)));
+        let total = part(self.total);
+        let total = if matches!(total.ty, Type::Number(_)) { total.within_digits() } else { total };
+        let mut value = Typed::from_state(total, self.unit.as_ref());
+        if self.has_denominator {
+            let positive = Type::Number(Number::between(1, MAX_DENOMINATOR));
+            value = Typed::Quotient(Quotient {
+                denominator: part(self.total + 1).fit(positive, Fault::Overflow),
+                ..value.quotient()
+            });
+        }
+        let Some((count, is_ratio)) = self.count else { return value };
+        let (sum, count) = (value.quotient(), part(count));
+        let count = count.read_as(|range| Number { min: Int::ONE, ..range });
+        let denominator = times(count, sum.denominator.clone());
+        Typed::Quotient(Quotient { denominator, is_ratio: is_ratio || sum.is_ratio, ..sum })
+    }
+}
+
+impl Aggregates {
+    pub fn over(most_rows: u64) -> Self {
+        let (list, columns, spans, calls) = Default::default();
+        Self { list, columns, spans, most_rows, may_be_empty: false, retracts: None, calls }
+    }
+
+    /// The position in `columns` of the aggregate's first column.
+    pub fn add(&mut self, aggregate: Aggregate, rows: &Stream) -> usize {
+        if let Some(known) = self.list.iter().position(|known| *known == aggregate) {
+            return self.list[..known].iter().map(Aggregate::width).sum();
+        }
+        let first = self.columns.len();
+        let most = Int::from(self.most_rows);
+        let summed = |column: usize, factor: Int| {
+            let each = rows.columns[column].ty.number();
+            let (min, max) = (each.min.min(each.min * factor), each.max.max(each.max * factor));
+            Type::Number(Number { scale: each.scale, approximate: each.approximate, ..Number::between(min, max) })
+        };
+        let named =
+            |prefix: &str, column: usize, ty: Type| Column::new(format!("{prefix}_{}", rows.columns[column].name), ty);
+        let like = |prefix: &str, column: usize| named(prefix, column, rows.columns[column].ty);
+        self.columns.extend(match aggregate {
+            Aggregate::Count => vec![Column::new("count", Type::Number(Number::between(!self.may_be_empty, most)))],
+            Aggregate::Sum(column) => vec![named("sum", column, summed(column, most))],
+            Aggregate::Min(column) => vec![like("min", column)],
+            Aggregate::Max(column) => vec![like("max", column)],
+            Aggregate::First(column) => vec![like("first", column)],
+            Aggregate::Last(column) => vec![like("last", column)],
+            Aggregate::Ewma { column, .. } => {
+                vec![Column { nullable: rows.columns[column].nullable, ..like("ewma", column) }]
+            }
+            Aggregate::Distinct(column) => {
+                vec![named("distinct", column, Type::Number(Number::between(0, sketch::MAX_ESTIMATE)))]
+            }
+            Aggregate::SumOfRatios { numerator, denominator } => vec![
+                named("numerator", numerator, summed(numerator, most * MAX_DENOMINATOR)),
+                named("denominator", denominator, Type::Number(Number::between(0, MAX_DENOMINATOR))),
+            ],
+        });
+        self.list.push(aggregate);
+        first
+    }
+
+    /// Gives each call its value in `scope`, for rows whose aggregates start at the column `first`.
+    pub fn bind(&self, rows: &Stream, first: usize, scope: &mut Scope) {
+        scope.computed.extend(self.calls.iter().map(|(span, call)| ((span.start, span.end), call.value(rows, first))));
+    }
+}
+
+impl Aggregate {
+    pub fn columns(&self) -> Vec<usize> {
+        use Aggregate::*;
+        match *self {
+            Count => Vec::new(),
+            Sum(column)
+            | Min(column)
+            | Max(column)
+            | First(column)
+            | Last(column)
+            | Ewma { column, .. }
+            | Distinct(column) => vec![column],
+            SumOfRatios { numerator, denominator } => vec![numerator, denominator],
+        }
+    }
+
+    /// The columns of its result.
+    pub fn width(&self) -> usize {
+        1 + usize::from(matches!(self, Self::SumOfRatios { .. }))
+    }
+}
+
+impl Planner<'_> {
+    /// Works out the arguments of the calls, and adds their accumulators to `aggregates`.
+    pub fn aggregates(
+        &mut self,
+        chain: &mut Chain,
+        scope: &Scope,
+        calls: &[&ast::Expr],
+        mut aggregates: Aggregates,
+    ) -> Result<Aggregates> {
+        for call in calls {
+            let ast::ExprKind::Call { function, arguments } = &call.kind else { unreachable!("only calls are listed") };
+            let known = self.plan.operators.len();
+            let formula =
+                self.formula(chain, scope, &mut aggregates, &function.text.to_lowercase(), arguments, call.span)?;
+            for operator in &mut self.plan.operators[known..] {
+                operator.parts = vec![Some(call.span); self.plan.streams[chain.stream].columns.len()];
+            }
+            aggregates.spans.resize(aggregates.columns.len(), Some(call.span));
+            aggregates.calls.push((call.span, formula));
+        }
+        Ok(aggregates)
+    }
+
+    fn accumulator(
+        &mut self,
+        chain: &mut Chain,
+        all: &mut Aggregates,
+        kind: fn(usize) -> Aggregate,
+        value: Expr,
+    ) -> usize {
+        let column = self.extend(chain, &[value])[0];
+        all.add(kind(column), self.rows(chain))
+    }
+
+    fn sum(&mut self, chain: &mut Chain, all: &mut Aggregates, value: Expr) -> usize {
+        let value = signed(value.or(Value::of(0)), all);
+        self.accumulator(chain, all, Aggregate::Sum, value)
+    }
+
+    /// Counts the rows for which the test holds.
+    pub fn count(&mut self, chain: &mut Chain, all: &mut Aggregates, test: Expr) -> usize {
+        match test.constant().is_some_and(Value::is_true) && all.retracts.is_none() {
+            true => all.add(Aggregate::Count, self.rows(chain)),
+            false => self.sum(chain, all, test.one_if_true()),
+        }
+    }
+
+    /// `first` and `last` give their row's value, even if that is null.
+    fn value_of_row(
+        &mut self,
+        chain: &mut Chain,
+        all: &mut Aggregates,
+        kind: fn(usize) -> Aggregate,
+        value: Expr,
+    ) -> Formula {
+        let values = match value.nullable {
+            true => Some(self.accumulator(chain, all, kind, value.is_not_null().one_if_true())),
+            false => all.may_be_empty.then(|| self.count(chain, all, Expr::truth(true))),
+        };
+        Formula { total: self.accumulator(chain, all, kind, value.or_filler()), values, ..Formula::default() }
+    }
+
+    pub fn last_value(&mut self, chain: &mut Chain, all: &mut Aggregates, value: Expr) -> Formula {
+        self.value_of_row(chain, all, Aggregate::Last, value)
+    }
+
+    fn formula(
+        &mut self,
+        chain: &mut Chain,
+        scope: &Scope,
+        all: &mut Aggregates,
+        name: &str,
+        arguments: &[ast::Expr],
+        span: Span,
+    ) -> Result<Formula> {
+        let plain = |total: usize| Formula { total, ..Formula::default() };
+        if name == "count" && arguments.is_empty() {
+            return Ok(plain(self.count(chain, all, Expr::truth(true))));
+        } else if arguments.len() != if name == "ewma" { 2 } else { 1 } {
+            let shape = if name == "ewma" { "ewma(x, 0.25)".into() } else { format!("{name}(x)") };
+            return Err(
+                span.error(format!("`{name}` does not take {} values", arguments.len()), format!("write `{shape}`"))
+            );
+        }
+        let mut typed = self.resolver(scope).typed(&arguments[0])?;
+        if ["sum", "avg", "mean", "ewma"].contains(&name) {
+            typed = typed.require_number(arguments[0].span)?;
+        }
+        let is_value = match &typed {
+            Typed::Plain(value) => value.is_not_null(),
+            Typed::Quotient(quotient) => quotient.is_not_null(),
+        };
+        let (value, unit) = typed.clone().for_state();
+        let formula = match (name, typed) {
+            ("count", _) => return Ok(plain(self.count(chain, all, is_value))),
+            ("first", _) => return Ok(Formula { unit, ..self.value_of_row(chain, all, Aggregate::First, value) }),
+            ("last", _) => return Ok(Formula { unit, ..self.last_value(chain, all, value) }),
+            ("approx_count_distinct", _) => return Ok(plain(self.accumulator(chain, all, Aggregate::Distinct, value))),
+            ("ewma", typed) => plain(self.ewma(chain, all, typed.rounded(), &arguments[1])?),
+            ("min", _) => Formula {
+                unit,
+                ..plain(self.accumulator(chain, all, Aggregate::Min, value.clone().or(value.ty.greatest())))
+            },
+            ("max", _) => Formula {
+                unit,
+                ..plain(self.accumulator(chain, all, Aggregate::Max, value.clone().or(value.ty.least())))
+            },
+            (_, Typed::Quotient(ratio)) if ratio.is_ratio && ratio.denominator.constant().is_none() => {
+                let total = self.sum_of_ratios(chain, all, ratio.clone().positive());
+                let unit = Some(Quotient { scale: quotient_scale(Number::between(0, 0)), ..ratio });
+                Formula { unit, has_denominator: true, ..plain(total) }
+            }
+            _ => Formula { unit, ..plain(self.sum(chain, all, value)) },
+        };
+        let (is_mean, may_be_null) =
+            (["avg", "mean"].contains(&name), is_value.constant().is_none() || all.may_be_empty);
+        let count = (is_mean || may_be_null).then(|| self.count(chain, all, is_value));
+        let values = count.filter(|_| may_be_null);
+        Ok(Formula { count: count.filter(|_| is_mean).map(|count| (count, name == "mean")), values, ..formula })
+    }
+
+    fn sum_of_ratios(&mut self, chain: &mut Chain, all: &mut Aggregates, ratio: Quotient) -> usize {
+        let narrowed = |value: Expr, neutral: u8| {
+            let value = digits(value).null_unless(ratio.is_not_null()).or(Value::of(neutral));
+            let range = value.ty.number();
+            let clamp = |bound: Int| bound.clamp((-i64::MAX).into(), i64::MAX.into());
+            value.fit(Type::Number(Number::between(clamp(range.min), clamp(range.max))), Fault::Overflow)
+        };
+        let parts = [signed(narrowed(ratio.numerator.clone(), 0), all), narrowed(ratio.denominator.clone(), 1)];
+        let columns = self.extend(chain, &parts);
+        all.add(Aggregate::SumOfRatios { numerator: columns[0], denominator: columns[1] }, self.rows(chain))
+    }
+
+    fn ewma(&mut self, chain: &mut Chain, all: &mut Aggregates, value: Expr, written: &ast::Expr) -> Result<usize> {
+        let alpha = self.resolver(&Scope::default()).constant(written)?;
+        let (weight, whole) = match (alpha.constant(), alpha.ty) {
+            (Some(Value::Int(weight)), Type::Number(number)) if number.scale <= 18 => {
+                (*weight, power_of_ten(number.scale))
+            }
+            _ => (Int::ZERO, Int::ONE),
+        };
+        if weight <= 0 || weight > whole {
+            return Err(written.span.error("this is no weight", "give the newest value's share: above 0 and up to 1"));
+        }
+        let scale = quotient_scale(value.ty.number());
+        let column = self.extend(chain, &[value.scaled_to(scale)])[0];
+        Ok(all.add(Aggregate::Ewma { column, weight, whole }, self.rows(chain)))
+    }
+}
+
+/// What a row adds to a sum: the value, or for a retraction its opposite.
+fn signed(value: Expr, all: &Aggregates) -> Expr {
+    let Some(retracts) = all.retracts.clone() else { return value };
+    let number = value.ty.number();
+    let ty = Type::Number(Number { min: -number.magnitude(), max: number.magnitude(), declared: false, ..number });
+    let opposite = Expr::unchecked(Arithmetic::Subtract, Expr::integer(0), value.clone());
+    Expr::choose(retracts, opposite.read_as(|range| Number { scale: number.scale, ..range }), value, ty)
+}

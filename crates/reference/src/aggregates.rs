@@ -1,0 +1,77 @@
+//! Aggregates, one row at a time.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use p4cep_lang::plan::{Aggregate, Arithmetic, Column, Int, MAX_DENOMINATOR, Value, sketch};
+
+use super::Row;
+
+static ESTIMATES: LazyLock<Vec<u64>> = LazyLock::new(sketch::estimates);
+
+#[derive(Clone)]
+enum Total {
+    Value(Value),
+    Ratio(Int, Int),
+    Sketch(HashSet<u32>),
+}
+
+#[derive(Clone, Default)]
+pub struct Totals(Vec<Total>);
+
+impl Totals {
+    pub fn add(&mut self, aggregates: &[Aggregate], columns: &[Column], row: &Row) {
+        let mut earlier = std::mem::take(&mut self.0).into_iter();
+        self.0 = aggregates.iter().map(|aggregate| add(aggregate, earlier.next(), columns, row)).collect();
+    }
+
+    pub fn results(&self) -> Row {
+        let result = |total: &Total| match total {
+            Total::Value(value) => vec![value.clone()],
+            Total::Ratio(numerator, denominator) => vec![Value::Int(*numerator), Value::Int(*denominator)],
+            Total::Sketch(bits) => vec![Value::of(ESTIMATES[bits.len()])],
+        };
+        self.0.iter().flat_map(result).collect()
+    }
+}
+
+fn add(aggregate: &Aggregate, total: Option<Total>, columns: &[Column], row: &Row) -> Total {
+    let old = if let Some(Total::Value(value)) = &total { Some(value.clone()) } else { None };
+    let with = |column: usize, combine: &dyn Fn(Value, Value) -> Value| {
+        Total::Value(old.clone().map_or(row[column].clone(), |old| combine(old, row[column].clone())))
+    };
+    match *aggregate {
+        Aggregate::Count => Total::Value(Value::Int(old.map_or(Int::ONE, |count| count.int() + 1))),
+        Aggregate::Sum(column) => with(column, &|old, new| Value::Int(old.int() + new.int())),
+        Aggregate::Min(column) => with(column, &Value::min),
+        Aggregate::Max(column) => with(column, &Value::max),
+        Aggregate::First(column) => with(column, &|old, _| old),
+        Aggregate::Last(column) => with(column, &|_, new| new),
+        Aggregate::Ewma { column, weight, whole } => with(column, &|old, new| {
+            if old == Value::Null || new == Value::Null {
+                return old.max(new);
+            }
+            Value::Int(
+                Arithmetic::DivideToEven
+                    .apply(old.int() * (whole - weight) + new.int() * weight, whole)
+                    .unwrap_or_default(),
+            )
+        }),
+        Aggregate::Distinct(column) => {
+            let mut bits = if let Some(Total::Sketch(bits)) = total { bits } else { HashSet::new() };
+            if row[column] != Value::Null {
+                bits.insert(sketch::bit_of(sketch::hash(super::words(columns[column].ty, &row[column]))));
+            }
+            Total::Sketch(bits)
+        }
+        Aggregate::SumOfRatios { numerator, denominator } => {
+            let (a, b) = if let Some(Total::Ratio(a, b)) = total { (a, b) } else { (Int::ZERO, Int::ONE) };
+            let (c, d) = (row[numerator].int(), row[denominator].int());
+            if (Int::ONE..=MAX_DENOMINATOR.into()).contains(&(b * d)) {
+                Total::Ratio(a * d + c * b, b * d)
+            } else {
+                Total::Ratio(Int::ZERO, Int::ZERO)
+            }
+        }
+    }
+}

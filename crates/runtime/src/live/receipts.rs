@@ -1,0 +1,80 @@
+//! Tells a watch whether the switch has sent results that no watch has written.
+//!
+//! The switch counts the words of its reports that are accounted for. It adds those that only answer a command, which
+//! nobody needs to hear, and a watch sets the count past all that it has written.
+
+use p4cep_compiler::lower::{Input, Lowered, Meaning};
+use p4cep_ir::wire::{Kind, RECEIPTS};
+
+use super::reports::each;
+
+/// Answers to other processes can keep overtaking the last receipt.
+const ATTEMPTS: u32 = 8;
+
+#[derive(Default)]
+pub struct Receipts {
+    /// The number of the first word that was heard, and of the one that is due.
+    words: Option<(u32, u32)>,
+    /// The words since the first that the switch has counted itself.
+    answers: u32,
+    has_compared: bool,
+    /// Once the input has ended: the word that was due then, less the answers until then.
+    end: Option<u32>,
+    attempts: u32,
+    /// Whether the switch has taken a receipt for all up to the end of input.
+    pub is_settled: bool,
+}
+
+impl Receipts {
+    /// Takes a packet's whole reports, and the numbers of its first word and of the next packet's.
+    /// Gives the words that were missed before this watch, when it learns of them.
+    pub fn take(&mut self, lowered: &Lowered, reports: &[u64], (first, due): (u32, u32)) -> Option<u32> {
+        let (first, mut missed) = (self.words.map_or(first, |(first, _)| first), None);
+        for report in each(lowered, reports) {
+            match report {
+                (Meaning::Probe, &[register, _, count]) if register == u64::from(RECEIPTS) && !self.has_compared => {
+                    self.has_compared = true;
+                    missed = Some(first.wrapping_add(self.answers).wrapping_sub(count as u32));
+                }
+                // A switch that keeps no count has accounted for nothing.
+                (Meaning::Answer, &[kind, ..]) if kind == Kind::Hello as u64 && !self.has_compared => {
+                    self.has_compared = true;
+                    missed = Some(first);
+                }
+                (Meaning::Answer, &[kind, argument, _]) if kind == Kind::Receipt as u64 && self.end.is_some() => {
+                    self.attempts += 1;
+                    self.is_settled |= argument == self.argument() || self.attempts == ATTEMPTS;
+                }
+                _ => {}
+            }
+            self.answers = self.answers.wrapping_add(is_counted_by_switch(lowered, report).into());
+        }
+        self.words = Some((first, due));
+        missed.filter(|&words| (1..1 << 31).contains(&words))
+    }
+
+    /// Later results are left to the next watch to report as missed.
+    pub fn end_input(&mut self) {
+        self.end = self.end.or(self.words.map(|(_, due)| due.wrapping_sub(self.answers)));
+    }
+
+    pub fn has_input_ended(&self) -> bool {
+        self.end.is_some()
+    }
+
+    /// For a `Receipt`, whose own answer it counts too.
+    pub fn argument(&self) -> u64 {
+        let due = self.words.map_or(0, |(_, due)| due);
+        self.end.map_or(due, |end| end.wrapping_add(self.answers)).wrapping_add(1).into()
+    }
+}
+
+/// Each of these takes one word. A chip's cells share the frame of their answer.
+fn is_counted_by_switch(lowered: &Lowered, report: (Meaning, &[u64])) -> bool {
+    match report {
+        (Meaning::Answer, _) => true,
+        (Meaning::Probe, _) => lowered.switch.staged.is_none(),
+        (Meaning::Refused, &[input]) => input == Input::UnknownLayout.code(),
+        _ => false,
+    }
+}

@@ -1,0 +1,99 @@
+//! The host's growing state: a hash map from keys to slots, whose memory follows the keys that are live.
+
+use std::hash::{BuildHasher, Hasher};
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use p4cep_ir::pipeline::Map;
+
+use super::memory::{Cells, Memory};
+
+const NO_SLOT: u64 = u32::MAX as u64;
+
+pub fn hash_words(seed: &RandomState, words: &[u64]) -> u64 {
+    let mut hasher = seed.build_hasher();
+    words.iter().for_each(|&word| hasher.write_u64(word));
+    hasher.finish()
+}
+
+/// Short keys are compared faster here than by a call to `memcmp`.
+pub fn same_words(a: &[u64], b: &[u64]) -> bool {
+    a.iter().zip(b).all(|(a, b)| a == b)
+}
+
+/// The keys themselves lie in the register of owners, as they do in the switch.
+pub struct SlotMap {
+    layout: Map,
+    slots: HashTable<u32>,
+    free: Vec<u32>,
+    /// Slots from here on have never been used.
+    unused: u64,
+    seed: RandomState,
+}
+
+impl SlotMap {
+    pub fn new(layout: Map) -> Self {
+        Self { layout, slots: HashTable::new(), free: Vec::new(), unused: 0, seed: RandomState::default() }
+    }
+
+    /// Takes in the keys that a switch has handed over, in the slots that they had there.
+    pub fn index(&mut self, registers: &[Cells]) {
+        let owners = &registers[self.layout.owners];
+        let marks = &registers[self.layout.expiry.unwrap_or(self.layout.owners)];
+        let is_used = |slot: usize| marks.read(slot).iter().any(|&word| word != 0);
+        for slot in self.unused as usize..owners.size as usize {
+            if is_used(slot) { self.insert(owners, slot as u32) } else { self.free.push(slot as u32) }
+        }
+        self.unused = owners.size;
+    }
+
+    fn insert(&mut self, owners: &Cells, slot: u32) {
+        let hash = |&slot: &u32| hash_words(&self.seed, owners.read(slot as usize));
+        self.slots.insert_unique(hash(&slot), slot, hash);
+    }
+
+    #[cold]
+    fn admit(&mut self, registers: &mut [Cells], key: &[u64], now: u64) -> Option<u32> {
+        let size = registers[self.layout.owners].size;
+        if self.free.is_empty() && self.unused == size {
+            if let Some(expiry) = self.layout.expiry {
+                self.free.extend(self.slots.extract_if(|&mut slot| registers[expiry].read(slot as usize)[0] <= now));
+            }
+            // Growing unless a good share came free keeps the cost of these sweeps constant for each key.
+            let grown = size + size.div_ceil(2);
+            if (self.free.len() as u64) <= size / 4
+                && !self.layout.registers.iter().all(|&(register, cells)| registers[register].grow(grown * cells))
+            {
+                return None;
+            }
+        }
+        let slot = self.free.pop().unwrap_or_else(|| {
+            self.unused += 1;
+            self.unused as u32 - 1
+        });
+        registers[self.layout.owners].cell(slot as usize)?.copy_from_slice(key);
+        self.insert(&registers[self.layout.owners], slot);
+        Some(slot)
+    }
+}
+
+/// Called by generated code. Without memory it gives no slot, which stops the code at its next access.
+pub unsafe extern "C" fn claim(memory: *mut Memory, map: u64, key: *const u64, now: u64, admit: u64) -> u64 {
+    // SAFETY: the code passes its own memory, which it does not touch during the call.
+    let Memory { maps, registers, out_of_memory, .. } = unsafe { &mut *memory };
+    let map = &mut maps[map as usize];
+    let owners = &registers[map.layout.owners];
+    // SAFETY: the key is as wide as the register of owners.
+    let key = unsafe { std::slice::from_raw_parts(key, owners.stride) };
+    match map.slots.find(hash_words(&map.seed, key), |&slot| same_words(owners.read(slot as usize), key)) {
+        Some(&slot) => slot.into(),
+        None if admit == 0 => NO_SLOT,
+        None => map.admit(registers, key, now).map_or_else(
+            || {
+                *out_of_memory = true;
+                NO_SLOT
+            },
+            u64::from,
+        ),
+    }
+}
