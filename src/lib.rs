@@ -15,8 +15,8 @@
 //! The stages are crates of their own, which docs/architecture.md describes.
 
 pub mod cli;
+mod click_paths;
 pub mod explain;
-mod journeys;
 mod status;
 mod trace;
 mod web;

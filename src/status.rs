@@ -13,9 +13,9 @@ use p4cep_ir::pipeline::RegisterId;
 use p4cep_ir::wire::Kind;
 use p4cep_lang::plan::{StoreId, Type, packets};
 use p4cep_runtime::host::Summary;
-use p4cep_runtime::live::census::{Copied, Signs, bits_of};
+use p4cep_runtime::live::occupancy::{Copied, Signs, bits_of};
+use p4cep_runtime::live::poller::CELLS_PER_PROBE;
 use p4cep_runtime::live::reports::{Visit, probe};
-use p4cep_runtime::live::survey::CELLS_PER_PROBE;
 
 use crate::explain::{Definitions, Machine};
 

@@ -7,11 +7,11 @@ use std::collections::{BTreeMap, HashSet};
 /// Read from BMv2's JSON under Thrift and from P4Info under P4Runtime. The ids serve P4Runtime alone.
 #[derive(Default)]
 pub(crate) struct Program {
-    pub tables: BTreeMap<String, Table>,
+    pub tables: BTreeMap<String, TableInfo>,
     pub counters: BTreeMap<String, Counter>,
 }
 
-pub(crate) struct Table {
+pub(crate) struct TableInfo {
     pub name: String,
     pub id: u32,
     pub key: Vec<(Kind, Field)>,
@@ -50,16 +50,16 @@ pub(crate) struct Counter {
 }
 
 impl Program {
-    pub fn table(&self, name: &str) -> Result<&Table> {
+    pub fn table(&self, name: &str) -> Result<&TableInfo> {
         self.tables.get(name).ok_or_else(|| Error::unknown("table", name))
     }
 
-    pub fn writable_tables(&self) -> impl Iterator<Item = &Table> {
+    pub fn writable_tables(&self) -> impl Iterator<Item = &TableInfo> {
         self.tables.values().filter(|table| !table.constant && !table.key.is_empty())
     }
 }
 
-impl Table {
+impl TableInfo {
     pub fn has_priorities(&self) -> bool {
         self.key.iter().any(|(kind, _)| matches!(kind, Kind::Ternary | Kind::Range))
     }

@@ -22,7 +22,7 @@ use p4cep_workloads::clicks::{self, Generator};
 
 use super::log_format::Logs;
 use super::switches::require_splittable;
-use crate::journeys::Journeys;
+use crate::click_paths::ClickPaths;
 
 const GENERATED_RATE: f64 = 1000.0;
 /// The start of 2026, so that a seed always gives the same traffic.
@@ -93,7 +93,7 @@ enum Supply {
 impl Traffic {
     fn generator(&self, bundle: &Bundle, rate: f64) -> Result<Generator> {
         ensure!(!bundle.query.plan.predicates.is_empty(), "--generate needs a query with a pattern over packets");
-        let Journeys { journeys, noise, unreached } = Journeys::of(&bundle.query, &bundle.tables)?;
+        let ClickPaths { paths, noise, unreached } = ClickPaths::of(&bundle.query, &bundle.tables)?;
         for pattern in unreached {
             super::warn(format!("found no requests from 10.0.0.0/8 to port 80 that complete `{pattern}`"));
         }
@@ -106,7 +106,7 @@ impl Traffic {
             rate,
             complete_share,
             start_time,
-            journeys,
+            paths,
             noise,
         })?)
     }
@@ -186,7 +186,7 @@ impl Replay {
         let [shown, progress] = self.progress(&mut supply);
         let mut out = Paced { out, pacer, progress, frames: 0, items: 0, bytes: 0 };
         let started = Instant::now();
-        let (damage, journeys) = match supply {
+        let (damage, paths) = match supply {
             Supply::Files(files) => {
                 let paced = matches!(pace, Pace::Recorded(_)) && !plan.sources.is_empty();
                 let feed = Feed {
@@ -208,13 +208,13 @@ impl Replay {
                 }
                 out.frame(framer.command(Kind::End, 0), 0, 0)?;
                 out.flush()?;
-                (None, format!(", with {}", counted(generator.completed(), "whole journey", "whole journeys")))
+                (None, format!(", with {}", counted(generator.completed(), "completed session", "completed sessions")))
             }
         };
         shown.finish_and_clear();
         let seconds = started.elapsed().as_secs_f64();
         super::say(format!(
-            "{} {} as {} in {seconds:.3} s ({} a second, {:.1} Mbit/s){journeys}",
+            "{} {} as {} in {seconds:.3} s ({} a second, {:.1} Mbit/s){paths}",
             if self.write.is_some() { "wrote" } else { "sent" },
             counted(out.items, "input", "inputs"),
             counted(out.frames, "frame", "frames"),

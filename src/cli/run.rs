@@ -65,7 +65,7 @@ fn require_live_inputs(given: &[inputs::Input], read: &[(String, InputKind)]) ->
 
 impl Run {
     pub fn run(self) -> Result<()> {
-        self.threads.into_iter().for_each(|count| p4cep_io::crew::set_threads(count.into()));
+        self.threads.into_iter().for_each(|count| p4cep_io::thread_pool::set_threads(count.into()));
         let is_on_real_switch = matches!(self.on, Engine::Bmv2 | Engine::Mininet);
         if self.trace.is_some() && is_on_real_switch {
             bail!("--trace follows a key through the reference, and cannot look into a real switch; leave out --on");

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow};
 use p4cep_compiler::Query;
 use p4cep_controlplane::Switch;
 use p4cep_runtime::host::{Host, Summary};
-use p4cep_runtime::live::census::{Copied, Signs};
 use p4cep_runtime::live::monitor::{Monitor, Reading};
+use p4cep_runtime::live::occupancy::{Copied, Signs};
 use p4cep_runtime::run::embedded::Embedded;
 use p4cep_runtime::run::feed::{Feed, Frames};
 use p4cep_runtime::run::tables::TableData;
@@ -86,7 +86,7 @@ fn relay<F: Frames>(
     feeder.join().map_err(|_| anyhow!("a bug in p4cep: the feeder panicked"))?
 }
 
-/// The clock, and the cells that a census needs.
+/// The clock, and the cells that a count of occupancy needs.
 async fn copy_cells(query: &Query, switch: &mut Switch) -> Result<(u64, Copied)> {
     let (lowered, thrift, mut copied) = (&query.lowered, switch.thrift().context("it speaks Thrift")?, Copied::new());
     let signs = (0..query.plan.stores.len()).map(|store| Signs::of(lowered, store));
@@ -120,7 +120,7 @@ pub fn run(
         }
         Engine::Reference => {
             let mut reference = reference(query, tables, &mut tap)?;
-            monitor.lacks_census("The reference evaluator has no slots, and runs no state machines.".into());
+            monitor.lacks_occupancy("The reference evaluator has no slots, and runs no state machines.".into());
             ready();
             let (read, damage) = relay(monitor, feed, &mut reference, |reference, read, _| {
                 monitor.publish(Reading {
@@ -141,9 +141,9 @@ pub fn run(
             let sent = feed.progress.clone();
             let look = |host: &mut Host, (switch, runtime): (&mut Switch, &tokio::runtime::Runtime), is_last| {
                 if is_last || monitor.is_due() {
-                    monitor.take_census(is_last, &mut |census| {
+                    monitor.count_occupancy(is_last, &mut |occupancy| {
                         let (clock, mut copied) = runtime.block_on(copy_cells(query, switch))?;
-                        census.add_real(&query.lowered, &mut copied, clock, host);
+                        occupancy.add_real(&query.lowered, &mut copied, clock, host);
                         Ok(())
                     })?;
                     let summary = runtime.block_on(with_counters(query, switch, host.summary_with_matches()))?;

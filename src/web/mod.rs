@@ -16,8 +16,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use p4cep_compiler::Query;
 use p4cep_runtime::host::Summary;
-use p4cep_runtime::live::census::Census;
 use p4cep_runtime::live::monitor::{Monitor, Reading};
+use p4cep_runtime::live::occupancy::Occupancy;
 use p4cep_runtime::output::Printer;
 use p4cep_runtime::run::Outcome;
 
@@ -30,7 +30,7 @@ use snapshot::Snapshot;
 const PUBLISHED_EVERY: Duration = Duration::from_millis(250);
 /// Rates are over this many of the latest snapshots.
 const RATE_SAMPLES: usize = 5;
-/// The pause after a census, in multiples of the time that it took.
+/// The pause after a count of occupancy, in multiples of the time that it took.
 const REST: u32 = 19;
 
 pub struct Dashboard<'a> {
@@ -44,8 +44,8 @@ pub struct Dashboard<'a> {
     samples: RefCell<VecDeque<(Instant, u64, u64)>>,
     reading: RefCell<Reading>,
     /// Or else why there is none.
-    census: RefCell<Result<Census, String>>,
-    census_due: Cell<Instant>,
+    occupancy: RefCell<Result<Occupancy, String>>,
+    count_due: Cell<Instant>,
 }
 
 impl<'a> Dashboard<'a> {
@@ -60,8 +60,8 @@ impl<'a> Dashboard<'a> {
             started: Instant::now().into(),
             samples: RefCell::default(),
             reading: Reading { summary: Summary::new(&query.plan), ..Reading::default() }.into(),
-            census: Err("The switch has not been read yet.".into()).into(),
-            census_due: Instant::now().into(),
+            occupancy: Err("The switch has not been read yet.".into()).into(),
+            count_due: Instant::now().into(),
         };
         monitor.board.publish(monitor.snapshot("starting"));
         Ok(monitor)
@@ -83,9 +83,9 @@ impl<'a> Dashboard<'a> {
     }
 
     fn snapshot(&self, phase: &'static str) -> Snapshot {
-        let (reading, census) = (self.reading.borrow(), self.census.borrow());
+        let (reading, occupancy) = (self.reading.borrow(), self.occupancy.borrow());
         let seconds = self.started.get().elapsed().as_secs_f64();
-        Snapshot { phase, seconds, ..Snapshot::of(self.query, &reading, &census, &mut self.recent.borrow_mut()) }
+        Snapshot { phase, seconds, ..Snapshot::of(self.query, &reading, &occupancy, &mut self.recent.borrow_mut()) }
     }
 }
 
@@ -99,21 +99,21 @@ impl Monitor for Dashboard<'_> {
     }
 
     /// Calls `count` only so often that it takes a twentieth of the time, and at the end.
-    fn take_census(&self, is_last: bool, count: &mut dyn FnMut(&mut Census) -> Result<()>) -> Result<()> {
+    fn count_occupancy(&self, is_last: bool, count: &mut dyn FnMut(&mut Occupancy) -> Result<()>) -> Result<()> {
         let started = Instant::now();
         if self.query.target().chip.is_some() {
-            self.lacks_census("A Tofino program does not tell its slots and states.".into());
-        } else if is_last || started >= self.census_due.get() {
-            let mut census = Census::new(&self.query.lowered);
-            count(&mut census)?;
-            *self.census.borrow_mut() = Ok(census);
-            self.census_due.set(Instant::now() + started.elapsed() * REST);
+            self.lacks_occupancy("A Tofino program does not tell its slots and states.".into());
+        } else if is_last || started >= self.count_due.get() {
+            let mut occupancy = Occupancy::new(&self.query.lowered);
+            count(&mut occupancy)?;
+            *self.occupancy.borrow_mut() = Ok(occupancy);
+            self.count_due.set(Instant::now() + started.elapsed() * REST);
         }
         Ok(())
     }
 
-    fn lacks_census(&self, why: String) {
-        *self.census.borrow_mut() = Err(why);
+    fn lacks_occupancy(&self, why: String) {
+        *self.occupancy.borrow_mut() = Err(why);
     }
 
     fn publish(&self, reading: Reading) {

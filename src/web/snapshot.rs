@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use p4cep_compiler::Query;
 use p4cep_compiler::lower::Tally;
-use p4cep_runtime::live::census::{Census, Signs};
+use p4cep_runtime::live::occupancy::{Occupancy, Signs};
 use serde::Serialize;
 
 use super::Reading;
@@ -64,7 +64,12 @@ fn counts<'a>(names: impl Iterator<Item = &'a String>, counts: &[u64]) -> Counts
 }
 
 impl Snapshot {
-    pub(super) fn of(query: &Query, reading: &Reading, census: &Result<Census, String>, recent: &mut Recent) -> Self {
+    pub(super) fn of(
+        query: &Query,
+        reading: &Reading,
+        occupancy: &Result<Occupancy, String>,
+        recent: &mut Recent,
+    ) -> Self {
         let (plan, summary) = (&query.plan, &reading.summary);
         let (patterns, stores) = (|| plan.patterns().map(|one| &one.name), || plan.stores.iter().map(|one| &one.name));
         let lost = [
@@ -86,7 +91,7 @@ impl Snapshot {
             lost: lost.map(|(what, count)| (what.into(), count)).into(),
             losses: losses.map(|loss| Vec::from_iter(loss.lines().map(printable)).join("\n")).collect(),
             latest: recent.latest(),
-            note: census.as_ref().err().cloned().unwrap_or_default(),
+            note: occupancy.as_ref().err().cloned().unwrap_or_default(),
             ..Self::default()
         };
         if reading.has_counters {
@@ -95,16 +100,16 @@ impl Snapshot {
             snapshot.packets = counts(Tally::ALL.map(|(_, name)| name.to_owned()).iter(), &summary.tally);
             snapshot.overflow = counts(stores(), &summary.overflow);
         }
-        if let Ok(census) = census {
-            snapshot.states = distinct(patterns()).zip(census.states.iter().cloned()).collect();
+        if let Ok(occupancy) = occupancy {
+            snapshot.states = distinct(patterns()).zip(occupancy.states.iter().cloned()).collect();
             for (store, name) in distinct(stores()).enumerate() {
                 let known = |keys: &[u64]| (!Signs::of(&query.lowered, store).marks.is_empty()).then(|| keys[store]);
-                let slots = query.lowered.layout.stores[store].slots * census.switches;
+                let slots = query.lowered.layout.stores[store].slots * occupancy.switches;
                 snapshot.stores.push(Store {
                     name,
                     slots,
-                    used: known(&census.in_switch),
-                    on_host: known(&census.on_host),
+                    used: known(&occupancy.in_switch),
+                    on_host: known(&occupancy.on_host),
                 });
             }
         }

@@ -10,7 +10,7 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 need curl python3
 
-declare -A journeys=(
+declare -A visits=(
     [10.0.0.11]="index form1 form2 form3 confirm thankyou1"
     [10.0.0.12]="form1 form3 confirm form2 confirm thankyou2"
     [10.0.0.13]="form1 form2 offers"
@@ -49,20 +49,20 @@ fetch() {
 }
 
 browse() {
-    for page in ${journeys[$1]}; do
+    for page in ${visits[$1]}; do
         fetch "$1" "$page.html"
         sleep 0.1
     done
 }
 
-for client in "${!journeys[@]}"; do
+for client in "${!visits[@]}"; do
     ip -n clients address add "$client/24" dev clients
 done
 await fetch 10.0.0.11 ""
 printf '\nThe clients browse:\n'
 browsers=()
-for client in $(printf '%s\n' "${!journeys[@]}" | sort); do
-    echo "  $client: ${journeys[$client]}"
+for client in $(printf '%s\n' "${!visits[@]}" | sort); do
+    echo "  $client: ${visits[$client]}"
     browse "$client" &
     browsers+=($!)
 done

@@ -35,7 +35,7 @@ enum Format {
 /// Writes a seeded access log or capture of clients that browse a site.
 #[derive(Parser)]
 struct Arguments {
-    /// The paths of a journey, in order
+    /// The paths of a path, in order
     #[arg(required = true)]
     pages: Vec<String>,
     #[arg(short, long)]
@@ -50,7 +50,7 @@ struct Arguments {
     /// Requests per second of recorded time
     #[arg(long, default_value_t = 2000.0)]
     rate: f64,
-    /// The share of sessions that walk the whole journey
+    /// The share of sessions that walk the whole path
     #[arg(long, default_value_t = 0.1)]
     complete_share: f64,
     /// Full-size response segments after each request of a capture
@@ -73,8 +73,8 @@ fn main() -> ExitCode {
 
 fn write(arguments: &Arguments) -> Result<(), Box<dyn Error>> {
     let &Arguments { seed, clients, requests, rate, complete_share, .. } = arguments;
-    let (journeys, noise) = site(&arguments.pages, &mut Rng::with_seed(seed));
-    let settings = Settings { seed, clients, requests, rate, complete_share, start_time: START_TIME, journeys, noise };
+    let (paths, noise) = site(&arguments.pages, &mut Rng::with_seed(seed));
+    let settings = Settings { seed, clients, requests, rate, complete_share, start_time: START_TIME, paths, noise };
     let sessions = Sessions::new(settings)?;
     let file = File::create(&arguments.output)?;
     match arguments.format {
@@ -85,7 +85,7 @@ fn write(arguments: &Arguments) -> Result<(), Box<dyn Error>> {
 
 type Paths = Vec<Vec<u8>>;
 
-/// Variants of the journey, in which each page is followed by up to three images, and the site's other paths.
+/// Variants of the path, in which each page is followed by up to three images, and the site's other paths.
 fn site(pages: &[String], random: &mut Rng) -> (Vec<Paths>, Paths) {
     let mut images = Paths::new();
     for number in 0..10 {
@@ -93,17 +93,17 @@ fn site(pages: &[String], random: &mut Rng) -> (Vec<Paths>, Paths) {
         images.push(format!("/images/gallery/photo-{}.jpg", number * 137).into());
         images.push(format!("/static/img/banner_{number}_large.png").into());
     }
-    let mut journeys = vec![Paths::new(); 32];
-    for journey in &mut journeys {
+    let mut paths = vec![Paths::new(); 32];
+    for path in &mut paths {
         for (step, page) in pages.iter().enumerate() {
             let count = if step == 0 { 0 } else { random.u32(..=3) };
-            journey.extend((0..count).filter_map(|_| random.choice(&images).cloned()));
-            journey.push(page.clone().into());
+            path.extend((0..count).filter_map(|_| random.choice(&images).cloned()));
+            path.push(page.clone().into());
         }
     }
     let all_pages = pages.iter().map(String::as_str).chain(OTHER_PAGES);
     images.extend(all_pages.map(Vec::from));
-    (journeys, images)
+    (paths, images)
 }
 
 fn agent(client: u32) -> &'static str {

@@ -9,8 +9,8 @@ use pnet::packet::tcp::TcpPacket;
 
 fn settings(complete_share: f64) -> Settings {
     let steps = |text: &str| text.bytes().map(|byte| vec![byte]).collect();
-    let (journeys, noise) = (vec![steps("ABC"), steps("XY")], vec![b"n".to_vec(), b"oo".to_vec()]);
-    Settings { seed: 1, clients: 40, requests: 20_000, rate: 4.0, complete_share, start_time: 5, journeys, noise }
+    let (paths, noise) = (vec![steps("ABC"), steps("XY")], vec![b"n".to_vec(), b"oo".to_vec()]);
+    Settings { seed: 1, clients: 40, requests: 20_000, rate: 4.0, complete_share, start_time: 5, paths, noise }
 }
 
 /// The Internet checksum's sum, which is all ones over intact data.
@@ -44,7 +44,7 @@ fn frames_are_valid_and_sequence_numbers_advance() {
     assert_eq!(next_sequence.keys().filter(|client| client.is_ipv6()).count(), 2);
 }
 
-/// What each client asked for, and how many journeys the generator counted.
+/// What each client asked for, and how many paths the generator counted.
 fn histories(settings: Settings) -> (String, usize) {
     let (mut sessions, mut histories) = (Sessions::new(settings).unwrap(), vec![String::new(); 40]);
     while let Some(click) = sessions.next() {
@@ -56,7 +56,7 @@ fn histories(settings: Settings) -> (String, usize) {
 #[test]
 fn the_given_share_of_sessions_completes() {
     for share in [0.0, 0.3, 1.0] {
-        // Without noise every session starts with a journey's first step, so sessions can be counted.
+        // Without noise every session starts with a path's first step, so sessions can be counted.
         let (text, completed) = histories(Settings { noise: Vec::new(), ..settings(share) });
         assert!((completed as f64 / text.matches(['A', 'X']).count() as f64 - share).abs() < 0.02);
         let (text, completed) = histories(settings(share));
@@ -83,10 +83,10 @@ fn impossible_settings_are_refused() {
         (Settings { rate: f64::NAN, ..settings(0.3) }, SettingsError::Rate),
         (Settings { rate: 1e-9, ..settings(0.3) }, SettingsError::Duration),
         (settings(1.5), SettingsError::Share),
-        (Settings { journeys: vec![vec![]], ..settings(0.3) }, SettingsError::EmptyJourney),
-        (Settings { journeys: vec![], ..settings(0.3) }, SettingsError::NoJourney),
+        (Settings { paths: vec![vec![]], ..settings(0.3) }, SettingsError::EmptyPath),
+        (Settings { paths: vec![], ..settings(0.3) }, SettingsError::NoPath),
         (Settings { noise: vec![vec![0; 70_000]], ..settings(0.3) }, SettingsError::Payload),
-        (Settings { journeys: vec![], noise: vec![], ..settings(0.0) }, SettingsError::NoNoise),
+        (Settings { paths: vec![], noise: vec![], ..settings(0.0) }, SettingsError::NoNoise),
     ];
     for (settings, error) in cases {
         assert_eq!(Generator::new(settings).err(), Some(error));

@@ -10,7 +10,7 @@ use p4cep_workloads::linear_road::generate::Scenario;
 use p4cep_workloads::linear_road::history::History;
 use p4cep_workloads::linear_road::rules::Rules;
 use p4cep_workloads::linear_road::trace::{
-    ENTRY_LANE, EXIT_LANE, Event, Journey, Message, Place, Position, SEGMENT_FEET, Trace,
+    ENTRY_LANE, EXIT_LANE, Event, Message, Place, Position, SEGMENT_FEET, Trace, Trip,
 };
 use serde_json::{Value, json};
 
@@ -72,7 +72,7 @@ fn history_answers_expenditures_and_travel_times() {
     history.load_tolls(source("1,5,0,10\n1,6,0,99\n1,5,0,7\n")).unwrap();
     history.load_segments(source("1,1440,0,1,5,30,60,0\n8,1440,0,1,5,31,61,0\n1,2,0,1,4,10,0,0\n")).unwrap();
     assert_eq!((history.spent(1, 5, 0), history.spent(1, 5, 1)), (17, 0));
-    assert_eq!(history.travel(Journey { xway: 0, from: 5, to: 2, weekday: 2, minute: 1440 }), (120 + 360 + 60, 200));
+    assert_eq!(history.travel(Trip { xway: 0, from: 5, to: 2, weekday: 2, minute: 1440 }), (120 + 360 + 60, 200));
 }
 
 #[test]

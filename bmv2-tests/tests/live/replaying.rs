@@ -37,7 +37,7 @@ fn generated_traffic_is_seeded_and_completes_every_pattern() {
     };
     let (said, rows) = generate("--seed 5 --complete 1");
     assert!(["booked", "corrected", "abandoned"].iter().all(|pattern| rows.contains(pattern)));
-    assert!(said.contains(&format!("with {} whole journeys", rows.lines().count())), "{said}");
+    assert!(said.contains(&format!("with {} completed sessions", rows.lines().count())), "{said}");
     assert_eq!(generate("--seed 5 --complete 1").1, rows);
     assert_ne!(generate("--seed 6 --complete 1").1, rows);
     assert_eq!(generate("--complete 0").1, "");

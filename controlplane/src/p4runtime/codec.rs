@@ -2,7 +2,7 @@
 
 use super::proto::{self, Entity, FieldMatch, Pair, TableEntry, Update};
 use crate::entry::{Change, all_ones, widen};
-use crate::program::{Action, Counter, Field, Kind, Program, Table};
+use crate::program::{Action, Counter, Field, Kind, Program, TableInfo};
 use crate::{Entry, Error, Match, Result};
 use prost::Message;
 use std::collections::HashMap;
@@ -21,7 +21,7 @@ pub(super) fn describe(p4info: &[u8]) -> Result<Program> {
         let key = table.match_fields.iter().map(key_field).collect();
         let actions = table.action_refs.iter().filter_map(|action| actions.get(&action.id).cloned()).collect();
         let (size, constant) = (table.size as usize, table.is_const_table);
-        program.tables.insert(name.clone(), Table { name, id, key, actions, size, constant });
+        program.tables.insert(name.clone(), TableInfo { name, id, key, actions, size, constant });
     }
     for counter in info.counters {
         let proto::Preamble { id, name } = counter.preamble.unwrap_or_default();
@@ -50,7 +50,7 @@ pub(super) fn update(change: Change, entity: Entity) -> Update {
     Update { kind, entity: Some(entity) }
 }
 
-pub(super) fn whole_table(table: &Table) -> Entity {
+pub(super) fn whole_table(table: &TableInfo) -> Entity {
     Entity { table_entry: Some(TableEntry { table_id: table.id, ..Default::default() }), ..Default::default() }
 }
 
@@ -62,7 +62,7 @@ pub(super) fn clone_session(id: u16, port: Option<u16>) -> Entity {
 }
 
 /// `entry` has passed the table's checks.
-pub(super) fn encode(change: Change, table: &Table, entry: &Entry) -> Update {
+pub(super) fn encode(change: Change, table: &TableInfo, entry: &Entry) -> Update {
     let action = table.action(&entry.action).filter(|_| change != Change::Delete).map(|action| {
         let params = action.params.iter().zip(&entry.args);
         let params = params.map(|(param, arg)| proto::Param { param_id: param.id, value: arg.clone() }).collect();
@@ -92,7 +92,7 @@ fn encode_match(value: &Match, field: &Field) -> Option<FieldMatch> {
 }
 
 /// None if the entry is not one of this table as we know it.
-pub(super) fn decode(table: &Table, entity: Entity) -> Option<Entry> {
+pub(super) fn decode(table: &TableInfo, entity: Entity) -> Option<Entry> {
     let TableEntry { mut fields, action, priority, .. } = entity.table_entry?;
     let key = table.key.iter().map(|(kind, field)| {
         let found = fields.iter_mut().find(|found| found.field_id == field.id);

@@ -11,7 +11,7 @@ mod session;
 pub use packets::{Listener, PacketIn};
 
 use crate::entry::Change;
-use crate::program::{Counter, Program, Table};
+use crate::program::{Counter, Program, TableInfo};
 use crate::switch::SWAP_MARKER;
 use crate::{Address, Compiled, Entry, Error, Failure, Options, Result};
 use prost::Message;
@@ -176,7 +176,7 @@ impl P4Runtime {
     pub(crate) async fn write(
         &mut self,
         change: Change,
-        table: &Table,
+        table: &TableInfo,
         entries: &[Entry],
         progress: &mut impl FnMut(usize),
     ) -> Result<()> {
@@ -191,7 +191,7 @@ impl P4Runtime {
         Ok(())
     }
 
-    async fn failure(&self, change: Change, table: &Table, start: usize, status: Status) -> Error {
+    async fn failure(&self, change: Change, table: &TableInfo, start: usize, status: Status) -> Error {
         let Some((offset, status)) = first_failure(&status) else {
             return self.refused(&status).at_entry(&table.name, start);
         };
@@ -206,18 +206,18 @@ impl P4Runtime {
         Error::entry(&table.name, start + offset, kind, detail)
     }
 
-    pub(crate) async fn entries(&self, table: &Table) -> Result<Vec<Entry>> {
+    pub(crate) async fn entries(&self, table: &TableInfo) -> Result<Vec<Entry>> {
         let entries = self.read(codec::whole_table(table)).await?.map(|entity| codec::decode(table, entity));
         entries.collect::<Option<_>>().ok_or_else(|| {
             Error::Refused(format!("table {} has entries of an unsupported kind, or has been replaced", table.name))
         })
     }
 
-    pub(crate) async fn entry_count(&self, table: &Table) -> Result<usize> {
+    pub(crate) async fn entry_count(&self, table: &TableInfo) -> Result<usize> {
         Ok(self.read(codec::whole_table(table)).await?.count())
     }
 
-    pub(crate) async fn clear(&mut self, table: &Table) -> Result<()> {
+    pub(crate) async fn clear(&mut self, table: &TableInfo) -> Result<()> {
         let entries = self.entries(table).await?;
         self.write(Change::Delete, table, &entries, &mut drop).await
     }

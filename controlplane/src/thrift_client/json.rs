@@ -1,6 +1,6 @@
 //! The part of BMv2's JSON that describes a program to the control plane.
 
-use crate::program::{Action, Counter, Field, Kind, Program, Table};
+use crate::program::{Action, Counter, Field, Kind, Program, TableInfo};
 use crate::{Error, Result};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
@@ -90,7 +90,7 @@ pub(super) fn describe(text: &str) -> Result<(Program, Vec<Register>)> {
         if table.key.is_empty() && table.name.starts_with("tbl_") {
             continue;
         }
-        let described = Table {
+        let described = TableInfo {
             name: table.name.clone(),
             id: 0,
             key: table.key.iter().map(|key| json.key_field(key)).collect(),

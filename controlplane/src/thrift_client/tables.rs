@@ -3,7 +3,7 @@
 use super::wire::{Arg, Calls, Stored, invert_priority};
 use super::{CONTEXT, Thrift, WINDOW};
 use crate::entry::{Change, widen};
-use crate::program::Table;
+use crate::program::TableInfo;
 use crate::{Entry, Error, Failure, Match, Result};
 use std::collections::HashMap;
 
@@ -14,7 +14,7 @@ impl Thrift {
     pub(crate) async fn write(
         &mut self,
         change: Change,
-        table: &Table,
+        table: &TableInfo,
         entries: &[Entry],
         progress: &mut impl FnMut(usize),
     ) -> Result<()> {
@@ -40,7 +40,7 @@ impl Thrift {
         Ok(())
     }
 
-    pub(crate) async fn entries(&mut self, table: &Table) -> Result<Vec<Entry>> {
+    pub(crate) async fn entries(&mut self, table: &TableInfo) -> Result<Vec<Entry>> {
         let stored: Vec<Stored> = self.call("standard:bm_mt_get_entries", &[CONTEXT, Arg::Text(&table.name)]).await?;
         if stored.is_empty() {
             // That is also the answer for a table that a swap has removed, which this call refuses.
@@ -61,18 +61,18 @@ impl Thrift {
         Ok(entries)
     }
 
-    pub(crate) async fn entry_count(&self, table: &Table) -> Result<usize> {
+    pub(crate) async fn entry_count(&self, table: &TableInfo) -> Result<usize> {
         Ok(self.call::<i64>("standard:bm_mt_get_num_entries", &[CONTEXT, Arg::Text(&table.name)]).await? as usize)
     }
 
-    pub(crate) async fn clear(&self, table: &Table) -> Result<()> {
+    pub(crate) async fn clear(&self, table: &TableInfo) -> Result<()> {
         let args = [CONTEXT, Arg::Text(&table.name), Arg::Bool(false)];
         self.call::<i32>("standard:bm_mt_clear_entries", &args).await.map(drop)
     }
 }
 
 /// Stops at the first entry that needs a handle and has none.
-fn encode(change: Change, table: &Table, entries: &[Entry], handles: &Handles) -> Calls {
+fn encode(change: Change, table: &TableInfo, entries: &[Entry], handles: &Handles) -> Calls {
     let mut calls = Calls::default();
     for entry in entries {
         let (name, action, args) = (Arg::Text(&table.name), Arg::Text(&entry.action), Arg::ByteLists(&entry.args));
@@ -107,7 +107,7 @@ fn flatten(entry: &Entry) -> Vec<u8> {
 }
 
 /// `code` is a TableOperationErrorCode.
-fn failure(table: &Table, index: usize, code: i32) -> Error {
+fn failure(table: &TableInfo, index: usize, code: i32) -> Error {
     let (kind, detail) = match code {
         1 => return table.full(index),
         2 | 3 => (Failure::NotFound, String::new()),

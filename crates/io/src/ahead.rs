@@ -97,5 +97,5 @@ impl Read for Ahead {
 }
 
 pub fn read_ahead(reader: Bytes) -> Bytes {
-    if crate::crew::threads() == 1 { reader } else { Box::new(Ahead::start(|| Ok(reader))) }
+    if crate::thread_pool::threads() == 1 { reader } else { Box::new(Ahead::start(|| Ok(reader))) }
 }

@@ -3,7 +3,6 @@
 pub mod access_log;
 mod ahead;
 pub mod capture;
-pub mod crew;
 pub mod file;
 pub mod frames;
 pub mod interrupt;
@@ -12,4 +11,5 @@ pub mod pace;
 pub mod parts;
 pub mod records;
 pub mod source;
+pub mod thread_pool;
 mod unpack;

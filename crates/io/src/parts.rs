@@ -6,8 +6,8 @@
 
 use std::collections::VecDeque;
 
-use crate::crew::{self, Job};
 use crate::source::{InputError, Next, Source};
+use crate::thread_pool::{self, Job};
 
 /// About half a millisecond of work, whose results stay in the cache.
 pub const PART_BYTES: u64 = 1 << 20;
@@ -67,7 +67,7 @@ pub fn read<R: Divisible, C: Consumer<R>>(reader: &mut R, consumer: &mut C, part
     // Forks start from a reader that has seen the header, and the conventions of the first rows.
     let mut goes_on = length <= next || consumer.read_until(reader, part_bytes / 16 + 1)?;
     while goes_on {
-        while next < length && jobs.len() < PARTS_PER_THREAD * crew::threads() {
+        while next < length && jobs.len() < PARTS_PER_THREAD * thread_pool::threads() {
             let (fork, work, end) =
                 (reader.fork(reader.source().part(next, part_bytes)), consumer.delegate(), next + part_bytes);
             jobs.push_back((next, Job::start(move || read_part(fork, end, work))));

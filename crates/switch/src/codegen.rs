@@ -15,7 +15,7 @@ use p4cep_ir::pipeline::{Entries, Pipeline, Place, Statement, Walk, limbs};
 
 use super::memory::{Memory, overflowing};
 use super::numbers::Number;
-use super::tables::Table;
+use super::tables::CompiledTable;
 use super::walker::Walker;
 use super::{Error, Fusion};
 
@@ -26,7 +26,7 @@ pub struct Code {
     pub entry: Entry,
     module: Option<JITModule>,
     /// The code holds their addresses.
-    _tables: Vec<Option<Table>>,
+    _tables: Vec<Option<CompiledTable>>,
     pub walker: Option<Box<Walker>>,
 }
 
@@ -34,7 +34,7 @@ pub struct Codegen<'a> {
     pub builder: FunctionBuilder<'a>,
     pub pipeline: &'a Pipeline,
     pub memory: NonNull<Memory>,
-    pub tables: &'a [Option<Table>],
+    pub tables: &'a [Option<CompiledTable>],
     pub fused: Option<(&'a Walk, &'a Walker)>,
     /// By field, from the lowest word. Empty for those that are read from the input.
     pub fields: Vec<Vec<Variable>>,
@@ -69,13 +69,12 @@ impl Code {
         let plain = (fusion == Fusion::StageByStage).then(|| Pipeline { quotients: Vec::new(), ..pipeline.clone() });
         let pipeline = plain.as_ref().unwrap_or(pipeline);
         let copies = pipeline.table_copies();
-        let tables = Vec::from_iter(
-            entries
-                .iter()
-                .zip(copies)
-                .enumerate()
-                .map(|(table, (entries, copies))| (copies > 0).then(|| Table::new(pipeline, table, entries))),
-        );
+        let tables =
+            Vec::from_iter(
+                entries.iter().zip(copies).enumerate().map(|(table, (entries, copies))| {
+                    (copies > 0).then(|| CompiledTable::new(pipeline, table, entries))
+                }),
+            );
         let mut walk = None;
         pipeline.visit(|statement| match statement {
             Statement::Walk(found, _) if fusion == Fusion::Fused => walk = Some(found),
@@ -135,7 +134,7 @@ impl<'a> Codegen<'a> {
         mut builder: FunctionBuilder<'a>,
         pipeline: &'a Pipeline,
         memory: NonNull<Memory>,
-        tables: &'a [Option<Table>],
+        tables: &'a [Option<CompiledTable>],
         fused: Option<(&'a Walk, &'a Walker)>,
     ) -> FunctionBuilder<'a> {
         let [entry, pass, exit] = [(); 3].map(|()| builder.create_block());
@@ -272,7 +271,7 @@ impl<'a> Codegen<'a> {
 
     pub fn store(&mut self, words: &Number, address: Value, first: usize) {
         for (index, &word) in words.iter().enumerate() {
-            let word = self.solid(word);
+            let word = self.materialize(word);
             self.builder.ins().store(trusted(), word, address, 8 * (first + index) as i32);
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! It is synchronous and does no I/O. Time is passed in.
 
+mod bit_vectors;
 pub mod chip;
 mod codegen;
 mod maps;
@@ -10,7 +11,6 @@ mod numbers;
 mod overrun;
 mod parser;
 mod quotients;
-mod sieve;
 mod sparse;
 mod stages;
 mod statements;

@@ -14,14 +14,14 @@ type Word = Option<Value>;
 pub type Number = Vec<Word>;
 
 impl Codegen<'_> {
-    pub fn solid(&mut self, word: Word) -> Value {
+    pub fn materialize(&mut self, word: Word) -> Value {
         word.unwrap_or_else(|| self.word(0))
     }
 
     /// The value of an expression of up to 64 bits.
     pub fn scalar(&mut self, expr: &Expr) -> Value {
         let word = self.number(expr)[0];
-        self.solid(word)
+        self.materialize(word)
     }
 
     /// A value that is not zero if the test holds, in the form that branches best.
@@ -106,7 +106,7 @@ impl Codegen<'_> {
                 let (test, yes, no) = (self.test(test), self.number(yes), self.number(no));
                 let pick = |(yes, no): (Word, Word)| {
                     yes.or(no)?;
-                    let (yes, no) = (self.solid(yes), self.solid(no));
+                    let (yes, no) = (self.materialize(yes), self.materialize(no));
                     Some(self.builder.ins().select(test, yes, no))
                 };
                 yes.into_iter().zip(no).map(pick).collect()
@@ -228,7 +228,7 @@ impl Codegen<'_> {
             Binary::Subtract => {
                 let (mut difference, mut borrow) = (Number::new(), None);
                 for (a, b) in pairs {
-                    let mut word = self.solid(a);
+                    let mut word = self.materialize(a);
                     for taken in b.into_iter().chain(borrow.take()) {
                         let short = self.builder.ins().icmp(IntCC::UnsignedLessThan, word, taken);
                         let short = self.builder.ins().uextend(I64, short);
@@ -282,14 +282,14 @@ impl Codegen<'_> {
         let top = a.len() - 1;
         if top > 0 && code == code.unsigned() {
             let differences = self.binary(Binary::Xor, a, b).into_iter().fold(None, |any, word| self.or(any, word));
-            let differences = self.solid(differences);
+            let differences = self.materialize(differences);
             return self.builder.ins().icmp_imm_u(code, differences, 0);
         }
         let mut holds = None;
         for (index, (a, b)) in a.into_iter().zip(b).enumerate() {
             let signed = signed_width.filter(|_| index == top);
             let [a, b] = [a, b].map(|word| {
-                let word = self.solid(word);
+                let word = self.materialize(word);
                 signed.map_or(word, |width| self.sign_extended(word, width))
             });
             let here = self.builder.ins().icmp(if signed.is_some() { code } else { code.unsigned() }, a, b);

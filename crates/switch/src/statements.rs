@@ -93,7 +93,7 @@ impl Codegen<'_> {
 
     pub fn define(&mut self, field: FieldId, value: &Number) {
         for (index, &word) in value.iter().enumerate() {
-            let word = self.solid(word);
+            let word = self.materialize(word);
             self.builder.def_var(self.fields[field][index], word);
         }
     }
@@ -177,14 +177,14 @@ impl Codegen<'_> {
                 let mut index = self.word(0);
                 for (key, &(low, count)) in keys.iter().zip(bits).filter(|(_, bits)| bits.1 > 0) {
                     let part = self.number(&key.slice(low, count))[0];
-                    let (high, part) = (self.builder.ins().ishl_imm_u(index, i64::from(count)), self.solid(part));
+                    let (high, part) = (self.builder.ins().ishl_imm_u(index, i64::from(count)), self.materialize(part));
                     index = self.builder.ins().bor(high, part);
                 }
                 let (base, offset) = (self.address(results.as_ptr()), self.builder.ins().ishl_imm_u(index, 2));
                 let address = self.builder.ins().iadd(base, offset);
                 self.builder.ins().uload32(trusted(), address, 0)
             }
-            Index::Hashed { .. } | Index::Sorted | Index::Sieve(_) => {
+            Index::Hashed { .. } | Index::Sorted | Index::BitVectorTable(_) => {
                 let key = self.number(&Expr::concat(keys.to_vec()));
                 let arguments = [self.address(table), self.spill(&key, key.len())];
                 self.call(tables::look_up as *const u8, &arguments)

@@ -8,18 +8,18 @@ use hashbrown::HashTable;
 use num_bigint::BigUint;
 use p4cep_ir::pipeline::{Entries, Entry, Key, Pipeline, Rows, TableId, limbs};
 
+use super::bit_vectors::BitVectorTable;
 use super::maps::{hash_words, same_words};
-use super::sieve::Sieve;
 
 const MAX_DENSE_BITS: u32 = 24;
 /// Past this, an index would take seconds to build and as much memory as the rows.
 const MAX_INDEXED_ROWS: usize = 1 << 22;
-/// Past this, one look-up for each mask is slower than a sieve.
+/// Past this, one look-up for each mask is slower than a bit_vectors.
 const MAX_MASKS: usize = 160;
 pub const ACTION_BITS: u32 = 4;
 
 /// A look-up gives 0 for a miss. Otherwise its low bits are the action from 1, and the rest where its arguments lie.
-pub struct Table {
+pub struct CompiledTable {
     /// Each entry's key and then its arguments.
     rows: Arc<Rows>,
     key_words: usize,
@@ -38,7 +38,7 @@ pub enum Index {
     },
     /// The rows are in order, and are searched by halves.
     Sorted,
-    Sieve(Sieve),
+    BitVectorTable(BitVectorTable),
 }
 
 /// The entries that have one mask.
@@ -55,7 +55,7 @@ fn result(arguments_at: usize, action: usize) -> u64 {
     (arguments_at << ACTION_BITS | (action + 1)) as u64
 }
 
-impl Table {
+impl CompiledTable {
     pub fn new(pipeline: &Pipeline, table: TableId, entries: &Entries) -> Self {
         let widths = pipeline.key_widths(table);
         let key_bits = widths.iter().sum();
@@ -92,10 +92,10 @@ impl Table {
                 for (entry, &result) in entries.iter().zip(&results) {
                     groups.entry(joined(entry, |key| &key.mask)).or_default().push(result);
                 }
-                if groups.len() > MAX_MASKS && entries.len() <= Sieve::MAX_ENTRIES {
+                if groups.len() > MAX_MASKS && entries.len() <= BitVectorTable::MAX_ENTRIES {
                     let keys =
                         entries.iter().map(|entry| (joined(entry, |key| &key.value), joined(entry, |key| &key.mask)));
-                    let index = Index::Sieve(Sieve::new(key_bits, keys, results));
+                    let index = Index::BitVectorTable(BitVectorTable::new(key_bits, keys, results));
                     return Self { rows: rows.into(), key_words, index };
                 }
                 Self::hashed(
@@ -172,13 +172,13 @@ fn dense(entries: &[Entry], results: &[u64], keys: usize) -> Option<Index> {
 }
 
 /// Called by generated code, with the key followed by as many words of scratch space.
-pub unsafe extern "C" fn look_up(table: *const Table, key: *mut u64) -> u64 {
+pub unsafe extern "C" fn look_up(table: *const CompiledTable, key: *mut u64) -> u64 {
     // SAFETY: the code's tables live as long as it does, and it made room for twice the key.
     let (table, key) = unsafe { (&*table, std::slice::from_raw_parts_mut(key, 2 * (*table).key_words)) };
     let (key, masked) = key.split_at_mut(table.key_words);
     let (groups, seed) = match &table.index {
         Index::Hashed { groups, seed } => (groups, seed),
-        Index::Sieve(sieve) => return sieve.find(key),
+        Index::BitVectorTable(bit_vectors) => return bit_vectors.find(key),
         _ => return table.search(key),
     };
     let found = groups.iter().filter_map(|group| {
@@ -203,7 +203,7 @@ mod tests {
         let mut rows = Rows { widths: vec![40, 60, 8], keys: 2, words: Vec::new() };
         (0..500).for_each(|number| rows.push(&[number * 7919 % 500, number << 40, number % 256]));
         rows.sort();
-        let table = Table { rows: rows.into(), key_words: 2, index: Index::Sorted };
+        let table = CompiledTable { rows: rows.into(), key_words: 2, index: Index::Sorted };
         for (start, row) in (0..).step_by(3).zip(table.rows.words.chunks(3)) {
             assert_eq!(table.search(&row[..2]), result(start + 2, 0));
             assert_eq!(table.search(&[row[0] ^ 1, row[1]]), 0);

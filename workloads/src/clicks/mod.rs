@@ -1,4 +1,4 @@
-//! Seeded HTTP click traffic: clients that walk given journeys, abandon them, or only browse.
+//! Seeded HTTP click traffic: clients that walk given paths, abandon them, or only browse.
 
 mod sessions;
 mod wire;
@@ -19,12 +19,12 @@ pub struct Settings {
     pub requests: u64,
     /// Requests per second of recorded time.
     pub rate: f64,
-    /// The share of sessions that walk a whole journey, from 0 to 1.
+    /// The share of sessions that walk a whole path, from 0 to 1.
     pub complete_share: f64,
     /// The first request's time, in nanoseconds since 1970.
     pub start_time: u64,
     /// Each is a sequence of payloads that completes a pattern.
-    pub journeys: Vec<Vec<Vec<u8>>>,
+    pub paths: Vec<Vec<Vec<u8>>>,
     /// Payloads of other requests.
     pub noise: Vec<Vec<u8>>,
 }
@@ -35,17 +35,17 @@ pub enum SettingsError {
     Clients,
     #[error("the rate must be a number above 0")]
     Rate,
-    #[error("the share of sessions that complete a journey must be from 0 to 1")]
+    #[error("the share of sessions that complete a path must be from 0 to 1")]
     Share,
     #[error("at this rate the requests would run past the year 2262")]
     Duration,
-    #[error("a journey must have at least one request")]
-    EmptyJourney,
+    #[error("a path must have at least one request")]
+    EmptyPath,
     #[error("a request must have 1 to {MAX_PAYLOAD_BYTES} bytes")]
     Payload,
-    #[error("sessions cannot complete a journey, because there is none")]
-    NoJourney,
-    #[error("sessions that complete no journey need other requests, or a journey long enough to abandon")]
+    #[error("sessions cannot complete a path, because there is none")]
+    NoPath,
+    #[error("sessions that complete no path need other requests, or a path long enough to abandon")]
     NoNoise,
 }
 
@@ -70,7 +70,7 @@ impl Generator {
         Some(Packet::from_ethernet(click.time, &self.frame))
     }
 
-    /// How many whole journeys the requests so far hold.
+    /// How many whole paths the requests so far hold.
     pub fn completed(&self) -> u64 {
         self.sessions.completed()
     }

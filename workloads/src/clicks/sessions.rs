@@ -16,10 +16,10 @@ pub struct Click<'a> {
     pub payload: &'a [u8],
 }
 
-/// The steps of a journey from `step` up to `steps`, then some noise.
+/// The steps of a path from `step` up to `steps`, then some noise.
 #[derive(Clone, Copy, Default)]
 struct Session {
-    journey: u32,
+    path: u32,
     step: u32,
     steps: u32,
     noise: u32,
@@ -29,7 +29,7 @@ pub struct Sessions {
     settings: Settings,
     random: Rng,
     sessions: Vec<Session>,
-    /// The journeys of more than one step.
+    /// The paths of more than one step.
     abandonable: Vec<u32>,
     requests: u64,
     completed: u64,
@@ -37,18 +37,17 @@ pub struct Sessions {
 
 impl Sessions {
     pub fn new(settings: Settings) -> Result<Self, SettingsError> {
-        let Settings { clients, rate, complete_share, ref journeys, ref noise, .. } = settings;
-        let abandonable: Vec<u32> =
-            (0..).zip(journeys).filter(|(_, steps)| steps.len() > 1).map(|(at, _)| at).collect();
+        let Settings { clients, rate, complete_share, ref paths, ref noise, .. } = settings;
+        let abandonable: Vec<u32> = (0..).zip(paths).filter(|(_, steps)| steps.len() > 1).map(|(at, _)| at).collect();
         let require = |holds: bool, error| if holds { Ok(()) } else { Err(error) };
         require((1..=MAX_CLIENTS).contains(&clients), SettingsError::Clients)?;
         require(rate.is_finite() && rate > 0.0, SettingsError::Rate)?;
         require((0.0..=1.0).contains(&complete_share), SettingsError::Share)?;
         require(time_of(&settings, settings.requests) <= i64::MAX as u64, SettingsError::Duration)?;
-        require(journeys.iter().all(|steps| !steps.is_empty()), SettingsError::EmptyJourney)?;
-        let mut payloads = journeys.iter().flatten().chain(noise);
+        require(paths.iter().all(|steps| !steps.is_empty()), SettingsError::EmptyPath)?;
+        let mut payloads = paths.iter().flatten().chain(noise);
         require(payloads.all(|payload| (1..=MAX_PAYLOAD_BYTES).contains(&payload.len())), SettingsError::Payload)?;
-        require(complete_share == 0.0 || !journeys.is_empty(), SettingsError::NoJourney)?;
+        require(complete_share == 0.0 || !paths.is_empty(), SettingsError::NoPath)?;
         require(complete_share == 1.0 || !noise.is_empty() || !abandonable.is_empty(), SettingsError::NoNoise)?;
         let (random, sessions) = (Rng::with_seed(settings.seed), vec![Session::default(); clients as usize]);
         Ok(Self { settings, random, sessions, abandonable, requests: 0, completed: 0 })
@@ -69,10 +68,10 @@ impl Sessions {
         }
         let session = &mut self.sessions[client as usize];
         let payload = if session.step < session.steps {
-            let journey = &self.settings.journeys[session.journey as usize];
+            let path = &self.settings.paths[session.path as usize];
             session.step += 1;
-            self.completed += u64::from(session.step as usize == journey.len());
-            &journey[session.step as usize - 1]
+            self.completed += u64::from(session.step as usize == path.len());
+            &path[session.step as usize - 1]
         } else {
             session.noise -= 1;
             &self.settings.noise[self.random.u32(..self.settings.noise.len() as u32) as usize]
@@ -80,24 +79,24 @@ impl Sessions {
         Some(Click { time, client, payload })
     }
 
-    /// How many whole journeys the requests so far hold.
+    /// How many whole paths the requests so far hold.
     pub fn completed(&self) -> u64 {
         self.completed
     }
 
     fn start_session(&mut self) -> Session {
-        let Settings { complete_share, journeys, noise, .. } = &self.settings;
-        let length = |journey: u32| journeys[journey as usize].len() as u32;
+        let Settings { complete_share, paths, noise, .. } = &self.settings;
+        let length = |path: u32| paths[path as usize].len() as u32;
         if self.random.f64() < *complete_share {
-            let journey = self.random.u32(..journeys.len() as u32);
-            return Session { journey, step: 0, steps: length(journey), noise: 0 };
+            let path = self.random.u32(..paths.len() as u32);
+            return Session { path, step: 0, steps: length(path), noise: 0 };
         }
         let noise = if noise.is_empty() { 0 } else { self.random.u32(1..=LONGEST_BROWSE) };
         if self.abandonable.is_empty() || noise > 0 && self.random.bool() {
             return Session { noise, ..Session::default() };
         }
-        let journey = self.abandonable[self.random.u32(..self.abandonable.len() as u32) as usize];
-        Session { journey, step: 0, steps: self.random.u32(1..length(journey)), noise }
+        let path = self.abandonable[self.random.u32(..self.abandonable.len() as u32) as usize];
+        Session { path, step: 0, steps: self.random.u32(1..length(path)), noise }
     }
 }
 

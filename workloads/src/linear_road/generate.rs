@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::history::DAY_MINUTES;
 use super::rules::congestion_toll;
-use super::trace::{Event, Journey, Message, SEGMENTS, write_row};
+use super::trace::{Event, Message, SEGMENTS, Trip, write_row};
 use super::traffic::Traffic;
 
 pub const FULL_SECONDS: i32 = 3 * 3600;
@@ -76,7 +76,7 @@ impl Scenario {
             _ => {
                 let (from, to) = (random.i32(0..SEGMENTS), random.i32(0..SEGMENTS));
                 let (weekday, minute) = (random.i32(1..=7), random.i32(1..=DAY_MINUTES));
-                Message::Travel { qid, journey: Journey { xway, from, to, weekday, minute } }
+                Message::Travel { qid, trip: Trip { xway, from, to, weekday, minute } }
             }
         }
     }

@@ -4,7 +4,7 @@ use p4cep_io::source::{InputError, Next, Source};
 use rustc_hash::FxHashMap;
 
 use super::rules::congestion_toll;
-use super::trace::{IntegerRows, Journey, Place};
+use super::trace::{IntegerRows, Place, Trip};
 
 pub const DAY_MINUTES: i32 = 1440;
 /// The speed on a segment that has no history.
@@ -68,7 +68,7 @@ impl History {
             totals.lav += i64::from(lav);
             totals.cars += i64::from(cars);
             totals.rows += 1;
-            // More cars than this would overflow the sum of a journey's tolls.
+            // More cars than this would overflow the sum of a trip's tolls.
             (cars < 1 << 24).then_some(())
         })
     }
@@ -79,8 +79,8 @@ impl History {
         onward.iter().take_while(|(key, _)| *key == wanted).map(|(_, toll)| i64::from(*toll)).sum()
     }
 
-    /// The seconds and the toll that a journey is likely to take.
-    pub fn travel(&self, Journey { xway, from, to, weekday, minute }: Journey) -> (i64, i64) {
+    /// The seconds and the toll that a trip is likely to take.
+    pub fn travel(&self, Trip { xway, from, to, weekday, minute }: Trip) -> (i64, i64) {
         let (dir, step) = if from > to { (1, -1) } else { (0, 1) };
         let (mut seconds, mut toll) = (0, 0);
         for seg in (0..(to - from).abs()).map(|passed| from + passed * step) {

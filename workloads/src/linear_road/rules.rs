@@ -108,8 +108,8 @@ impl Rules {
             Message::Expenditure { qid, xway, day } => {
                 Answer::Expenditure { time, qid: qid.into(), spent: self.history.spent(event.vid, day, xway) }
             }
-            Message::Travel { qid, journey } => {
-                let (seconds, toll) = self.history.travel(journey);
+            Message::Travel { qid, trip } => {
+                let (seconds, toll) = self.history.travel(trip);
                 Answer::Travel { time, qid: qid.into(), seconds, toll }
             }
         });

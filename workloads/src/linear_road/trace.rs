@@ -32,7 +32,7 @@ pub struct Position {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Journey {
+pub struct Trip {
     pub xway: i32,
     pub from: i32,
     pub to: i32,
@@ -45,7 +45,7 @@ pub enum Message {
     Position(Position),
     Balance { qid: i32 },
     Expenditure { qid: i32, xway: i32, day: i32 },
-    Travel { qid: i32, journey: Journey },
+    Travel { qid: i32, trip: Trip },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,8 +77,8 @@ impl Event {
             4 => {
                 let (from, to) = (segment("Sinit", from)?, segment("Send", to)?);
                 let (weekday, minute) = (within("DOW", weekday, 7)?, within("TOD", minute, 1440)?);
-                let journey = Journey { xway: any("XWay", xway)?, from, to, weekday, minute };
-                Message::Travel { qid: any("QID", qid)?, journey }
+                let trip = Trip { xway: any("XWay", xway)?, from, to, weekday, minute };
+                Message::Travel { qid: any("QID", qid)?, trip }
             }
             _ => return Err(format!("Type is {kind}, and must be 0, 2, 3 or 4")),
         };
@@ -95,7 +95,7 @@ impl Event {
             Message::Expenditure { qid, xway, day } => {
                 [3, time, vid, -1, xway, -1, -1, -1, -1, qid, -1, -1, -1, -1, day]
             }
-            Message::Travel { qid, journey: Journey { xway, from, to, weekday, minute } } => {
+            Message::Travel { qid, trip: Trip { xway, from, to, weekday, minute } } => {
                 [4, time, vid, -1, xway, -1, -1, -1, -1, qid, from, to, weekday, minute, -1]
             }
         }

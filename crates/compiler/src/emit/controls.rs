@@ -18,7 +18,7 @@ pub struct Control {
     element: Option<String>,
     declarations: Vec<String>,
     actions: Vec<Action>,
-    tables: Vec<Table>,
+    tables: Vec<PrintedTable>,
     body: Vec<String>,
 }
 
@@ -30,7 +30,7 @@ struct Action {
 }
 
 #[derive(Serialize)]
-struct Table {
+struct PrintedTable {
     name: String,
     comment: String,
     keys: Vec<(String, p4cep_ir::pipeline::MatchKind)>,
@@ -56,7 +56,7 @@ pub struct Controls<'a> {
     declared: Vec<usize>,
     /// Of the control that is being written.
     actions: Vec<(ActionId, Action)>,
-    tables: Vec<Table>,
+    tables: Vec<PrintedTable>,
     lines: Vec<String>,
     depth: usize,
 }
@@ -264,7 +264,7 @@ impl<'a> Controls<'a> {
         let actions = Vec::from_iter(table.actions.iter().map(|&action| self.action(action)));
         let bank = table.bank.iter().map(|bank| (names.value(bank), p4cep_ir::pipeline::MatchKind::Exact));
         let zeros = vec!["0"; names.pipeline.actions[table.actions[table.on_miss]].parameters.len()];
-        self.tables.push(Table {
+        self.tables.push(PrintedTable {
             name: name.clone(),
             comment: if copy == 0 { table.comment.trim_end_matches(['\\', '/', ' ']).into() } else { String::new() },
             keys: bank

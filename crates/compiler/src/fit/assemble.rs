@@ -7,14 +7,14 @@ use p4cep_ir::diagnostic::Span;
 use p4cep_ir::pipeline::*;
 
 use super::graph::home;
-use super::room::Room;
+use super::phv::Phv;
 
 /// The egress parser is made for no frame shorter than Ethernet's shortest.
 const LEAST_FRAME_BYTES: usize = 60;
 
 /// The unit on the fields that hold its values, without results that nothing reads.
 fn settled(
-    &Room { circuit, graph, .. }: &Room,
+    &Phv { circuit, graph, .. }: &Phv,
     shared: &HashMap<FieldId, FieldId>,
     unit: &Unit,
     registers: &mut IndexSet<RegisterId>,
@@ -55,8 +55,8 @@ fn settled(
     }
 }
 
-pub fn pipeline(room: &Room, shared: &HashMap<FieldId, FieldId>, mut staged: Staged, source: &str) -> Pipeline {
-    let &Room { circuit, graph, schedule, chip, .. } = room;
+pub fn pipeline(phv: &Phv, shared: &HashMap<FieldId, FieldId>, mut staged: Staged, source: &str) -> Pipeline {
+    let &Phv { circuit, graph, schedule, chip, .. } = phv;
     let (mut builder, mut registers) = (circuit.builder.clone(), IndexSet::new());
     for time in 0..2 * chip.stages {
         let mut jobs = Vec::from_iter((0..graph.jobs.len()).filter(|&job| schedule.times[job] == time));
@@ -66,7 +66,7 @@ pub fn pipeline(room: &Room, shared: &HashMap<FieldId, FieldId>, mut staged: Sta
             |a: &usize, b: &usize| graph.jobs[*a].group.is_some() && graph.jobs[*a].group == graph.jobs[*b].group;
         let unit = |jobs: &[usize]| {
             let steps = || jobs.iter().map(|&job| &circuit.steps[graph.steps[job]]);
-            let mut units = steps().map(|step| settled(room, shared, &step.unit, &mut registers));
+            let mut units = steps().map(|step| settled(phv, shared, &step.unit, &mut registers));
             let mut unit = units.next().expect("a chunk is not empty");
             for other in units {
                 unit.actions.iter_mut().zip(other.actions).for_each(|(action, more)| action.extend(more));

@@ -26,7 +26,7 @@ pub type Bits = Vec<Bit>;
 pub const ZERO: Bit = Bit::Fixed(false);
 
 /// For each outcome of some rules, one operation of an ALU.
-pub type Recipe = Rules<Expr>;
+pub type Choice = Rules<Expr>;
 
 pub struct Step {
     pub unit: Unit,
@@ -45,7 +45,7 @@ pub struct Wire {
     /// Bits from this one up are zero.
     pub zero_from: u32,
     /// What made it, if a later step may do that again in place of reading it.
-    pub recipe: Option<Recipe>,
+    pub choice: Option<Choice>,
     /// The value before it, and the field that both are, if it is assigned in place.
     pub replaces: Option<(FieldId, FieldId)>,
     /// Conditions that hold unless it is zero.
@@ -153,7 +153,7 @@ impl Circuit {
         let depth = self.depth(unit.reads()) + 1;
         for field in unit.writes() {
             let zero_from = self.field(field).width;
-            let new = Wire { step, depth, zero_from, recipe: None, replaces: None, implies: Vec::new() };
+            let new = Wire { step, depth, zero_from, choice: None, replaces: None, implies: Vec::new() };
             self.wires.entry(field).or_insert(new).depth = depth;
         }
         step
@@ -174,26 +174,26 @@ impl Circuit {
         self.add(verb, rules, outcomes.into_iter().map(action).collect())
     }
 
-    /// A constant or a field that holds the recipe's result.
-    pub fn cook(&mut self, recipe: &Recipe) -> Expr {
-        if let Some(ready) = recipe.constant().filter(|only| only.value().is_some() || only.as_field().is_some()) {
+    /// A constant or a field that holds the choice's result.
+    pub fn materialize(&mut self, choice: &Choice) -> Expr {
+        if let Some(ready) = choice.constant().filter(|only| only.value().is_some() || only.as_field().is_some()) {
             return ready.clone();
         }
-        let field = self.held(recipe);
+        let field = self.held(choice);
         self.field(field)
     }
 
-    /// A field that some step gives the recipe's result.
-    pub fn held(&mut self, recipe: &Recipe) -> FieldId {
-        let known = self.wires.iter().filter(|(_, wire)| wire.recipe.as_ref() == Some(recipe)).map(|(&field, _)| field);
+    /// A field that some step gives the choice's result.
+    pub fn held(&mut self, choice: &Choice) -> FieldId {
+        let known = self.wires.iter().filter(|(_, wire)| wire.choice.as_ref() == Some(choice)).map(|(&field, _)| field);
         known.min().unwrap_or_else(|| {
-            let field = self.new_field(recipe.split().1.width);
-            self.add_cases("set", &recipe.map(|value| Some(value.clone())), |value| {
+            let field = self.new_field(choice.split().1.width);
+            self.add_cases("set", &choice.map(|value| Some(value.clone())), |value| {
                 vec![Statement::Assign(field, value)]
             });
-            let zero_from = recipe.all().iter().map(|(_, value)| self.zero_from(value)).max().unwrap_or(0);
+            let zero_from = choice.all().iter().map(|(_, value)| self.zero_from(value)).max().unwrap_or(0);
             let wire = self.wire(field);
-            (wire.recipe, wire.zero_from) = (Some(recipe.clone()), zero_from);
+            (wire.choice, wire.zero_from) = (Some(choice.clone()), zero_from);
             field
         })
     }
@@ -236,18 +236,18 @@ impl Circuit {
     }
 
     /// The same bit, held by a field.
-    pub fn solid(&mut self, bit: Bit) -> Bit {
+    pub fn in_field(&mut self, bit: Bit) -> Bit {
         let Bit::Decided(number) = bit else { return bit };
-        let recipe = self.decisions[number].map(|&holds| Expr::constant(u8::from(holds), 8));
-        Bit::Of(id(&self.cook(&recipe)), 0)
+        let choice = self.decisions[number].map(|&holds| Expr::constant(u8::from(holds), 8));
+        Bit::Of(id(&self.materialize(&choice)), 0)
     }
 
-    pub fn solid_test(&mut self, test: &Test) -> Test {
+    pub fn stored_test(&mut self, test: &Test) -> Test {
         if test.all().len() <= 2 && test.key_bytes() <= 1 {
             return test.clone();
         }
         let bit = self.bit_of(test.clone());
-        let bit = self.solid(bit);
+        let bit = self.in_field(bit);
         self.test_of(bit)
     }
 
@@ -266,7 +266,7 @@ impl Circuit {
                 }
             }
             let largest = tests.iter_mut().max_by_key(|test| size(test)).expect("there are tests");
-            *largest = self.solid_test(largest);
+            *largest = self.stored_test(largest);
         }
         join(&tests)
     }
@@ -294,11 +294,11 @@ impl Circuit {
         }
         // A condition that is known sooner can go in a field at no cost in stages.
         let [outer, inner] = [&guard, &test].map(|test| self.depth(test.key().into_keys()));
-        let guard = if outer < inner { self.solid_test(&guard) } else { guard };
-        let test = if inner < outer { self.solid_test(&test) } else { test };
+        let guard = if outer < inner { self.stored_test(&guard) } else { guard };
+        let test = if inner < outer { self.stored_test(&test) } else { test };
         let both = self.and(guard, test);
         let is_long = both.key_bytes() > 10 || both.all().len() > 16;
-        if is_long || (self.short_guards && !both.fits_gateway()) { self.solid_test(&both) } else { both }
+        if is_long || (self.short_guards && !both.fits_gateway()) { self.stored_test(&both) } else { both }
     }
 
     /// The steps whose results reach these fields.

@@ -4,8 +4,8 @@ mod assemble;
 mod circuit;
 mod graph;
 mod numbers;
+mod phv;
 mod registers;
-mod room;
 mod schedule;
 mod statements;
 mod words;
@@ -17,7 +17,7 @@ use p4cep_ir::wire::chip_reports::{NAME_SESSION, ROW_SESSION};
 
 use circuit::{Bit, Bits, Circuit};
 use graph::Graph;
-use room::Room;
+use phv::Phv;
 use schedule::{Failure, Schedule};
 
 /// The table of ports, and the one that heads a report.
@@ -131,11 +131,11 @@ fn place(
         )));
     }
     let frame = graph.frame(circuit, ending, &schedule, chip);
-    let room = Room { circuit, graph: &graph, frame: &frame, schedule: &schedule, chip };
+    let phv = Phv { circuit, graph: &graph, frame: &frame, schedule: &schedule, chip };
     let too_many = |(job, cause)| {
         Misfit::TooLarge(refusal(job, cause, "select fewer fields, declare narrower ones, or split the query"))
     };
-    let (field_bytes, shared) = (room.bytes().map_err(too_many)?, room.shared_fields().map_err(too_many)?);
+    let (field_bytes, shared) = (phv.bytes().map_err(too_many)?, phv.shared_fields().map_err(too_many)?);
     let staged = Staged {
         stages: Vec::new(),
         frame: frame.clone(),
@@ -143,16 +143,16 @@ fn place(
         ends_in_ingress,
         parses_past_end: chip.parses_past_end,
     };
-    Ok(assemble::pipeline(&room, &shared, staged, source))
+    Ok(assemble::pipeline(&phv, &shared, staged, source))
 }
 
 impl Circuit {
     /// The same bits in fields that still hold them when the frame is made.
     fn lasting(&mut self, bits: &[Bit]) -> Bits {
-        let mut last = |&bit: &Bit| match self.solid(bit) {
+        let mut last = |&bit: &Bit| match self.in_field(bit) {
             Bit::Of(field, position) if !graph::lasts(self, field) && self.field(field).width < 8 => {
                 let held = Test::of(Cube::bit(field, position, true)).map(|&set| Expr::constant(u8::from(set), 8));
-                Bit::Of(id(&self.cook(&held)), 0)
+                Bit::Of(id(&self.materialize(&held)), 0)
             }
             Bit::Of(field, position) if !graph::lasts(self, field) => {
                 self.name_after(field);
@@ -201,7 +201,7 @@ impl Circuit {
                 .map(|(name, fate)| id(&self.builder.field(name, 8, Place::Fate(fate))));
         let set = |field: FieldId, value: u8| Statement::Assign(field, Expr::constant(value, 8));
         self.hint = "again".into();
-        let again = if self.again.key_bytes() > 6 { self.solid_test(&self.again.clone()) } else { self.again.clone() };
+        let again = if self.again.key_bytes() > 6 { self.stored_test(&self.again.clone()) } else { self.again.clone() };
         let stays = self.or(reports.clone(), again.clone());
         self.hint = "in_ingress".into();
         let drops = [self.dropped.clone(), stays.not()]

@@ -71,8 +71,8 @@ impl Circuit {
                 vec![self.bit_of(test)]
             }
             Node::Select(..) if width <= LIMB && constants_in(expr).is_some_and(|count| count > MAX_LAZY_BITS) => {
-                let recipe = self.chosen_constant(expr, container(width));
-                let word = self.cook(&recipe);
+                let choice = self.chosen_constant(expr, container(width));
+                let word = self.materialize(&choice);
                 self.bits_in(&word, width)
             }
             Node::Select(test, yes, no) => {
@@ -81,7 +81,7 @@ impl Circuit {
             }
             Node::Crc(value) => {
                 let bits = self.bits(value);
-                let bits = self.all_solid(&bits);
+                let bits = self.all_in_fields(&bits);
                 // Fixed bits and second copies tell no two values apart.
                 let varying = bits.into_iter().filter(|bit| matches!(bit, Bit::Of(..)));
                 let varying = Vec::from_iter(indexmap::IndexSet::<_>::from_iter(varying));
@@ -89,7 +89,7 @@ impl Circuit {
                     return vec![ZERO; width];
                 }
                 let bytes = padded(&varying, varying.len().next_multiple_of(8));
-                let crc = self.cook(&Rules::always(self.joined(&bytes).crc(container(width))));
+                let crc = self.materialize(&Rules::always(self.joined(&bytes).crc(container(width))));
                 self.bits_in(&crc, width)
             }
             Node::Parameter(_) | Node::Valid(_) => unreachable!("lowering keeps these from a chip's statements"),
@@ -159,12 +159,12 @@ impl Circuit {
         let used = significant(yes).max(significant(no));
         let (a, b) = (&yes[..used], &no[..used]);
         let size = self.size_for(&[a, b]);
-        let (first, second) = (self.recipe(a, size), self.recipe(b, size));
-        let recipe = Some(test.choose(&first, &second)).filter(is_small).unwrap_or_else(|| {
+        let (first, second) = (self.choice(a, size), self.choice(b, size));
+        let choice = Some(test.choose(&first, &second)).filter(is_small).unwrap_or_else(|| {
             let (a, b) = (Rules::always(self.word(a, size)), Rules::always(self.word(b, size)));
             test.choose(&a, &b)
         });
-        let word = self.cook(&recipe);
+        let word = self.materialize(&choice);
         padded(&self.bits_in(&word, used), yes.len())
     }
 
@@ -199,9 +199,9 @@ impl Circuit {
     /// What `addend` was added to, if that is how `sum` came about.
     fn before_adding(&mut self, sum: &[Bit], addend: &[Bit]) -> Option<Bits> {
         let Bit::Of(field, _) = sum[0] else { return None };
-        let recipe =
-            self.wires.get(&field)?.recipe.clone().filter(|_| padded(&self.bits_of(field), sum.len()) == sum)?;
-        let Node::Binary(Binary::Add, first, second) = &*recipe.constant()?.node else { return None };
+        let choice =
+            self.wires.get(&field)?.choice.clone().filter(|_| padded(&self.bits_of(field), sum.len()) == sum)?;
+        let Node::Binary(Binary::Add, first, second) = &*choice.constant()?.node else { return None };
         let is_addend = |word: &Expr| self.bits_in(word, sum.len()) == addend;
         let is_whole = sum.len() <= first.width as usize && first.value().is_none();
         (is_whole && is_addend(second)).then(|| self.bits_in(first, sum.len()))
@@ -217,7 +217,7 @@ impl Circuit {
         let with_carry = |rules: &Rules<u32>| rules.then(|&value| carry.map(|&carry| value.wrapping_add(carry.into())));
         let signed = |value: u32| if operation == Binary::Add { value } else { value.wrapping_neg() };
         let size = self.size_for(&[a, b]);
-        let recipe = match (self.as_constants(a), self.as_constants(b)) {
+        let choice = match (self.as_constants(a), self.as_constants(b)) {
             (Some(x), Some(y)) => {
                 let sums = x.then(|&x| with_carry(&y).map(|&y| x.wrapping_add(signed(y))));
                 if fits_table(&sums) && sums.all().len() <= 32 {
@@ -236,11 +236,11 @@ impl Circuit {
             }
             _ => None,
         };
-        let recipe = recipe.filter(is_small).unwrap_or_else(|| {
+        let choice = choice.filter(is_small).unwrap_or_else(|| {
             let partial = self.operate(operation, a, b);
             carry.map(|&carry| &partial + u64::from(signed(carry.into())))
         });
-        let word = self.cook(&recipe);
+        let word = self.materialize(&choice);
         self.bits_in(&word, a.len())
     }
 
@@ -300,8 +300,8 @@ impl Circuit {
                 let fixed = |value: u32| Vec::from_iter((0..a.len()).map(|bit| Bit::Fixed(value >> bit & 1 == 1)));
                 return values.then(|&value| self.order_by_constant(&fixed(value), b, is_ordered, signed));
             } else if undecided.iter().any(|&bit| bit != first) {
-                let solid = self.all_solid(a);
-                return self.order_by_constant(&solid, b, is_ordered, signed);
+                let stored = self.all_in_fields(a);
+                return self.order_by_constant(&stored, b, is_ordered, signed);
             }
             return self.test_of(first).then(|&holds| {
                 let known = Vec::from_iter(a.iter().map(|&bit| if bit == first { Bit::Fixed(holds) } else { bit }));

@@ -86,7 +86,7 @@ impl Circuit {
             tests[0].choose(&chosen, &Rules::always(None))
         };
         let rules = Some(decide(&tests)).filter(fits_table);
-        let rules = rules.unwrap_or_else(|| decide(&Vec::from_iter(tests.iter().map(|test| self.solid_test(test)))));
+        let rules = rules.unwrap_or_else(|| decide(&Vec::from_iter(tests.iter().map(|test| self.stored_test(test)))));
         let add = |this: &mut Self, result: Option<FieldId>| {
             let step = this.empty_step(*register);
             this.unit_for(step, Stateful { result, ..at }, &rules);

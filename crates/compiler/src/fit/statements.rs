@@ -65,7 +65,7 @@ impl Circuit {
                 let present = self.bit_of(guard);
                 let values = values.iter().map(|value| {
                     let bits = self.bits(value);
-                    self.all_solid(&bits)
+                    self.all_in_fields(&bits)
                 });
                 let site = (*report, present, values.collect());
                 self.sites.push(site);
@@ -101,11 +101,11 @@ impl Circuit {
     /// Assigns a field of 8, 16 or 32 bits in place.
     pub fn store(&mut self, field: FieldId, bits: &[Bit], guard: &Test) {
         let (size, before) = (self.field(field).width, self.newest.get(&field).copied().unwrap_or(field));
-        let changes = |recipe: &Rules<Expr>| {
-            let assigned = recipe.map(|value| (value.as_field() != Some(before)).then(|| value.clone()));
+        let changes = |choice: &Rules<Expr>| {
+            let assigned = choice.map(|value| (value.as_field() != Some(before)).then(|| value.clone()));
             guard.choose(&assigned, &Rules::always(None))
         };
-        let recipe = Some(self.recipe(bits, size)).filter(|recipe| is_small(recipe) || guard.constant().is_some());
+        let choice = Some(self.choice(bits, size)).filter(|choice| is_small(choice) || guard.constant().is_some());
         // Two steps that each read what the other replaces would have no order.
         let reads_replaced = |rules: &Rules<Option<Expr>>| {
             let mut read = Vec::from_iter(rules.key().into_keys());
@@ -114,7 +114,7 @@ impl Circuit {
             }
             self.wires.values().any(|wire| wire.replaces.is_some_and(|(old, _)| read.contains(&old)))
         };
-        let rules = recipe.map(|recipe| changes(&recipe)).filter(|rules| fits_table(rules) && !reads_replaced(rules));
+        let rules = choice.map(|choice| changes(&choice)).filter(|rules| fits_table(rules) && !reads_replaced(rules));
         let rules = rules.unwrap_or_else(|| changes(&Rules::always(self.word(bits, size))));
         if rules.constant() != Some(&None) {
             self.renew(field, |this, new| this.add_cases("set", &rules, |value| vec![Statement::Assign(new, value)]));
@@ -187,7 +187,7 @@ impl Circuit {
         let mut keys: Vec<Bits> = Vec::new();
         for field in &key_fields {
             let bits = self.bits(field);
-            keys.push(self.all_solid(&bits));
+            keys.push(self.all_in_fields(&bits));
         }
         if keys.iter().flatten().all(|bit| matches!(bit, Bit::Fixed(_))) {
             let held = self.new_field(8);
@@ -220,7 +220,7 @@ impl Circuit {
         };
         if let Some(&field) = assigned.iter().find(|&&field| !self.is_local(field)) {
             let guard = self.guard();
-            let gate = if guard.fits_gateway() { guard } else { self.solid_test(&guard) };
+            let gate = if guard.fits_gateway() { guard } else { self.stored_test(&guard) };
             self.renew(field, |this, new| add(this, gate, &|_| vec![new]));
             return;
         }

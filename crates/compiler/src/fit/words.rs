@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use p4cep_ir::pipeline::{Binary, Expr, FieldId, Node, Rules, id};
 
-use super::circuit::{Bit, Bits, Circuit, Recipe, ZERO, fits_table};
+use super::circuit::{Bit, Bits, Choice, Circuit, ZERO, fits_table};
 
 /// Different operations that one step chooses among.
 pub const MAX_OPERATIONS: usize = 6;
@@ -22,11 +22,11 @@ pub fn padded(bits: &[Bit], width: usize) -> Bits {
     bits.iter().copied().chain(std::iter::repeat(ZERO)).take(width).collect()
 }
 
-pub fn is_small(recipe: &Recipe) -> bool {
-    let (_, operations) = super::circuit::numbered(&recipe.map(|value| Some(value.clone())));
+pub fn is_small(choice: &Choice) -> bool {
+    let (_, operations) = super::circuit::numbered(&choice.map(|value| Some(value.clone())));
     let by_alu = |value: &Expr| !value.needs_hash_unit();
     let few = operations.len() <= MAX_OPERATIONS || operations.iter().all(|value| value.value().is_some());
-    few && operations.iter().all(by_alu) && recipe.all().len() <= 32 && recipe.key_bytes() <= 10
+    few && operations.iter().all(by_alu) && choice.all().len() <= 32 && choice.key_bytes() <= 10
 }
 
 impl Circuit {
@@ -59,22 +59,22 @@ impl Circuit {
 
     /// A constant or a field of this size whose low bits are these. The others are not known.
     pub fn word(&mut self, bits: &[Bit], size: u32) -> Expr {
-        let recipe = self.gather(bits, size);
-        self.cook(&recipe)
+        let choice = self.gather(bits, size);
+        self.materialize(&choice)
     }
 
     /// As [`Self::word`], for a step that can do the work itself.
-    pub fn recipe(&mut self, bits: &[Bit], size: u32) -> Recipe {
-        let recipe = self.gather(bits, size);
+    pub fn choice(&mut self, bits: &[Bit], size: u32) -> Choice {
+        let choice = self.gather(bits, size);
         let made_by =
-            recipe.constant().and_then(Expr::as_field).and_then(|field| self.wires.get(&field)?.recipe.clone());
-        match made_by.filter(is_small).unwrap_or(recipe) {
-            recipe if recipe.split().1.needs_hash_unit() => Rules::always(self.word(bits, size)),
-            recipe => recipe,
+            choice.constant().and_then(Expr::as_field).and_then(|field| self.wires.get(&field)?.choice.clone());
+        match made_by.filter(is_small).unwrap_or(choice) {
+            choice if choice.split().1.needs_hash_unit() => Rules::always(self.word(bits, size)),
+            choice => choice,
         }
     }
 
-    fn gather(&mut self, bits: &[Bit], size: u32) -> Recipe {
+    fn gather(&mut self, bits: &[Bit], size: u32) -> Choice {
         let constants = |rules: Rules<u32>| rules.map(|&value| Expr::constant(value, size));
         if let Some(field) = self.in_place(bits, size) {
             return Rules::always(self.field(field));
@@ -103,7 +103,7 @@ impl Circuit {
         };
         let first = self.word(&first, size);
         match self.as_constants(&second).map(|rules| rules.map(|&value| &first | u64::from(value))).filter(is_small) {
-            Some(recipe) => recipe,
+            Some(choice) => choice,
             None => Rules::always(first | self.word(&second, size)),
         }
     }
@@ -157,14 +157,14 @@ impl Circuit {
     }
 
     /// The same value with every bit in some field. Undecided bits share as few as they can.
-    pub fn all_solid(&mut self, bits: &[Bit]) -> Bits {
+    pub fn all_in_fields(&mut self, bits: &[Bit]) -> Bits {
         let undecided =
             Vec::from_iter(IndexSet::<_>::from_iter(bits.iter().copied().filter(|bit| matches!(bit, Bit::Decided(_)))));
         let mut held = Vec::new();
         for group in undecided.chunks(8) {
             match self.as_constants(group).filter(|_| group.len() > 1) {
                 Some(_) => held.extend(self.low_bits(group, 8)),
-                None => held.extend(group.iter().map(|&bit| self.solid(bit))),
+                None => held.extend(group.iter().map(|&bit| self.in_field(bit))),
             }
         }
         bits.iter().map(|bit| undecided.iter().position(|known| known == bit).map_or(*bit, |at| held[at])).collect()
@@ -187,6 +187,6 @@ impl Circuit {
     pub fn operate(&mut self, operation: Binary, a: &[Bit], b: &[Bit]) -> Expr {
         let size = self.size_for(&[a, b]);
         let (a, b) = (self.word(a, size), self.word(b, size));
-        self.cook(&Rules::always(Expr::binary(operation, a, b)))
+        self.materialize(&Rules::always(Expr::binary(operation, a, b)))
     }
 }

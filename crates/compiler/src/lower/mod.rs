@@ -14,7 +14,7 @@ mod hand_over;
 mod history;
 mod host;
 mod joins;
-mod leaps;
+mod multibyte;
 mod operators;
 mod order;
 mod parser;

@@ -9,12 +9,12 @@ pub fn of_bytes<T: Copy + PartialEq>(values: &[T; 256], on_miss: Option<T>) -> V
     /// The values that would do best for a whole range, and its halves if they differ.
     struct Range<T>(Vec<T>, Option<Box<[Range<T>; 2]>>);
 
-    fn survey<T: Copy + PartialEq>(values: &[T]) -> Range<T> {
+    fn summarise<T: Copy + PartialEq>(values: &[T]) -> Range<T> {
         if values.iter().all(|value| *value == values[0]) {
             return Range(vec![values[0]], None);
         }
         let (low, high) = values.split_at(values.len() / 2);
-        let [low, high] = [survey(low), survey(high)];
+        let [low, high] = [summarise(low), summarise(high)];
         let common = Vec::from_iter(low.0.iter().copied().filter(|value| high.0.contains(value)));
         Range(if common.is_empty() { [&low.0[..], &high.0].concat() } else { common }, Some([low, high].into()))
     }
@@ -36,7 +36,7 @@ pub fn of_bytes<T: Copy + PartialEq>(values: &[T; 256], on_miss: Option<T>) -> V
     }
 
     let mut entries = Vec::new();
-    choose(&survey(values), 0, 0, on_miss, &mut entries);
+    choose(&summarise(values), 0, 0, on_miss, &mut entries);
     entries
 }
 

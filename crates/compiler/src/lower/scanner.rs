@@ -16,7 +16,7 @@ use p4cep_lang::plan::{Events, OperatorId, OperatorKind, PacketPredicate, packet
 
 use super::frames::Input;
 use super::guards::Guards;
-use super::leaps::{self, LEAP_BYTES, MOST_LEAP_ENTRIES, MOST_LEAPS_IN_A_ROW};
+use super::multibyte::{self, LEAP_BYTES, MOST_LEAP_ENTRIES, MOST_LEAPS_IN_A_ROW};
 use super::values::{Bits, Row};
 use super::{Lowering, Meaning, prefixes};
 pub use p4cep_lang::plan::shadows::rules_of;
@@ -191,7 +191,7 @@ impl Lowering<'_> {
             on_miss: 1,
             size: 2 * MOST_LEAP_ENTRIES as u64,
         };
-        (self.declare_table(table, leaps::entries(scanner)), count)
+        (self.declare_table(table, multibyte::entries(scanner)), count)
     }
 
     /// Tries one leap after another, from this one on, until one misses.

@@ -22,7 +22,7 @@ const REFERER: &[u8] = b"\r\nReferer: ";
 const AGENT: &[u8] = b"\r\nUser-Agent: ";
 const MAX_TITLE_LINES: u64 = 50;
 /// The lines at the start of a log that show its layout.
-const SURVEYED_LINES: usize = 2000;
+const SAMPLED_LINES: usize = 2000;
 /// A pipe is no log once so many lines have come, and none is an entry.
 const MAX_BAD_START: usize = 5;
 const SIFTED_LINES: usize = 32;
@@ -228,7 +228,7 @@ impl Reader {
             self.source.consume(length);
         };
         if !self.has_requests {
-            self.survey()?;
+            self.sample_lines()?;
         }
         let (line, file) = self.source.consume_named(length);
         match parse(&mut self.parser, &mut self.formatted, line) {
@@ -241,8 +241,8 @@ impl Reader {
 
     /// Looks over the first lines. It fails if they are no log, or if many of them leave the visitor in doubt.
     #[cold]
-    fn survey(&mut self) -> Result<(), InputError> {
-        let lines = self.source.available().split_inclusive(|&byte| byte == b'\n').take(SURVEYED_LINES);
+    fn sample_lines(&mut self) -> Result<(), InputError> {
+        let lines = self.source.available().split_inclusive(|&byte| byte == b'\n').take(SAMPLED_LINES);
         let lines = (self.line_number..).zip(lines).filter(|&(number, line)| {
             number == self.line_number || line.ends_with(b"\n") && !is_blank_or_comment(line)
         });

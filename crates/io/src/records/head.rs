@@ -9,7 +9,7 @@ use super::field::encode_column;
 use super::json::{Objects, is_comment};
 use super::names::{Place, find, is_positional, listed, positional, quoted};
 use super::rows::{Cell, Damage, Rows, Step};
-use super::table::{Table, is_decoration, is_period, is_value};
+use super::table::{CsvTable, is_decoration, is_period, is_value};
 use super::wrapper::{self, Document};
 use crate::source::{InputError, MAX_ITEM_BYTES, Source};
 
@@ -365,10 +365,10 @@ impl Preview {
     fn below(&self, header: &Row) -> Head {
         let name = |(index, cell): (usize, &String)| if cell.is_empty() { positional(index) } else { cell.clone() };
         let names = header.cells[..header.width()].iter().enumerate().map(name).collect();
-        Head { rows: Rows::Csv(Table::new(header.splitter.clone(), names)), length: header.end }
+        Head { rows: Rows::Csv(CsvTable::new(header.splitter.clone(), names)), length: header.end }
     }
 
     fn headerless(&self, names: Vec<String>) -> Head {
-        Head { rows: Rows::Csv(Table::new(Splitter::new(self.separator, 1), names)), length: self.start }
+        Head { rows: Rows::Csv(CsvTable::new(Splitter::new(self.separator, 1), names)), length: self.start }
     }
 }

@@ -9,25 +9,25 @@ use super::convention::{COMMA, POINT};
 use super::head::{self, MAX_FIELDS};
 use super::profile::Profile;
 use super::rows::{Damage, GUESSES, Rows, Step};
-use crate::crew;
 use crate::parts::{self, Consumer, Divisible, Work};
 use crate::source::{InputError, Source};
+use crate::thread_pool;
 
 /// Reads the whole input, so that every row fits. Bad rows are left for a reader to report.
 pub fn infer(source: &mut Source) -> Result<Vec<Inferred>, InputError> {
-    Ok(survey(source, Reach::Whole)?.conclude(false))
+    Ok(read_profiles(source, Reach::Whole)?.conclude(false))
 }
 
 /// Reads the whole input, and leaves headroom for other rows like its own.
 pub fn infer_sample(source: &mut Source) -> Result<Vec<Inferred>, InputError> {
-    Ok(survey(source, Reach::Whole)?.conclude(true))
+    Ok(read_profiles(source, Reach::Whole)?.conclude(true))
 }
 
 /// Waits for one row, looks at all that are buffered by then, and leaves headroom. It consumes nothing.
 pub fn infer_start(source: &mut Source) -> Result<Vec<Inferred>, InputError> {
-    let survey = survey(source, Reach::Buffered)?;
-    let may_go_on = survey.has_rows;
-    Ok(survey.conclude(may_go_on))
+    let inference = read_profiles(source, Reach::Buffered)?;
+    let may_go_on = inference.has_rows;
+    Ok(inference.conclude(may_go_on))
 }
 
 #[derive(PartialEq)]
@@ -36,37 +36,38 @@ enum Reach {
     Buffered,
 }
 
-fn survey(source: &mut Source, reach: Reach) -> Result<Survey, InputError> {
+fn read_profiles(source: &mut Source, reach: Reach) -> Result<Inference, InputError> {
     let head = head::detect(source, &[])?;
-    let mut survey = Survey::new(head.rows);
+    let mut inference = Inference::new(head.rows);
     let read = if reach == Reach::Whole {
         source.consume(head.length);
-        let mut whole = Surveyor { source: std::mem::replace(source, Source::new("", std::io::empty())?), survey };
-        let part_bytes = if crew::threads() > 1 { parts::PART_BYTES } else { u64::MAX };
+        let mut whole =
+            InferenceReader { source: std::mem::replace(source, Source::new("", std::io::empty())?), inference };
+        let part_bytes = if thread_pool::threads() > 1 { parts::PART_BYTES } else { u64::MAX };
         let read = parts::read(&mut whole, &mut Unchanged, part_bytes).map(drop);
-        (*source, survey) = (whole.source, whole.survey);
+        (*source, inference) = (whole.source, whole.inference);
         read
     } else {
-        survey.read_buffered(source, head.length)
+        inference.read_buffered(source, head.length)
     };
-    let first_damage = survey.first_damage.take().map(|message| source.error(message));
+    let first_damage = inference.first_damage.take().map(|message| source.error(message));
     match first_damage.or(read.err()) {
-        Some(error) if !survey.has_rows => Err(error),
-        _ => Ok(survey),
+        Some(error) if !inference.has_rows => Err(error),
+        _ => Ok(inference),
     }
 }
 
-struct Surveyor {
+struct InferenceReader {
     source: Source,
-    survey: Survey,
+    inference: Inference,
 }
 
-impl Surveyor {
+impl InferenceReader {
     /// False at the end of the input.
     fn next(&mut self) -> Result<bool, InputError> {
         loop {
             let window = self.source.available();
-            match self.survey.next(window, self.source.ended()).map_err(|message| self.source.error(message))? {
+            match self.inference.next(window, self.source.ended()).map_err(|message| self.source.error(message))? {
                 Step::Row(length) => {
                     self.source.consume(length);
                     return Ok(true);
@@ -79,7 +80,7 @@ impl Surveyor {
     }
 }
 
-impl Divisible for Surveyor {
+impl Divisible for InferenceReader {
     type State = (u64, u8, Vec<Profile>);
 
     fn source(&self) -> &Source {
@@ -87,27 +88,28 @@ impl Divisible for Surveyor {
     }
 
     fn state(&self) -> Self::State {
-        (self.source.position(), self.survey.rows.context(), self.survey.profiles.clone())
+        (self.source.position(), self.inference.rows.context(), self.inference.profiles.clone())
     }
 
     fn count(&self) -> u64 {
-        self.survey.rows.lines_passed()
+        self.inference.rows.lines_passed()
     }
 
     fn fork(&self, source: Source) -> Self {
-        Self { source, survey: self.survey.clone() }
+        Self { source, inference: self.inference.clone() }
     }
 
     fn find_start(&mut self) -> Option<()> {
-        let known = self.survey.clone();
+        let known = self.inference.clone();
         (0..GUESSES).find_map(|_| {
-            self.survey = Survey { rows: known.rows.guess_start(&mut self.source)?, revision: 0, ..known.clone() };
-            (self.next().ok()? && self.survey.profiles == known.profiles).then_some(())
+            self.inference =
+                Inference { rows: known.rows.guess_start(&mut self.source)?, revision: 0, ..known.clone() };
+            (self.next().ok()? && self.inference.profiles == known.profiles).then_some(())
         })
     }
 
     fn adopt(&mut self, mut fork: Self, lines: u64) {
-        fork.survey.rows.set_lines_passed(self.count() + lines);
+        fork.inference.rows.set_lines_passed(self.count() + lines);
         *self = fork;
     }
 }
@@ -115,11 +117,11 @@ impl Divisible for Surveyor {
 /// Takes the parts that hold nothing new, as nearly all do. What is new needs its line, which a fork does not know.
 struct Unchanged;
 
-impl Consumer<Surveyor> for Unchanged {
+impl Consumer<InferenceReader> for Unchanged {
     type Error = InputError;
     type Part = ();
 
-    fn read_until(&mut self, reader: &mut Surveyor, end: u64) -> Result<bool, InputError> {
+    fn read_until(&mut self, reader: &mut InferenceReader, end: u64) -> Result<bool, InputError> {
         while reader.source.position() < end {
             if !reader.next()? {
                 return Ok(false);
@@ -128,10 +130,10 @@ impl Consumer<Surveyor> for Unchanged {
         Ok(true)
     }
 
-    fn delegate(&mut self) -> Work<Surveyor, ()> {
+    fn delegate(&mut self) -> Work<InferenceReader, ()> {
         Box::new(|reader, end| {
-            let known = reader.survey.profiles.clone();
-            (Self.read_until(reader, end).is_ok() && reader.survey.profiles == known).then_some(())
+            let known = reader.inference.profiles.clone();
+            (Self.read_until(reader, end).is_ok() && reader.inference.profiles == known).then_some(())
         })
     }
 
@@ -141,7 +143,7 @@ impl Consumer<Surveyor> for Unchanged {
 }
 
 #[derive(Clone)]
-struct Survey {
+struct Inference {
     rows: Rows,
     profiles: Vec<Profile>,
     by_name: HashMap<String, usize>,
@@ -152,12 +154,12 @@ struct Survey {
     first_damage: Option<String>,
 }
 
-impl Survey {
+impl Inference {
     fn new(rows: Rows) -> Self {
         let (profiles, by_name, places, first_damage) = Default::default();
-        let mut survey = Self { rows, profiles, by_name, places, revision: 0, has_rows: false, first_damage };
-        survey.bind();
-        survey
+        let mut inference = Self { rows, profiles, by_name, places, revision: 0, has_rows: false, first_damage };
+        inference.bind();
+        inference
     }
 
     /// Takes a row in. A bad one counts as blank.

@@ -3,7 +3,7 @@
 use super::convention::{POINT, Way};
 use super::csv::Splitter;
 use super::json::Objects;
-use super::table::Table;
+use super::table::CsvTable;
 use crate::source::Source;
 
 /// Places that a fork tries, since a brace may open an inner object and a line end may lie in quotes.
@@ -78,7 +78,7 @@ impl Damage {
 
 #[derive(Clone)]
 pub enum Rows {
-    Csv(Table),
+    Csv(CsvTable),
     Json(Objects),
 }
 
@@ -152,7 +152,7 @@ impl Rows {
             Self::Csv(table) => {
                 table.first_row?;
                 part.skip_to(|bytes| Some(memchr::memchr2(b'\n', b'\r', bytes)? + 1))?;
-                Some(Self::Csv(Table { splitter: Splitter::new(table.splitter.separator, 1), ..table.clone() }))
+                Some(Self::Csv(CsvTable { splitter: Splitter::new(table.splitter.separator, 1), ..table.clone() }))
             }
             Self::Json(objects) => {
                 part.skip_to(|bytes| Some(memchr::memchr(b'{', bytes.get(1..)?)? + 1))?;

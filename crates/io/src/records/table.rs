@@ -11,7 +11,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const TOTALS: [&str; 7] = ["total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt"];
 
 #[derive(Clone)]
-pub struct Table {
+pub struct CsvTable {
     pub splitter: Splitter,
     pub names: Vec<String>,
     /// A row may lack the cells after these, which are then null.
@@ -46,7 +46,7 @@ pub fn is_decoration(line: &[u8]) -> bool {
         || matches!(count, Some(b" row)" | b" rows)" | b" rows affected)"))
 }
 
-impl Table {
+impl CsvTable {
     pub fn new(splitter: Splitter, names: Vec<String>) -> Self {
         Self { splitter, least_cells: names.len(), names, first_row: None, suspects: [true; 256] }
     }

@@ -104,7 +104,7 @@ pub fn declared_size(table: &Table, lookup: &Lookup) -> u64 {
 }
 
 /// The entries that the TCAM blocks for so many can hold, besides the default entry.
-pub fn tcam_room(entries: usize) -> u64 {
+pub fn tcam_size_for(entries: usize) -> u64 {
     (entries as u64 + 1).next_multiple_of(TCAM_ROWS) - 1
 }
 

@@ -12,9 +12,9 @@ use p4cep_ir::wire::Kind;
 use p4cep_ir::wire::reports::{Assembler, Header};
 
 use super::line::{Line, News};
+use super::poller::Poller;
 use super::receipts::Receipts;
 use super::silence::Silence;
-use super::survey::Survey;
 use super::watch::{POLL, Watch};
 use super::{PATIENCE, drops, nonce, reports, unknown_layouts, utc_nanos};
 use crate::bundle::Bundle;
@@ -50,7 +50,7 @@ pub struct Follower<'a> {
     pub dropped: u64,
     pub total: Summary,
     pub troubles: Vec<String>,
-    pub survey: Survey,
+    pub poller: Poller,
 }
 
 impl<'a> Follower<'a> {
@@ -75,7 +75,7 @@ impl<'a> Follower<'a> {
             dropped: 0,
             total: Summary::new(&query.plan),
             troubles: Vec::new(),
-            survey: Survey::new(&query.lowered),
+            poller: Poller::new(&query.lowered),
         }
     }
 
@@ -199,7 +199,7 @@ impl<'a> Follower<'a> {
 
     fn take_reply(&mut self, reply: Reply) -> Result<()> {
         let is_chip = self.query.target().chip.is_some();
-        self.survey.take(reply);
+        self.poller.take(reply);
         let register = self.query.lowered.layout.on_host_until;
         match reply {
             Reply::Cell { register: probed, value, .. } if probed == register => {

@@ -1,6 +1,5 @@
 //! Live traffic and running switches: sending input, and hearing what comes of it.
 
-pub mod census;
 mod follower;
 pub mod interrupt;
 pub mod key_file;
@@ -8,12 +7,13 @@ pub mod line;
 pub mod listen;
 pub mod monitor;
 mod names;
+pub mod occupancy;
+pub mod poller;
 mod receipts;
 pub mod replay;
 pub mod reports;
 mod silence;
 pub mod split;
-pub mod survey;
 pub mod watch;
 
 use std::time::{Duration, SystemTime};

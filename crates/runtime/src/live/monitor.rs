@@ -3,8 +3,8 @@
 use anyhow::Result;
 use p4cep_compiler::Query;
 
-use super::census::Census;
 use super::drops;
+use super::occupancy::Occupancy;
 use crate::host::Summary;
 use crate::run::embedded::Embedded;
 
@@ -30,16 +30,16 @@ pub trait Monitor {
     fn is_due(&self) -> bool;
 
     /// May call `count`, which is slow. It does so if this is the last time.
-    fn take_census(&self, is_last: bool, count: &mut dyn FnMut(&mut Census) -> Result<()>) -> Result<()>;
+    fn count_occupancy(&self, is_last: bool, count: &mut dyn FnMut(&mut Occupancy) -> Result<()>) -> Result<()>;
 
-    fn lacks_census(&self, why: String);
+    fn lacks_occupancy(&self, why: String);
 
     fn publish(&self, reading: Reading);
 
     /// Takes a reading of the built-in switch.
     fn look_at(&self, query: &Query, embedded: &mut Embedded, inputs: u64, dropped: u64, is_last: bool) -> Result<()> {
-        self.take_census(is_last, &mut |census| {
-            census.add_built_in(&query.lowered, &mut embedded.switch, &mut embedded.host);
+        self.count_occupancy(is_last, &mut |occupancy| {
+            occupancy.add_built_in(&query.lowered, &mut embedded.switch, &mut embedded.host);
             Ok(())
         })?;
         let (summary, troubles) = (embedded.summary(), Vec::from_iter((dropped > 0).then(|| drops(dropped))));

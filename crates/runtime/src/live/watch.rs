@@ -14,7 +14,7 @@ use super::follower::{Follower, add};
 use super::interrupt::Interrupt;
 use super::line::{Arrival, Line};
 use super::monitor::{Monitor, Reading};
-use super::survey::Survey;
+use super::poller::Poller;
 use crate::bundle::Bundle;
 use crate::host::Summary;
 use crate::output::RowSink;
@@ -94,13 +94,13 @@ fn show(monitor: &dyn Monitor, followers: &mut [Follower]) -> Result<()> {
     let query = followers[0].query;
     if !monitor.is_watched() {
         // The next visitor must not take old counts for new ones.
-        followers.iter_mut().for_each(|follower| follower.survey = Survey::new(&query.lowered));
+        followers.iter_mut().for_each(|follower| follower.poller = Poller::new(&query.lowered));
     }
-    match followers.iter().map(|follower| follower.survey.percent_read()).min() {
-        Some(percent @ ..100) => monitor.lacks_census(format!("Reading the switch's slots: {percent}%")),
-        _ => monitor.take_census(false, &mut |census| {
-            for Follower { survey, host, .. } in followers.iter_mut() {
-                census.add_real(&query.lowered, &mut survey.cells, survey.clock, host);
+    match followers.iter().map(|follower| follower.poller.percent_read()).min() {
+        Some(percent @ ..100) => monitor.lacks_occupancy(format!("Reading the switch's slots: {percent}%")),
+        _ => monitor.count_occupancy(false, &mut |occupancy| {
+            for Follower { poller, host, .. } in followers.iter_mut() {
+                occupancy.add_real(&query.lowered, &mut poller.cells, poller.clock, host);
             }
             Ok(())
         })?,
@@ -129,9 +129,9 @@ fn follow(
         // Probes cost the switch time, so they stop when nobody looks.
         if ready.is_none() && !interrupt.came() && monitor.is_some_and(Monitor::is_watched) {
             each(followers, &|follower| {
-                follower.survey.next_probe().map_or(Ok(()), |it| follower.ask(Kind::Probe, it))
+                follower.poller.next_probe().map_or(Ok(()), |it| follower.ask(Kind::Probe, it))
             })?;
-            let dues = followers.iter().map(|follower| follower.survey.due().saturating_duration_since(Instant::now()));
+            let dues = followers.iter().map(|follower| follower.poller.due().saturating_duration_since(Instant::now()));
             wait = dues.fold(POLL, Duration::min);
         }
         // Silence counts up to the news in hand, so that a slow reader of rows is not taken for a dead switch.

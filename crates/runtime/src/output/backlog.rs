@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use p4cep_io::crew::{self, Job};
+use p4cep_io::thread_pool::{self, Job};
 use p4cep_ir::record::StandIns;
 
 use super::Format;
@@ -50,7 +50,7 @@ impl Backlog {
     /// None without other threads.
     pub fn new(shapes: Arc<[Shape]>, format: Format, stand_ins: Arc<StandIns>) -> Option<Self> {
         let (open, jobs, spare) = Default::default();
-        (crew::threads() > 1).then_some(Self { shapes, format, stand_ins, open, jobs, spare })
+        (thread_pool::threads() > 1).then_some(Self { shapes, format, stand_ins, open, jobs, spare })
     }
 
     #[inline]
@@ -61,7 +61,7 @@ impl Backlog {
             let batch = std::mem::replace(&mut self.open, self.spare.pop().unwrap_or_default());
             let (shapes, formatter) = (self.shapes.clone(), self.formatter());
             self.jobs.push_back(Job::start(move || batch.printed(&shapes, formatter)));
-            self.write_done(BATCHES_PER_THREAD * crew::threads(), &mut write);
+            self.write_done(BATCHES_PER_THREAD * thread_pool::threads(), &mut write);
         }
     }
 

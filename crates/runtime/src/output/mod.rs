@@ -20,7 +20,7 @@ pub use files::file_stem;
 use names::Names;
 pub use p4cep_ir::sink::RowSink;
 use shape::Shape;
-use table::Table;
+use table::AlignedText;
 use values::Formatter;
 pub use values::{describe_row, value_of};
 
@@ -44,7 +44,7 @@ pub struct Printer {
     format: Format,
     shapes: Arc<[Shape]>,
     formatter: Formatter,
-    table: Table,
+    table: AlignedText,
     /// While rows need nothing but their own words to be printed, and there are threads to do it.
     backlog: Option<Backlog>,
     /// The stream of the row at hand.
@@ -94,7 +94,7 @@ impl Printer {
         let buffer = shapes.first().filter(|_| files.is_none()).map(|shape| shape.header.clone()).unwrap_or_default();
         let backlog = Backlog::new(shapes.clone(), format, stand_ins.clone())
             .filter(|_| files.is_none() && format != Format::Table);
-        let (table, out) = (Table::default(), Out { writer, failure: None });
+        let (table, out) = (AlignedText::default(), Out { writer, failure: None });
         Ok(Self { format, shapes, formatter, table, backlog, stream: Vec::new(), buffer, out, files })
     }
 

@@ -25,7 +25,7 @@ struct Section {
 }
 
 #[derive(Default)]
-pub struct Table {
+pub struct AlignedText {
     sections: Vec<Section>,
     /// By output. Those with the same headings share one.
     section_of: Vec<Option<usize>>,
@@ -73,7 +73,7 @@ impl Section {
     }
 }
 
-impl Table {
+impl AlignedText {
     pub fn add(&mut self, (output, shape): (usize, &Shape), stream: &[u8], formatter: &mut Formatter, words: &[u64]) {
         self.section_of.resize(self.section_of.len().max(output + 1), None);
         let index = *self.section_of[output].get_or_insert_with(|| {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 use p4cep_io::access_log::LogFormat;
 use p4cep_io::frames::Framer;
-use p4cep_io::{crew, parts};
+use p4cep_io::{parts, thread_pool};
 use p4cep_ir::wire::Kind;
 use p4cep_lang::plan::Plan;
 use p4cep_switch::Scan;
@@ -98,7 +98,7 @@ impl Feed {
             batch: u8::MAX.into(),
             paced: false,
             sender: 1,
-            part_bytes: (crew::threads() > 1).then_some(parts::PART_BYTES),
+            part_bytes: (thread_pool::threads() > 1).then_some(parts::PART_BYTES),
             sorts: true,
             sort_bytes: 64 << 20,
             progress: ProgressBar::hidden(),

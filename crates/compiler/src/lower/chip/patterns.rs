@@ -101,7 +101,7 @@ impl Lowering<'_> {
             keys: keys.iter().map(|key| (id(key), MatchKind::Ternary)).collect(),
             actions: vec![action],
             on_miss: 0,
-            size: p4cep_ir::pipeline::costs::tcam_room(entries.len()),
+            size: p4cep_ir::pipeline::costs::tcam_size_for(entries.len()),
         };
         let table = self.declare_table(table, entries);
         self.push(Statement::Apply(table, 0));

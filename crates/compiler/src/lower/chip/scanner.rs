@@ -8,7 +8,7 @@
 
 use num_bigint::BigUint;
 use p4cep_ir::diagnostic::Result;
-use p4cep_ir::pipeline::costs::{tcam_room, tcam_width};
+use p4cep_ir::pipeline::costs::{tcam_size_for, tcam_width};
 use p4cep_ir::pipeline::{Entry, Expr, HeaderId, Kept, Key, MatchKind, Place, Statement, Step, Table, id};
 use p4cep_ir::target::{Chip, Target};
 use p4cep_ir::wire::CHECKSUM_BYTES;
@@ -240,7 +240,7 @@ impl Lowering<'_> {
         let table_with = |this: &mut Self, tail: Option<usize>| {
             let tails = tail.iter().flat_map(|&tail| &scanning.entries[tail]).map(|tail| entry(tail, false));
             let entries = Vec::from_iter(scanning.entries[0].iter().map(|whole| entry(whole, true)).chain(tails));
-            let size = tcam_room(entries.len());
+            let size = tcam_size_for(entries.len());
             let name = tail.map_or("scan".into(), |tail| format!("scan_or_last_{}", scanning.stride >> tail));
             let keys = [&state, &tests, &is_whole, &bytes].map(|key| (id(key), MatchKind::Ternary)).to_vec();
             let comment = format!("The automaton of all the regexes. States from {STOPPED:#x} up are verdicts.");

@@ -144,7 +144,7 @@ impl Buffer {
     }
 
     /// The rank and role of each row that can change something, from the earliest.
-    pub fn survey(&mut self, evaluator: &mut Evaluator) -> Result<Vec<((u64, u32), Role)>> {
+    pub fn roles(&mut self, evaluator: &mut Evaluator) -> Result<Vec<((u64, u32), Role)>> {
         let mut rows = Vec::new();
         self.rebuild(|chunk| {
             let all = (chunk.next..chunk.rows.entries.len())

@@ -347,7 +347,7 @@ impl<'a> Reorder<'a> {
     /// Lets the held rows go on, up to the first stray stamp. While rows that reach no state still come, they
     /// stay `behind`, since one that does reach state may come that late.
     fn release_quiet(&mut self, behind: u64) -> Result<()> {
-        let (now, rows) = (Now::read(), self.buffer.survey(&mut self.evaluator)?);
+        let (now, rows) = (Now::read(), self.buffer.roles(&mut self.evaluator)?);
         for lane in self.lanes.iter().filter(|lane| lane.is_open()) {
             let mut before = lane.watermark.reached.max(self.through);
             for &((time, _), role) in rows.iter().filter(|((_, input), _)| *input == lane.number) {
@@ -372,7 +372,7 @@ impl<'a> Reorder<'a> {
             _ => Ok(()),
         })?;
         if self.buffer.size > MOST_BYTES / 4 * 3 {
-            let rows = self.buffer.survey(&mut self.evaluator)?;
+            let rows = self.buffer.roles(&mut self.evaluator)?;
             self.through = self.through.max(rows.get(rows.len() / 3).map(|&((time, _), _)| time));
             self.release_due(reading, sender)?;
             self.buffer.compact(&mut self.evaluator, |_| Ok(()))?;

@@ -22,9 +22,9 @@ const REQUEST_END: &[u8] = b" HTTP/1.1\r\nHost: shop.example\r\n\r\n";
 const OTHER_PAGES: [&[u8]; 4] = [b"GET /logo.png", b"GET /style.css", b"GET /app.js", b"HEAD /"];
 
 #[derive(Default)]
-pub struct Journeys {
+pub struct ClickPaths {
     /// For each pattern that could be completed, the payloads that do so.
-    pub journeys: Vec<Vec<Vec<u8>>>,
+    pub paths: Vec<Vec<Vec<u8>>>,
     /// Requests that satisfy no predicate.
     pub noise: Vec<Vec<u8>>,
     /// The names of the other patterns over packets.
@@ -74,7 +74,7 @@ impl Trial<'_> {
     }
 }
 
-impl Journeys {
+impl ClickPaths {
     pub fn of(query: &Query, tables: &TableData) -> Result<Self> {
         let (plan, mut rows) = (&query.plan, Discard);
         let mut trial = Trial {
@@ -90,9 +90,9 @@ impl Journeys {
         }
         for (index, pattern) in plan.patterns().enumerate() {
             let Alphabet::Exclusive(_) = pattern.alphabet else { continue };
-            match shortest_journey(&Nfa::new(&pattern.events), &payloads) {
+            match shortest_path(&Nfa::new(&pattern.events), &payloads) {
                 Some(steps) if trial.send(index + 1, &steps, |summary| summary.matches)?[index] > 0 => {
-                    found.journeys.push(steps)
+                    found.paths.push(steps)
                 }
                 _ => found.unreached.push(pattern.name.clone()),
             }
@@ -141,7 +141,7 @@ fn write_match(regex: &Hir, guess: u64, text: &mut Vec<u8>) {
 }
 
 /// Searches breadth first, through the positions that some payload can enter.
-fn shortest_journey(nfa: &Nfa, payloads: &[Option<Vec<u8>>]) -> Option<Vec<Vec<u8>>> {
+fn shortest_path(nfa: &Nfa, payloads: &[Option<Vec<u8>>]) -> Option<Vec<Vec<u8>>> {
     let payload_at = |position: usize| {
         let class = &nfa.classes[position];
         let mut enter = (0..payloads.len()).filter(|predicate| class.predicates.contains(predicate) != class.negated);
@@ -168,16 +168,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn journeys_get_round_competing_predicates_and_name_what_they_cannot_reach() {
+    fn paths_get_round_competing_predicates_and_name_what_they_cannot_reach() {
         let text = r"DEFINE A AS (Payload = /\/a/) B AS (Payload = /\/[a-z]\.html/) S AS (Payload = /s3/ AND dst_port = 443)
                      PATTERN walk (A B{2} [^B]) PATTERN secure (A S)";
         let query = Query::compile("q.cep", text, p4cep_compiler::Settings::default()).unwrap();
-        let found = Journeys::of(&query, &TableData::default()).unwrap();
-        assert_eq!(
-            (found.journeys.len(), found.journeys[0].len(), &found.unreached[..]),
-            (1, 4, &["secure".into()][..])
-        );
-        assert!(found.journeys[0][0].starts_with(b"GET /a HTTP/1.1\r\n"));
+        let found = ClickPaths::of(&query, &TableData::default()).unwrap();
+        assert_eq!((found.paths.len(), found.paths[0].len(), &found.unreached[..]), (1, 4, &["secure".into()][..]));
+        assert!(found.paths[0][0].starts_with(b"GET /a HTTP/1.1\r\n"));
         assert!(found.noise.iter().all(|request| !request.starts_with(b"GET /app")) && !found.noise.is_empty());
     }
 }

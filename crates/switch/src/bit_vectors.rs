@@ -1,6 +1,6 @@
 //! A ternary table with many masks. Each byte of a key allows a set of entries, and the first in all the sets wins.
 
-pub struct Sieve {
+pub struct BitVectorTable {
     /// By byte of the key, its value, and entry: a bit that is set if the entry allows that value.
     allowed: Vec<u64>,
     bytes: usize,
@@ -13,7 +13,7 @@ fn byte(words: &[u64], index: usize) -> u8 {
     (words[index / 8] >> (8 * (index % 8))) as u8
 }
 
-impl Sieve {
+impl BitVectorTable {
     /// A look-up takes time in proportion to the entries.
     pub const MAX_ENTRIES: usize = 1 << 14;
 

@@ -7,7 +7,7 @@ use p4cep_compiler::lower::Lowered;
 use p4cep_ir::pipeline::RegisterId;
 use p4cep_ir::wire::Kind;
 
-use super::census::{Copied, Signs};
+use super::occupancy::{Copied, Signs};
 use super::reports::probe;
 use crate::host::Reply;
 
@@ -19,7 +19,7 @@ const REST: u32 = 9;
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Goes through the slots of each store in stretches, and then starts again.
-pub struct Survey {
+pub struct Poller {
     /// For each store that has something to read: its registers and its slots.
     stores: Vec<(Signs, u32)>,
     store: usize,
@@ -35,7 +35,7 @@ pub struct Survey {
     is_whole: bool,
 }
 
-impl Survey {
+impl Poller {
     pub fn new(lowered: &Lowered) -> Self {
         let stores = lowered.layout.stores.iter().enumerate().filter(|_| lowered.layout.chip.is_none());
         let stores = stores.map(|(store, layout)| (Signs::of(lowered, store), layout.slots as u32));

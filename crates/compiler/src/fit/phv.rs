@@ -1,4 +1,4 @@
-//! Whether the chip has room for the fields, once every step has its time.
+//! Checks that the fields fit the chip's packet header vector (PHV), once every step has its stage.
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -23,7 +23,7 @@ struct Group {
     needs_whole_words: bool,
 }
 
-pub struct Room<'a> {
+pub struct Phv<'a> {
     pub circuit: &'a Circuit,
     pub graph: &'a Graph,
     pub frame: &'a Frame,
@@ -31,7 +31,7 @@ pub struct Room<'a> {
     pub chip: &'a Chip,
 }
 
-impl Room<'_> {
+impl Phv<'_> {
     fn halves(&self) -> [Range<usize>; 2] {
         [0..self.chip.stages, self.chip.stages..2 * self.chip.stages]
     }

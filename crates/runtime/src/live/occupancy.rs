@@ -100,7 +100,7 @@ impl Signs {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Census {
+pub struct Occupancy {
     /// How many have been added up.
     pub switches: u64,
     /// By store.
@@ -110,7 +110,7 @@ pub struct Census {
     pub states: Vec<Vec<u64>>,
 }
 
-impl Census {
+impl Occupancy {
     pub fn new(lowered: &Lowered) -> Self {
         let none = vec![0; lowered.layout.stores.len()];
         let positions = |pieces: &[Piece]| pieces.iter().map(|piece| piece.width as usize).sum::<usize>();
