@@ -65,7 +65,7 @@ fn figures(graphs: impl IntoIterator<Item = Graph>) -> Vec<serde_json::Value> {
 
 /// Fills a template, and escapes every value that it does not mark as safe.
 pub(crate) fn page(template: &str, values: serde_json::Value) -> String {
-    let values = tera::Context::from_value(values).expect("the values are an object");
+    let values = tera::Context::from_serialize(&values).expect("the values are an object");
     tera::Tera::one_off(template, &values, true).expect("the template is well formed")
 }
 

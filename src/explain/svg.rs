@@ -2,7 +2,6 @@
 
 use std::fmt::Write;
 
-use tera::escape_html;
 use unicode_width::UnicodeWidthStr;
 
 use super::STYLE;
@@ -198,4 +197,10 @@ pub fn document(graphs: &[Graph]) -> String {
 {body}</svg>
 "#
     )
+}
+
+fn escape_html(text: &str) -> String {
+    let mut escaped = Vec::new();
+    tera::escape_html(text, &mut escaped).expect("a vector takes any write");
+    String::from_utf8(escaped).expect("escaping keeps text whole")
 }

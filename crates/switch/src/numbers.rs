@@ -148,7 +148,7 @@ impl Codegen<'_> {
         let bytes = 1 << (end - start).ilog2();
         let ty = [I8, I16, I32, I64][(end - start).ilog2() as usize];
         let mut value =
-            self.builder.ins().load(ty, MemFlagsData::new().with_notrap().with_readonly(), base, start as i32);
+            self.builder.ins().load(ty, MemFlagsData::new().with_notrap().with_readonly(true), base, start as i32);
         if bytes > 1 && cfg!(target_endian = "little") {
             value = self.builder.ins().bswap(value);
         }

@@ -130,7 +130,7 @@ pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program,
 fn render(templates: &[(&str, &str)], context: serde_json::Value) -> Result<String, tera::Error> {
     let mut tera = Tera::default();
     tera.add_raw_templates(templates.iter().chain(templates!("states.p4.tera")).copied())?;
-    tera.render(templates[0].0, &tera::Context::from_value(context)?)
+    tera.render(templates[0].0, &tera::Context::from_serialize(&context)?)
 }
 
 fn with_identity(text: &str, identity: u32) -> String {

@@ -40,6 +40,7 @@ impl Display for Pipeline {
             writeln!(out, "routine {name}")?;
             printer.block(out, body, 1)?;
         }
+        self.staged.iter().try_for_each(|staged| writeln!(out, "phv: {} bytes", staged.field_bytes))?;
         for stage in self.staged.iter().flat_map(|staged| &staged.stages) {
             writeln!(out, "{} stage {}", if stage.egress { "egress" } else { "ingress" }, stage.number)?;
             stage.steps.iter().try_for_each(|unit| printer.unit(out, unit))?;
