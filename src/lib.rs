@@ -24,4 +24,5 @@ mod web;
 pub use p4cep_compiler::{Query, Settings, with_deep_stack};
 pub use p4cep_ir::target::TargetName;
 pub use p4cep_lang::plan;
-pub use p4cep_runtime::{bundle, host::Summary, output, run};
+pub use p4cep_runtime::host::Summary;
+pub use p4cep_runtime::{bundle, output, run};

@@ -6,8 +6,10 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use p4cep_controlplane::testing::{Setup, TestSwitch, rerun_in_own_network};
 use p4cep_controlplane::{Compiled, Entry, Match, Options, Protocol, Switch, toolchain};
+use std::error::Error;
+use std::fs;
 use std::process::{Command, Stdio};
-use std::{error::Error, fs, time::Instant};
+use std::time::Instant;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 

@@ -1,7 +1,11 @@
 //! Where a switch is, and how to talk to it.
 
 use crate::{Error, Result};
-use std::{fmt, net::Ipv6Addr, path::PathBuf, str::FromStr, time::Duration};
+use std::fmt;
+use std::net::Ipv6Addr;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Protocol {

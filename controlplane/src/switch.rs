@@ -4,9 +4,11 @@ use crate::entry::Change;
 use crate::error::Doing;
 use crate::program::Program;
 use crate::{Address, Compiled, Entry, Error, Options, P4Runtime, Protocol, Result, Thrift};
+use std::collections::BTreeSet;
+use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::{collections::BTreeSet, io, sync::Arc};
+use std::sync::Arc;
 
 /// BMv2 does not say whether a swap is pending, so this clone session, which no program may use, records it.
 pub(crate) const SWAP_MARKER: u16 = 32767;

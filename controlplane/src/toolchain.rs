@@ -5,11 +5,12 @@ use crate::launch::{die_with_thread, inherit, memory_file, path_of};
 use crate::{Entry, Error, Result, Thrift};
 use prost::Message;
 use sha2::{Digest, Sha256};
+use std::env;
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::{env, process::Command};
+use std::process::Command;
 
 pub const P4C: &str = "p4c-bm2-ss";
 /// The programs of Intel's models of Tofino 1 and 2 that need no driver.

@@ -8,7 +8,8 @@ use p4cep_controlplane::{Compiled, Entry, Error, Failure, Match, Options, Protoc
 use common::*;
 use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, bind, recv, send, socket};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::{process::Command, time::Duration};
+use std::process::Command;
+use std::time::Duration;
 
 macro_rules! on_both {
     ($($test:ident),* $(,)?) => {$(

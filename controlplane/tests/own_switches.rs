@@ -9,8 +9,10 @@ use common::*;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::{env, fs, path::PathBuf, thread, time::Duration};
+use std::time::Duration;
+use std::{env, fs, thread};
 
 const LOCAL: &[&str] = &[P4C, "simple_switch"];
 const MININET: &[&str] = &[P4C, "simple_switch", "mnexec"];

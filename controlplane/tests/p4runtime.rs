@@ -7,7 +7,8 @@ use p4cep_controlplane::{Error, Listener, Options, PacketIn, Protocol, Switch, T
 
 use common::*;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 async fn connect(process: &TestSwitch) -> Switch {
     Switch::connect(&process.address, &Options::default()).await.unwrap()

@@ -5,9 +5,11 @@ use super::pcap_pipe::{PcapReader, PcapWriter};
 use super::{Process, STALL};
 use crate::{Error, Result};
 use nix::poll::PollFlags;
+use std::collections::VecDeque;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{collections::VecDeque, io, sync::Arc};
 
 /// Waking for each frame would cost both processes a tenth of their time, so frames are left to gather this long.
 const GATHER: Duration = Duration::from_micros(300);

@@ -6,8 +6,10 @@ use super::process::{Owner, cpu_time};
 use super::sandbox::{self, SCRATCH};
 use super::{FrameReceiver, FrameSender, PORTS, connect_inside, inherit, memory_file, path_of, switch_arguments};
 use crate::{Compiled, Result, Switch, toolchain};
-use std::os::{fd::AsRawFd, unix::process::CommandExt};
-use std::{process::Command, time::Duration};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
 
 /// A simple_switch that nothing else can reach, with frames in and out that are never lost. It ends when this value is
 /// dropped or this process ends, however that happens.

@@ -3,14 +3,20 @@
 use super::frames::{Inlet, Outlet};
 use super::packet_socket::{MTU, PacketSocket};
 use super::process::cpu_time;
-use super::{FrameReceiver, FrameSender, PORTS, Process, STALL, STARTUP, sandbox};
-use super::{connect_inside, inherit, memory_file, switch_arguments};
+use super::{
+    FrameReceiver, FrameSender, PORTS, Process, STALL, STARTUP, connect_inside, inherit, memory_file, sandbox,
+    switch_arguments,
+};
 use crate::error::Doing;
 use crate::{Compiled, Error, Result, Switch, toolchain};
 use nix::poll::PollFlags;
 use nix::sys::socket::{Shutdown, shutdown};
+use std::env;
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::{env, ffi::OsStr, process::Command, sync::Arc, time::Duration};
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
 
 /// The interpreter that Debian's package installs its module for.
 const PYTHON: &str = "/usr/bin/python3";

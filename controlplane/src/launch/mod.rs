@@ -16,9 +16,11 @@ pub(crate) use process::{Process, die_with_thread, inherit, memory_file, path_of
 pub use sandbox::try_isolating;
 
 use crate::{Error, Result, Switch, Thrift};
+use std::fs::File;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpStream};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::{fs::File, sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 /// The switches have ports 0 to `PORTS - 1`.

@@ -1,8 +1,9 @@
 //! Whole Ethernet frames on a host's interface.
 
 use nix::sys::socket::{MsgFlags, send, setsockopt, sockopt};
+use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::{io, mem, ops::RangeInclusive};
+use std::{io, mem};
 
 pub(super) const MTU: usize = 65_535;
 const ETHERNET_HEADER: usize = 14;

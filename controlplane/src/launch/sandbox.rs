@@ -15,8 +15,11 @@ use nix::sys::socket::{
 use nix::unistd::{getegid, geteuid, write};
 use std::ffi::CStr;
 use std::io::{self, IoSliceMut};
+use std::mem;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
-use std::{mem, os::unix::process::CommandExt, process::Command, sync::Arc};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::Arc;
 
 /// A file system in memory that only the child sees.
 pub(super) const SCRATCH: &str = "/dev/shm";

@@ -7,9 +7,11 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
 use std::net::{Ipv4Addr, TcpStream};
+use std::path::PathBuf;
+use std::process::Command;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
-use std::{env, path::PathBuf, process::Command, thread};
+use std::{env, thread};
 
 pub const CPU_PORT: u16 = 255;
 const INSIDE: &str = "P4CEP_TEST_IN_OWN_NETWORK";

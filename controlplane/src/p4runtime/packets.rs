@@ -6,9 +6,10 @@ use super::{P4Runtime, relay};
 use crate::error::Doing;
 use crate::liveness::within;
 use crate::{Error, Result};
+use tokio::io::BufReader;
 use tokio::net::unix::OwnedWriteHalf;
 use tokio::sync::{mpsc, watch};
-use tokio::{io::BufReader, time::timeout};
+use tokio::time::timeout;
 
 /// Others that saw the same primary may have bid too. This is the time for their bids to arrive.
 const RIVAL_BIDS: std::time::Duration = std::time::Duration::from_millis(100);

@@ -5,9 +5,13 @@ use crate::liveness::{while_alive, within};
 use crate::{Address, Error, Options, Result, Tls};
 use futures_util::{Stream, stream};
 use prost::Message;
-use std::{error::Error as _, path::Path, time::Duration};
+use std::error::Error as _;
+use std::path::Path;
+use std::time::Duration;
+use tonic::client::Grpc;
+use tonic::codegen::http::uri::PathAndQuery;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
-use tonic::{Code, Request, Status, Streaming, client::Grpc, codegen::http::uri::PathAndQuery};
+use tonic::{Code, Request, Status, Streaming};
 use tonic_prost::ProstCodec;
 
 #[derive(Clone)]

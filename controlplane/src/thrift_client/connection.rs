@@ -4,7 +4,8 @@ use super::wire::{Calls, Decode, Reply, read_reply};
 use crate::{Error, Result};
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 use thrift::protocol::TBinaryInputProtocol;
 use tokio::sync::Mutex;
 

@@ -2,7 +2,8 @@
 
 use crate::program::{Action, Counter, Field, Kind, Program, TableInfo};
 use crate::{Error, Result};
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use std::collections::HashMap;
 

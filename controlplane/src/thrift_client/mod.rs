@@ -12,7 +12,10 @@ use crate::program::{Counter, Program};
 use crate::switch::SWAP_MARKER;
 use crate::{Address, Compiled, Error, Options, Result};
 use connection::Connection;
-use std::{collections::HashMap, net::TcpStream, sync::Arc, time::Duration};
+use std::collections::HashMap;
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::time::Duration;
 use wire::{Arg, Calls, Decode, Packets, Reply};
 
 /// simple_switch has one context.

@@ -49,6 +49,10 @@ pub struct Target {
     pub cells_per_store: u64,
     /// Register cells for the keys of one statement that declares their range.
     pub cells_per_declared_store: u64,
+    /// Whether several values may share a register's cell.
+    pub packs_registers: bool,
+    /// The sets of entries that a table holds side by side, so that they can change with one write.
+    pub banks: u64,
     /// None for a switch in software, which has no stages.
     pub chip: Option<Chip>,
 }
@@ -172,6 +176,8 @@ pub const BMV2: Target = Target {
     unrolled_statements: 3200,
     cells_per_store: 1 << 21,
     cells_per_declared_store: 1 << 31,
+    packs_registers: true,
+    banks: 2,
     chip: None,
 };
 
@@ -219,6 +225,8 @@ pub const TOFINO: Target = Target {
     // A register lies in one stage, which has room for 143,360 cells of 32 bits.
     cells_per_store: 1 << 17,
     cells_per_declared_store: 1 << 17,
+    packs_registers: false,
+    banks: 1,
     chip: Some(TOFINO_CHIP),
     ..BMV2
 };

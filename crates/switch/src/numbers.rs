@@ -3,8 +3,7 @@
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I16, I32, I64};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
-use p4cep_ir::pipeline::Comparison;
-use p4cep_ir::pipeline::{Binary, Expr, FieldId, Intrinsic, Node, Place, limbs};
+use p4cep_ir::pipeline::{Binary, Comparison, Expr, FieldId, Intrinsic, Node, Place, limbs};
 
 use super::codegen::Codegen;
 

@@ -2,8 +2,7 @@
 
 use std::cmp::Ordering;
 
-use p4cep_ir::pipeline::Comparison;
-use p4cep_ir::pipeline::{Binary, Cube, Expr, Node, Place, Rules, Test};
+use p4cep_ir::pipeline::{Binary, Comparison, Cube, Expr, Node, Place, Rules, Test};
 
 use super::circuit::{Bit, Bits, Circuit, ZERO, fits_table};
 use super::words::{container, is_small, padded, significant};

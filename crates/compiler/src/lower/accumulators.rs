@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use p4cep_ir::pipeline::Comparison;
-use p4cep_ir::pipeline::{Entry, Expr, MatchKind, Statement, Table, TableId, id};
-use p4cep_lang::plan::{Aggregate, Column, Int, MAX_DENOMINATOR, Number, Operator};
+use p4cep_ir::pipeline::{Comparison, Expr};
+use p4cep_lang::plan;
+use p4cep_lang::plan::{Aggregate, Column, MAX_DENOMINATOR, Operator, OperatorId};
 
-use super::cells::Cells;
-use super::values::{Bits, Row, compare, convert, integer, unflatten_all};
-use super::{Lowering, sketches};
+use crate::lower::backend::Backend;
+use crate::lower::context::Context;
+use crate::lower::sketches::{Sketch, SketchTables};
+use crate::lower::values::{Bits, Row, compare, convert, integer, unflatten_all};
+use crate::lower::{expressions, sketches};
 
 /// The width of a row's number, which tells the first and last of rows that are merged out of order.
 pub const ORDER_BITS: u32 = 56;
@@ -20,16 +22,8 @@ pub struct Accumulators {
     inputs: Vec<Column>,
     /// Whether runs of rows may be merged in any order.
     numbered: bool,
-    /// For a running total, by position in the list: the levels of each sketch, which lie apart from the other state.
-    levels: BTreeMap<usize, Cells>,
-}
-
-/// A table with one key, whose action sets some fields.
-#[derive(Clone)]
-pub struct Lookup {
-    table: TableId,
-    key: Expr,
-    values: Vec<Expr>,
+    /// By position in the list.
+    sketches: BTreeMap<usize, Sketch>,
 }
 
 /// `ewma` cannot be put together from parts, so overlapping windows each need their own.
@@ -44,12 +38,14 @@ impl Accumulators {
     }
 
     fn parts_of(&self, (aggregate, columns): &(Aggregate, Vec<Column>)) -> Vec<(String, u32)> {
-        let mut parts = super::values::parts(columns);
+        let mut parts = crate::lower::values::parts(columns);
         match aggregate {
             Aggregate::First(_) | Aggregate::Last(_) if self.numbered => {
                 parts.push((format!("{}_row", columns[0].name), ORDER_BITS))
             }
-            Aggregate::Distinct(_) => parts = sketches::parts(&columns[0].name, !self.levels.is_empty()),
+            Aggregate::Distinct(_) => {
+                parts = sketches::parts(&columns[0].name, self.sketches.values().any(Sketch::is_running))
+            }
             _ => {}
         }
         parts
@@ -61,7 +57,11 @@ impl Accumulators {
 
     /// Each aggregate by itself.
     pub fn each(&self) -> Vec<Self> {
-        self.list.iter().map(|one| Self { list: vec![one.clone()], ..self.clone() }).collect()
+        let alone = |(at, one): (usize, &(Aggregate, Vec<Column>))| {
+            let sketches = self.sketches.get(&at).map(|sketch| (0, sketch.clone())).into_iter().collect();
+            Self { list: vec![one.clone()], sketches, ..self.clone() }
+        };
+        self.list.iter().enumerate().map(alone).collect()
     }
 
     /// The first aggregate, and its result.
@@ -73,38 +73,51 @@ impl Accumulators {
     fn split<'a>(&self, mut state: &'a [Expr]) -> Vec<&'a [Expr]> {
         self.list.iter().map(|one| state.split_off(..self.parts_of(one).len()).expect("the state is whole")).collect()
     }
-}
 
-impl Lowering<'_> {
     /// For an operator whose output ends with the results.
-    pub fn accumulators(&mut self, operator: &Operator, aggregates: &[Aggregate], numbered: bool) -> Accumulators {
-        let mut columns = self.columns(operator.output.expect("aggregates are written to a stream")).to_vec();
+    pub fn of<B: Backend>(
+        cx: &mut Context<B>,
+        operator: &Operator,
+        aggregates: &[Aggregate],
+        numbered: bool,
+    ) -> Accumulators {
+        let mut columns = cx.columns(operator.output.expect("aggregates are written to a stream")).to_vec();
         let mut with_columns =
             |aggregate: &Aggregate| (aggregate.clone(), columns.split_off(columns.len() - aggregate.width()));
         let mut list: Vec<_> = aggregates.iter().rev().map(&mut with_columns).collect();
         list.reverse();
-        let sketches = (0..aggregates.len()).filter(|&at| matches!(aggregates[at], Aggregate::Distinct(_)));
-        let levels = sketches.filter_map(|at| Some((at, self.declare_sketch(operator)?))).collect();
-        Accumulators { list, inputs: self.columns(operator.input).to_vec(), numbered, levels }
+        Self { list, inputs: cx.columns(operator.input).to_vec(), numbered, sketches: BTreeMap::new() }
+    }
+
+    /// Declares what `approx_count_distinct` needs.
+    pub fn with_sketches<B: Backend>(
+        mut self,
+        cx: &mut Context<B>,
+        operator: &Operator,
+        tables: &mut SketchTables,
+    ) -> Self {
+        let places = (0..self.list.len()).filter(|&at| matches!(self.list[at].0, Aggregate::Distinct(_)));
+        self.sketches = places.map(|at| (at, Sketch::declare(cx, operator, tables))).collect();
+        self
     }
 
     /// The state of one row, whose number is `order`.
-    pub fn single(&mut self, accumulators: &Accumulators, row: &Row, order: Option<&Expr>) -> Vec<Expr> {
+    pub fn single<B: Backend>(&self, cx: &mut Context<B>, row: &Row, order: Option<&Expr>) -> Vec<Expr> {
         let mut state = Vec::new();
-        for (aggregate, results) in &accumulators.list {
+        for (at, (aggregate, results)) in self.list.iter().enumerate() {
             let mut arguments = aggregate
                 .columns()
                 .into_iter()
                 .zip(results)
-                .map(|(column, result)| convert(&row[column].value, accumulators.inputs[column].ty, result.ty));
+                .map(|(column, result)| convert(&row[column].value, self.inputs[column].ty, result.ty));
             match aggregate {
                 Aggregate::Count => state.push(Expr::constant(1u8, results[0].ty.bits())),
-                Aggregate::Distinct(column) => state.extend(self.sketch_of(&row[*column])),
+                Aggregate::Distinct(column) => state.extend(self.sketches[&at].of_value(cx, &row[*column])),
                 Aggregate::Ewma { column, .. } => {
                     state.extend(results[0].nullable.then(|| row[*column].null.clone()).into_iter().chain(arguments))
                 }
                 Aggregate::First(_) | Aggregate::Last(_) => {
-                    state.extend(arguments.chain(order.filter(|_| accumulators.numbered).cloned()))
+                    state.extend(arguments.chain(order.filter(|_| self.numbered).cloned()))
                 }
                 _ => state.extend(&mut arguments),
             }
@@ -113,24 +126,24 @@ impl Lowering<'_> {
     }
 
     /// As [`Self::single`], for the row that comes next in the running totals of a slot.
-    pub fn next_single(&mut self, accumulators: &Accumulators, row: &Row, slot: &Expr, so_far: &[Expr]) -> Vec<Expr> {
-        let each = accumulators.each().into_iter().zip(accumulators.split(so_far)).enumerate();
-        let single = |(at, (one, so_far)): (usize, (Accumulators, _))| match accumulators.levels.get(&at) {
-            Some(levels) => self.add_to_levels(levels, slot, so_far, &row[one.only().0.columns()[0]]),
-            None => self.single(&one, row, None),
+    pub fn next_single<B: Backend>(&self, cx: &mut Context<B>, row: &Row, slot: &Expr, so_far: &[Expr]) -> Vec<Expr> {
+        let each = self.each().into_iter().zip(self.split(so_far)).enumerate();
+        let single = |(at, (one, so_far)): (usize, (Accumulators, _))| match self.sketches.get(&at) {
+            Some(sketch) => sketch.add_to_levels(cx, slot, so_far, &row[one.only().0.columns()[0]]),
+            None => one.single(cx, row, None),
         };
         each.flat_map(single).collect()
     }
 
     /// Unless rows are numbered, `later` follows `earlier`. For `ewma` it is one row.
-    pub fn merge(&mut self, accumulators: &Accumulators, earlier: &[Expr], later: &[Expr]) -> Vec<Expr> {
+    pub fn merge<B: Backend>(&self, cx: &mut Context<B>, earlier: &[Expr], later: &[Expr]) -> Vec<Expr> {
         let mut state = Vec::new();
-        let pairs = accumulators.split(earlier).into_iter().zip(accumulators.split(later));
-        for ((aggregate, results), (a, b)) in accumulators.list.iter().zip(pairs) {
+        let pairs = self.split(earlier).into_iter().zip(self.split(later));
+        for ((aggregate, results), (a, b)) in self.list.iter().zip(pairs) {
             let ty = results[0].ty;
             let take_later_if =
                 |test: Expr| Vec::from_iter(a.iter().zip(b).map(|(a, b)| test.select(b.clone(), a.clone())));
-            let is_later = || if accumulators.numbered { b[1].above(&a[1]) } else { Expr::truth(true) };
+            let is_later = || if self.numbered { b[1].above(&a[1]) } else { Expr::truth(true) };
             state.extend(match aggregate {
                 Aggregate::Count | Aggregate::Sum(_) => vec![&a[0] + &b[0]],
                 Aggregate::Min(_) => take_later_if(compare(Comparison::Less, &b[0], ty, &a[0], ty)),
@@ -139,7 +152,7 @@ impl Lowering<'_> {
                 Aggregate::Last(_) => take_later_if(is_later()),
                 Aggregate::Distinct(_) => sketches::merged(a, b),
                 Aggregate::Ewma { weight, whole, .. } => {
-                    let moved = self.ewma(&a[a.len() - 1], &b[b.len() - 1], ty.number(), *weight, *whole);
+                    let moved = B::ewma(cx, &a[a.len() - 1], &b[b.len() - 1], ty.number(), *weight, *whole);
                     match (a, b) {
                         ([had_none, old], [is_null, new]) => {
                             vec![had_none & is_null, is_null.select(old.clone(), had_none.select(new.clone(), moved))]
@@ -149,7 +162,7 @@ impl Lowering<'_> {
                 }
                 Aggregate::SumOfRatios { .. } => {
                     let wide = 2 * a[1].width;
-                    let product = self.keep("denominator", a[1].to(wide) * b[1].to(wide));
+                    let product = cx.keep("denominator", a[1].to(wide) * b[1].to(wide));
                     let denominator = product
                         .above(&integer(MAX_DENOMINATOR.into(), wide))
                         .select(a[1].like(0u8), product.to(a[1].width));
@@ -160,53 +173,39 @@ impl Lowering<'_> {
         state
     }
 
-    fn ewma(&mut self, old: &Expr, new: &Expr, range: Number, weight: Int, whole: Int) -> Expr {
-        if self.chip.is_some() {
-            return self.ewma_on_chip(old, new, range, weight, whole);
-        }
-        let sums = Number::between(range.min * whole, range.max * whole);
-        let weighted = |value: &Expr, weight| value.resized(sums.bits(), range.signed()) * integer(weight, sums.bits());
-        let sum = self.keep("weighted", weighted(old, whole - weight) + weighted(new, weight));
-        let divisors = Number::between(whole, whole);
-        self.divide(&sum, sums, &integer(whole, divisors.bits()), divisors, true, old.width)
-    }
-
-    pub fn results(&mut self, accumulators: &Accumulators, state: &[Expr]) -> Row {
+    pub fn results<B: Backend>(&self, cx: &mut Context<B>, state: &[Expr]) -> Row {
         let mut row = Row::new();
-        for ((aggregate, results), parts) in accumulators.list.iter().zip(accumulators.split(state)) {
+        for (at, ((aggregate, results), parts)) in self.list.iter().zip(self.split(state)).enumerate() {
             match aggregate {
-                Aggregate::Distinct(_) => row.push(Bits::of(self.estimate(parts))),
+                Aggregate::Distinct(_) => row.push(Bits::of(self.sketches[&at].estimate(cx, parts))),
                 _ => row.extend(unflatten_all(results, parts.iter().cloned())),
             }
         }
         row
     }
+}
 
-    pub fn lookup(
-        &mut self,
-        name: &str,
-        comment: &str,
-        (key_bits, kind): (u32, MatchKind),
-        widths: &[u32],
-        entries: Vec<Entry>,
-    ) -> Lookup {
-        let key = self.local(&format!("{name}_key"), key_bits);
-        let values = Vec::from_iter(widths.iter().map(|&width| self.local(&format!("{name}_value"), width)));
-        let parameters = Vec::from_iter(widths.iter().map(|&width| ("bits", width)));
-        let action = self.action(&format!("set_{name}"), &parameters, |builder, arguments| {
-            values.iter().zip(arguments).for_each(|(value, argument)| builder.assign(value, argument));
-        });
-        let (comment, keys, size) = (comment.into(), vec![(id(&key), kind)], entries.len() as u64);
-        let table = self.declare_table(
-            Table { name: name.into(), comment, bank: None, keys, actions: vec![action], on_miss: 0, size },
-            entries,
-        );
-        Lookup { table, key, values }
-    }
-
-    pub fn look_up(&mut self, lookup: &Lookup, key: Expr) -> Vec<Expr> {
-        self.assign(&lookup.key, key);
-        self.push(Statement::Apply(lookup.table, 0));
-        lookup.values.clone()
-    }
+/// Sends the row on with its aggregates, if it closes their window or there is none.
+pub fn pass_on_at_close<B: Backend>(
+    cx: &mut Context<B>,
+    id: OperatorId,
+    close: Option<&plan::Expr>,
+    row: &Row,
+    results: Row,
+    start_afresh: impl FnOnce(&mut Context<B>),
+) {
+    let Some(close) = close else { return cx.pass_on(id, row, results) };
+    let whole = [row.clone(), results.clone()].concat();
+    expressions::guarded(
+        cx,
+        id,
+        close.can_fault(),
+        |cx| expressions::turns_out(cx, close, true, &whole),
+        |cx, closes| {
+            cx.when(closes, |cx| {
+                start_afresh(cx);
+                cx.pass_on(id, row, results);
+            });
+        },
+    );
 }

@@ -6,7 +6,8 @@ use p4cep_ir::diagnostic::Result;
 use p4cep_ir::target::Target;
 use p4cep_lang::plan::*;
 
-use super::Options;
+use crate::lower::Options;
+use crate::lower::backend::Backend;
 
 /// Operators are written out once for each way that rows reach them.
 const MAX_WRITTEN_OUT: u64 = 20_000;
@@ -18,7 +19,11 @@ pub enum Addressing {
     Hashed,
 }
 
-pub struct Analysis {
+pub struct Analysis<'a> {
+    pub plan: &'a Plan,
+    /// The query text.
+    pub source: &'a str,
+    pub target: &'a Target,
     /// By stream and column.
     pub needed: Vec<Vec<bool>>,
     /// By store: the columns that joins read from its latest row.
@@ -27,7 +32,7 @@ pub struct Analysis {
     pub paths: Vec<u64>,
     /// By store: the time without a row after which its slot is free.
     pub timeouts: Vec<Option<u64>>,
-    /// By store: how it checks the order of its rows. A chip does not check packets, since it stamps them itself.
+    /// By store: how it checks the order of its rows.
     pub orders: Vec<Option<Order>>,
     /// By store.
     pub addressing: Vec<(Addressing, u64)>,
@@ -58,11 +63,18 @@ pub fn uses_slot_of(operator: &Operator) -> Option<StoreId> {
     }
 }
 
-impl Analysis {
+impl<'a> Analysis<'a> {
     /// `movable` are stores that must be among [`Self::movable`].
-    pub fn of(plan: &Plan, target: &Target, options: &Options, mut movable: BTreeSet<StoreId>) -> Result<Self> {
+    pub fn of<B: Backend>(
+        plan: &'a Plan,
+        source: &'a str,
+        target: &'a Target,
+        options: &Options,
+        mut movable: BTreeSet<StoreId>,
+    ) -> Result<Self> {
         let paths = paths(plan)?;
-        let addressing = Vec::from_iter((0..plan.stores.len()).map(|store| addressing(plan, store, target, options)));
+        let addressing =
+            Vec::from_iter((0..plan.stores.len()).map(|store| B::addressing(plan, store, target, options.slots)));
         let after = stores_after(plan, looks_up);
         let mut triggers = movable.clone();
         for (operator, later) in plan.operators.iter().zip(&after) {
@@ -90,10 +102,21 @@ impl Analysis {
         let needed = plan.streams.iter().map(|stream| vec![false; stream.columns.len()]).collect();
         let recalled = vec![BTreeSet::new(); plan.stores.len()];
         let timeouts = plan.stores.iter().map(|store| store.timeout.or(store.useless_after)).collect();
-        let is_checked = |order: &Order| target.chip.is_none() || order.going_back != GoingBack::StartsAfresh;
-        let orders = plan.stores.iter().map(|store| store.order.filter(is_checked)).collect();
-        let mut analysis =
-            Self { timeouts, orders, needed, recalled, paths, addressing, movable, triggers, feeds_state };
+        let orders = plan.stores.iter().map(|store| store.order.filter(B::checks)).collect();
+        let mut analysis = Self {
+            plan,
+            source,
+            target,
+            timeouts,
+            orders,
+            needed,
+            recalled,
+            paths,
+            addressing,
+            movable,
+            triggers,
+            feeds_state,
+        };
         while analysis.mark_needed(plan) {}
         Ok(analysis)
     }
@@ -218,34 +241,24 @@ pub fn distinct_values(column: &Column) -> Option<u64> {
     }
 }
 
-fn addressing(plan: &Plan, store: StoreId, target: &Target, options: &Options) -> (Addressing, u64) {
-    let cells = |operator: &Operator| {
-        let weight = |aggregates: &[Aggregate]| {
-            1 + 16 * aggregates.iter().filter(|a| matches!(a, Aggregate::Distinct(_))).count() as u64
-        };
-        match &operator.kind {
-            _ if target.chip.is_some() => super::chip::cells_per_slot(operator),
-            OperatorKind::Window(window) => super::window::ring_cells(window) * weight(&window.aggregates),
-            OperatorKind::History(history) => {
-                super::history::ring_cells(plan, operator, history) * weight(&history.aggregates)
-            }
-            _ => 1,
-        }
-    };
-    let cells =
-        plan.operators.iter().filter(|operator| uses_slot_of(operator) == Some(store)).map(cells).max().unwrap_or(1);
-    let most_cells =
-        if target.chip.is_some() { target.cells_per_store } else { target.cells_per_store.max(4 * options.slots) };
-    let slots = options.slots.min((most_cells / cells).max(1));
-    if target.chip.is_some() && store == 0 && !plan.predicates.is_empty() {
-        return (Addressing::Hashed, super::chip::with_other_clients(slots));
-    }
-    let padded = |values: u64| if target.chip.is_some() { values.checked_next_power_of_two() } else { Some(values) };
-    let keys = &key_parts(&plan.stores[store].keys);
+/// The most cells that one slot of the store takes in a register.
+pub fn cells_per_slot(plan: &Plan, store: StoreId, cells: impl Fn(&Operator) -> u64) -> u64 {
+    plan.operators.iter().filter(|operator| uses_slot_of(operator) == Some(store)).map(cells).max().unwrap_or(1)
+}
+
+/// Gives each value of the key a slot if `slots`, or the room for a declared range, are enough.
+/// `padded` gives the slots that so many values of one part of the key take.
+pub fn direct_or_hashed(
+    keys: &[Column],
+    target: &Target,
+    (slots, cells): (u64, u64),
+    padded: impl Fn(u64) -> Option<u64>,
+) -> (Addressing, u64) {
+    let keys = &key_parts(keys);
     let declared = keys.iter().all(|key| matches!(key.ty, Type::Bool | Type::Number(Number { declared: true, .. })));
-    let room = if declared { target.cells_per_declared_store / cells } else { slots };
+    let most = if declared { target.cells_per_declared_store / cells } else { slots };
     match keys.iter().try_fold(1u64, |values, key| values.checked_mul(padded(distinct_values(key)?)?)) {
-        Some(values) if values <= room.max(1) => (Addressing::Direct, values),
+        Some(values) if values <= most.max(1) => (Addressing::Direct, values),
         _ => (Addressing::Hashed, slots - slots % target.ways.min(slots)),
     }
 }

@@ -1,8 +1,9 @@
 //! Values packed side by side in registers, so that one access moves many.
 
-use p4cep_ir::pipeline::{Expr, RegisterId};
+use p4cep_ir::pipeline::{Builder, Expr, RegisterId};
 
-use super::Lowering;
+use crate::lower::backend::Backend;
+use crate::lower::context::Context;
 
 /// Some bits of a register's cell.
 #[derive(Clone, Copy, Debug)]
@@ -25,22 +26,36 @@ pub struct Loaded {
     pub values: Vec<Expr>,
 }
 
-impl Lowering<'_> {
-    pub fn cells(&mut self, name: &str, comment: &str, parts: &[(String, u32)], size: u64) -> Cells {
-        self.cells_up_to(self.target.max_width, name, comment, parts, size)
+impl Cells {
+    pub fn new<B: Backend>(
+        cx: &mut Context<B>,
+        name: &str,
+        comment: &str,
+        parts: &[(String, u32)],
+        size: u64,
+    ) -> Cells {
+        Cells::up_to(cx, cx.target.max_width, name, comment, parts, size)
     }
 
-    pub fn cells_up_to(&mut self, widest: u32, name: &str, comment: &str, parts: &[(String, u32)], size: u64) -> Cells {
+    pub fn up_to<B: Backend>(
+        cx: &mut Context<B>,
+        widest: u32,
+        name: &str,
+        comment: &str,
+        parts: &[(String, u32)],
+        size: u64,
+    ) -> Cells {
         let mut cells = Cells::default();
         for (part, width) in parts {
             let mut pieces = Vec::new();
             for low in (0..*width).step_by(widest as usize) {
                 let width = widest.min(width - low);
-                let roomy = cells.registers.last().copied().filter(|&last| {
-                    self.pipeline.registers[last].width + width <= widest && self.target.chip.is_none()
-                });
+                let roomy =
+                    cells.registers.last().copied().filter(|&last| {
+                        cx.pipeline.registers[last].width + width <= widest && cx.target.packs_registers
+                    });
                 let register = roomy.unwrap_or_else(|| {
-                    cells.registers.push(self.register(
+                    cells.registers.push(cx.register(
                         name,
                         if cells.registers.is_empty() { comment } else { "" },
                         0,
@@ -48,8 +63,8 @@ impl Lowering<'_> {
                     ));
                     cells.registers[cells.registers.len() - 1]
                 });
-                pieces.push(Piece { register, low: self.pipeline.registers[register].width, width });
-                self.pipeline.registers[register].width += width;
+                pieces.push(Piece { register, low: cx.pipeline.registers[register].width, width });
+                cx.pipeline.registers[register].width += width;
             }
             cells.parts.push((part.clone(), pieces));
         }
@@ -57,51 +72,51 @@ impl Lowering<'_> {
     }
 
     /// Fields to hold one cell of each register.
-    pub fn buffers(&mut self, cells: &Cells, name: &str) -> Loaded {
-        let widths = Vec::from_iter(cells.registers.iter().map(|&register| self.pipeline.registers[register].width));
-        let buffers = Vec::from_iter(widths.into_iter().map(|width| self.local(name, width)));
+    pub fn buffers(&self, cx: &mut Builder, name: &str) -> Loaded {
+        let widths = Vec::from_iter(self.registers.iter().map(|&register| cx.pipeline.registers[register].width));
+        let buffers = Vec::from_iter(widths.into_iter().map(|width| cx.local(name, width)));
         let mut value = |(name, pieces): &(String, Vec<Piece>)| {
-            let buffer = |piece: &Piece| &buffers[piece.register - cells.registers[0]];
+            let buffer = |piece: &Piece| &buffers[piece.register - self.registers[0]];
             Expr::concat(Vec::from_iter(
-                pieces.iter().rev().map(|piece| self.part(buffer(piece), name, piece.low, piece.width)),
+                pieces.iter().rev().map(|piece| cx.part(buffer(piece), name, piece.low, piece.width)),
             ))
         };
-        Loaded { values: cells.parts.iter().map(&mut value).collect(), buffers }
+        Loaded { values: self.parts.iter().map(&mut value).collect(), buffers }
     }
 
-    pub fn reload(&mut self, cells: &Cells, loaded: &Loaded, index: &Expr) {
-        for (&register, buffer) in cells.registers.iter().zip(&loaded.buffers) {
-            self.read_into(buffer, register, index);
+    pub fn reload(&self, cx: &mut Builder, loaded: &Loaded, index: &Expr) {
+        for (&register, buffer) in self.registers.iter().zip(&loaded.buffers) {
+            cx.read_into(buffer, register, index);
         }
     }
 
-    pub fn load(&mut self, cells: &Cells, name: &str, index: &Expr) -> Loaded {
-        let loaded = self.buffers(cells, name);
-        self.reload(cells, &loaded, index);
+    pub fn load(&self, cx: &mut Builder, name: &str, index: &Expr) -> Loaded {
+        let loaded = self.buffers(cx, name);
+        self.reload(cx, &loaded, index);
         loaded
     }
 
-    pub fn store(&mut self, cells: &Cells, index: &Expr, values: &[Expr]) {
-        for (&register, value) in cells.registers.iter().zip(pack(cells, values)) {
-            self.write(register, index, value);
+    pub fn store(&self, cx: &mut Builder, index: &Expr, values: &[Expr]) {
+        for (&register, value) in self.registers.iter().zip(pack(self, values)) {
+            cx.write(register, index, value);
         }
     }
 
     /// Gives the loaded fields new values, which may be made of the old ones.
-    pub fn refill(&mut self, cells: &Cells, loaded: &Loaded, values: &[Expr]) {
-        let mut packed = pack(cells, values);
+    pub fn refill(&self, cx: &mut Builder, loaded: &Loaded, values: &[Expr]) {
+        let mut packed = pack(self, values);
         if packed.len() > 1 {
-            packed = packed.into_iter().map(|value| self.variable("new_cell", value)).collect();
+            packed = packed.into_iter().map(|value| cx.variable("new_cell", value)).collect();
         }
         for (buffer, value) in loaded.buffers.iter().zip(packed) {
-            self.assign(buffer, value);
+            cx.assign(buffer, value);
         }
     }
 
-    pub fn clear(&mut self, cells: &Cells, index: &Expr) {
-        for &register in &cells.registers {
-            let zero = Expr::zero(self.pipeline.registers[register].width);
-            self.write(register, index, zero);
+    pub fn clear(&self, cx: &mut Builder, index: &Expr) {
+        for &register in &self.registers {
+            let zero = Expr::zero(cx.pipeline.registers[register].width);
+            cx.write(register, index, zero);
         }
     }
 }

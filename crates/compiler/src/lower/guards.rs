@@ -7,11 +7,10 @@ use std::collections::BTreeSet;
 
 use num_bigint::BigUint;
 use p4cep_ir::diagnostic::{Result, Span};
-use p4cep_ir::pipeline::Comparison;
-use p4cep_ir::pipeline::{Entry, ones};
+use p4cep_ir::pipeline::{Comparison, Entry, ones};
 use p4cep_lang::plan::{Expr, ExprKind, Int, PacketPredicate, packets};
 
-use super::prefixes;
+use crate::lower::prefixes;
 
 const MAX_TERMS: usize = 2048;
 

@@ -1,50 +1,50 @@
 //! A plan to two pipelines: one for the switch, and one with growing state for the keys that overflow to the host.
 //!
+//! | Part | Job |
+//! |---|---|
+//! | `analysis` | What is known of the whole plan. It never changes. |
+//! | `context` | The builder that statements are written through |
+//! | `operators` | Each operator with the registers and tables that it owns |
+//! | `backend` | The interface behind which `software` and `tofino` differ |
+//!
 //! Each operator writes its own statements and then those of its consumers, so a row runs down as nested blocks.
 
 mod accumulators;
 mod analysis;
+mod backend;
+mod carry;
 mod cells;
-mod chip;
-mod commands;
-mod division;
+mod context;
+mod expressions;
 mod frames;
 mod guards;
-mod hand_over;
-mod history;
-mod host;
 mod joins;
-mod multibyte;
+mod lookup;
 mod operators;
 mod order;
 mod parser;
-mod passes;
 mod patterns;
+mod predicates;
 mod prefixes;
-mod repeat;
-mod routes;
-mod scanner;
 mod settings;
 mod sketches;
+mod software;
 mod store;
+mod tofino;
 mod values;
-mod window;
 
-use std::collections::{BTreeMap, HashMap};
-use std::ops::{Deref, DerefMut};
+use std::collections::BTreeMap;
 
 use p4cep_ir::diagnostic::Result;
-use p4cep_ir::pipeline::{self, Builder, CounterId, Entries, Expr, Pipeline, RegisterId, ReportId, Statement};
-use p4cep_ir::target::{Target, TargetName};
-use p4cep_lang::plan::{self, OperatorId, Plan, StoreId};
+use p4cep_ir::pipeline::{self, CounterId, Entries, Expr, Pipeline, RegisterId};
+use p4cep_ir::target::TargetName;
+use p4cep_lang::plan::{OperatorId, Plan, StoreId};
 
-use analysis::Analysis;
 pub use cells::Piece;
-pub use chip::Fitted;
 pub use frames::{Input, Tally};
-pub use passes::END_OF_TIME;
-pub use routes::FIRST_PORT_SESSION;
 pub use settings::Settings;
+pub use software::{END_OF_TIME, FIRST_PORT_SESSION};
+pub use tofino::Fitted;
 
 pub const DEFAULT_SLOTS: u64 = 65_536;
 pub const MAX_SLOTS: u64 = 1 << 26;
@@ -156,170 +156,8 @@ pub struct StoreLayout {
 /// `source` is the query text, which the comments quote.
 pub fn lower(plan: &Plan, source: &str, options: &Options) -> Result<Lowered> {
     let target = options.target.target();
-    if let Some(chip) = &target.chip {
-        return chip::lower(plan, source, target, chip, options);
-    }
-    let analysis = Analysis::of(plan, target, options, Default::default())?;
-    let mut switch = Lowering::new(plan, source, target, &analysis);
-    switch.declare(options)?;
-    let mut host = Lowering { on_host: true, ..switch.clone() };
-    switch.switch_pipeline();
-    host.host_pipeline();
-    let Lowering { builder, entries, meanings, layout, .. } = switch;
-    Ok(Lowered { switch: builder.finish(), host: host.builder.finish(), entries, meanings, layout })
-}
-
-/// Tables, registers and reports are declared once, before this is cloned for the host, so both number them alike.
-#[derive(Clone)]
-struct Lowering<'a> {
-    builder: Builder,
-    plan: &'a Plan,
-    source: &'a str,
-    target: &'a Target,
-    analysis: &'a Analysis,
-    on_host: bool,
-    entries: Vec<Entries>,
-    meanings: Vec<Meaning>,
-    layout: Layout,
-    passes: passes::Passes,
-    frames: Option<frames::Frames>,
-    scanner: Option<scanner::Scan>,
-    stores: Vec<store::Slots>,
-    states: HashMap<OperatorId, operators::State>,
-    tables: Vec<joins::DataTable>,
-    sketch: sketches::SketchTables,
-    routes: Option<routes::Routes>,
-    /// Set by the expressions that are being worked out, if they fail.
-    fault: Option<Expr>,
-    /// For a chip's own pipeline, and not its host's.
-    chip: Option<chip::OnChip<'a>>,
-}
-
-impl Deref for Lowering<'_> {
-    type Target = Builder;
-    fn deref(&self) -> &Builder {
-        &self.builder
-    }
-}
-
-impl DerefMut for Lowering<'_> {
-    fn deref_mut(&mut self) -> &mut Builder {
-        &mut self.builder
-    }
-}
-
-impl<'a> Lowering<'a> {
-    fn new(plan: &'a Plan, source: &'a str, target: &'a Target, analysis: &'a Analysis) -> Self {
-        let mut builder = Builder::default();
-        Self {
-            passes: passes::Passes::new(&mut builder),
-            builder,
-            plan,
-            source,
-            target,
-            analysis,
-            on_host: false,
-            entries: Vec::new(),
-            meanings: Vec::new(),
-            layout: Layout::default(),
-            frames: None,
-            scanner: None,
-            stores: Vec::new(),
-            states: HashMap::new(),
-            tables: Vec::new(),
-            sketch: Default::default(),
-            routes: None,
-            fault: None,
-            chip: None,
-        }
-    }
-
-    fn declare(&mut self, options: &Options) -> Result<()> {
-        for (index, output) in self.plan.outputs.iter().enumerate() {
-            self.declare_report(Meaning::Output(index), &output.name, values::widths(&output.columns));
-            for column in &output.columns {
-                let scale = if let plan::Type::Number(number) = column.ty { number.scale } else { 0 };
-                self.layout.signature +=
-                    &format!("{}.{}: {} {scale}\n", output.name, column.name, column.ty.describe());
-            }
-        }
-        self.declare_frames();
-        self.declare_globals();
-        if self.target.chip.is_none() {
-            self.declare_scanner()?;
-        }
-        self.declare_tables(options);
-        self.declare_stores();
-        self.declare_operators();
-        if self.target.chip.is_some() {
-            self.declare_for_chip();
-            return Ok(());
-        }
-        self.declare_hand_over();
-        self.declare_routes()
-    }
-
-    fn declare_report(&mut self, meaning: Meaning, name: &str, widths: Vec<u32>) {
-        let name = self.name(&format!("{name}_report"));
-        self.pipeline.reports.push(pipeline::Report { name, widths });
-        self.meanings.push(meaning);
-    }
-
-    fn report_id(&self, meaning: Meaning) -> ReportId {
-        self.meanings.iter().position(|known| *known == meaning).expect("reports are declared first")
-    }
-
-    fn report(&mut self, meaning: Meaning, values: Vec<Expr>) {
-        let report = self.report_id(meaning);
-        self.push(Statement::Report(report, values));
-    }
-
-    fn declare_table(&mut self, table: pipeline::Table, entries: Vec<pipeline::Entry>) -> pipeline::TableId {
-        self.entries.push(Entries::Listed(entries));
-        self.table(table)
-    }
-
-    fn block(&mut self, write: impl FnOnce(&mut Self)) -> Vec<Statement> {
-        let outer = self.open();
-        write(self);
-        self.close(outer)
-    }
-
-    fn when(&mut self, test: impl Into<Expr>, yes: impl FnOnce(&mut Self)) {
-        self.either(test, yes, |_| {});
-    }
-
-    fn either(&mut self, test: impl Into<Expr>, yes: impl FnOnce(&mut Self), no: impl FnOnce(&mut Self)) {
-        let test = test.into();
-        let yes = if test.is_always_zero() { Vec::new() } else { self.block(yes) };
-        let no = if (!&test).is_always_zero() { Vec::new() } else { self.block(no) };
-        self.branch(test, yes, no);
-    }
-
-    /// Runs the first block whose test holds.
-    fn first_of(&mut self, cases: Vec<(Expr, Vec<Statement>)>) {
-        let chain = cases
-            .into_iter()
-            .rev()
-            .fold(Vec::new(), |later, (test, block)| self.block(|this| this.branch(test, block, later)));
-        self.extend(chain);
-    }
-
-    /// Writes statements as a control block of their own.
-    fn section(&mut self, name: &str, comment: &str, write: impl FnOnce(&mut Self)) {
-        let body = self.block(write);
-        if !body.is_empty() {
-            let routine = self.routine(name, comment, body);
-            self.push(Statement::Call(routine));
-        }
-    }
-
-    /// Points back to a clause of the query.
-    fn quote(&self, span: p4cep_ir::diagnostic::Span) -> String {
-        span.quoted(self.source)
-    }
-
-    fn columns(&self, stream: plan::StreamId) -> &'a [plan::Column] {
-        &self.plan.streams[stream].columns
+    match &target.chip {
+        Some(chip) => tofino::lower(plan, source, target, chip, options),
+        None => software::lower(plan, source, target, options),
     }
 }

@@ -1,59 +1,88 @@
-//! Sends a row to the consumers of its stream, and lowers the operators that need little or no state.
+//! The plan's operators, each with the registers and tables that it owns, and the sending of a row from one to the next.
 
-use p4cep_ir::pipeline::Expr;
-use p4cep_lang::plan::{self, OperatorId, OperatorKind, StoreId, StreamId};
+use std::rc::Rc;
 
-use super::accumulators::Accumulators;
-use super::cells::Cells;
-use super::values::{Bits, Row, flatten};
-use super::{Lowering, Meaning, history, joins, patterns, repeat, window};
+use p4cep_ir::diagnostic::Span;
+use p4cep_lang::plan;
+use p4cep_lang::plan::{Joined, OperatorId, OperatorKind, StoreId, StreamId};
 
-/// The registers and fields of one operator.
-#[derive(Clone)]
-pub enum State {
-    Segments(Cells),
-    Match(Vec<patterns::Group>),
-    History(history::Rows),
-    Accumulate(Accumulators, Cells),
-    Window(Box<window::Windows>),
-    Remember(Cells),
-    Detour(joins::Detour),
-    Repeat(repeat::Queue),
+use crate::lower::Meaning;
+use crate::lower::backend::Backend;
+use crate::lower::context::Context;
+use crate::lower::expressions::{evaluate, guarded, kept, turns_out};
+use crate::lower::joins::{DataTable, Join, Latest, Right};
+use crate::lower::patterns::Patterns;
+use crate::lower::sketches::SketchTables;
+use crate::lower::software::{LastRows, Queue, Retransmissions, Software, Totals, Windows};
+use crate::lower::values::{Bits, Row, flatten};
+
+/// Every operator has its state as a switch in software keeps it, since the host may have to take over any key.
+pub enum Operator<'a> {
+    Filter(&'a plan::Expr),
+    Project(&'a [plan::Expr]),
+    Output(usize),
+    Classify,
+    Enter { store: StoreId, keys: &'a [usize] },
+    Retransmissions(Retransmissions),
+    Patterns(Patterns<'a>),
+    LastRows(LastRows<'a>),
+    Totals(Totals<'a>),
+    Windows(Box<Windows<'a>>),
+    Remember(Rc<Latest<'a>>),
+    Join(Join<'a>),
+    Repeat(Queue<'a>),
+    Carry { step: usize, next: &'a [usize] },
+}
+
+/// `tables` are those of the plan.
+pub fn declare<'a>(cx: &mut Context<'a, Software>, tables: &[DataTable]) {
+    let (plan, mut sketches) = (cx.plan, SketchTables::default());
+    cx.layout.matches = cx.counter("matches", "Rows written by each pattern.", plan.patterns().count().max(1));
+    let own_state = |(id, operator): (OperatorId, &'a plan::Operator)| match &operator.kind {
+        OperatorKind::Filter(test) => Ok(Operator::Filter(test)),
+        OperatorKind::Project(values) => Ok(Operator::Project(values)),
+        OperatorKind::Output(output) => Ok(Operator::Output(*output)),
+        OperatorKind::Classify(_) => Ok(Operator::Classify),
+        OperatorKind::Enter { store, keys } => Ok(Operator::Enter { store: *store, keys }),
+        OperatorKind::MarkRepeats { store } => Ok(Operator::Retransmissions(Retransmissions::declare(cx, id, *store))),
+        OperatorKind::Match { store, patterns } => Ok(Operator::Patterns(Patterns::declare(cx, *store, patterns))),
+        OperatorKind::History(history) => Ok(Operator::LastRows(LastRows::declare(cx, id, history, &mut sketches))),
+        OperatorKind::Accumulate { store, aggregates, close } => {
+            Ok(Operator::Totals(Totals::declare(cx, id, *store, aggregates, close.as_ref(), &mut sketches)))
+        }
+        OperatorKind::Window(window) => Ok(Operator::Windows(Windows::declare(cx, id, window, &mut sketches).into())),
+        OperatorKind::Remember { store, keys } => Ok(Operator::Remember(Latest::declare(cx, id, *store, keys).into())),
+        OperatorKind::Repeat(repeat) => Ok(Operator::Repeat(Queue::declare(cx, id, repeat))),
+        OperatorKind::Carry { step, next } => Ok(Operator::Carry { step: *step, next }),
+        OperatorKind::Join { right, keys, outer } => Err((id, *right, keys, *outer)),
+    };
+    // A join may come before the operator whose rows it reads, so joins are made last.
+    let declared = Vec::from_iter(plan.operators.iter().enumerate().map(own_state));
+    let latest = Vec::from_iter(
+        declared
+            .iter()
+            .filter_map(|it| if let Ok(Operator::Remember(latest)) = it { Some(latest.clone()) } else { None }),
+    );
+    let join = |(id, right, keys, outer): (OperatorId, Joined, &'a Vec<usize>, bool)| {
+        let right = match right {
+            Joined::Table(table) => Right::Table(&plan.tables[table], tables[table].clone()),
+            Joined::Latest(store) => Right::Latest(
+                latest.iter().find(|it| it.store == store).expect("a joined stream is remembered").clone(),
+            ),
+        };
+        Operator::Join(Join { id, right, keys, outer })
+    };
+    cx.operators = declared.into_iter().map(|operator| operator.unwrap_or_else(join)).collect();
 }
 
 /// Where an error about the operator points.
-fn clause_of(operator: &plan::Operator) -> p4cep_ir::diagnostic::Span {
+fn clause_of(operator: &plan::Operator) -> Span {
     if matches!(operator.kind, OperatorKind::Filter(_)) { operator.span_of(0) } else { operator.span }
 }
 
-impl Lowering<'_> {
-    pub fn declare_operators(&mut self) {
-        let patterns = self.plan.patterns().count();
-        self.layout.matches = self.counter("matches", "Rows written by each pattern.", patterns.max(1));
-        for (id, operator) in self.plan.operators.iter().enumerate() {
-            let state = match &operator.kind {
-                OperatorKind::MarkRepeats { store } => State::Segments(self.declare_segments(*store)),
-                OperatorKind::Match { store, patterns } => State::Match(self.declare_patterns(*store, patterns)),
-                OperatorKind::History(history) => State::History(self.declare_history(operator, history)),
-                OperatorKind::Accumulate { store, aggregates, .. } => {
-                    let accumulators = self.accumulators(operator, aggregates, false);
-                    let parts = [accumulators.parts(), vec![("started".into(), 1)]].concat();
-                    State::Accumulate(
-                        accumulators,
-                        self.head_cells(*store, self.target.max_width, "totals", "Aggregates so far.", &parts),
-                    )
-                }
-                OperatorKind::Window(window) => State::Window(self.declare_window(operator, window).into()),
-                OperatorKind::Remember { store, keys } => State::Remember(self.declare_latest(operator, *store, keys)),
-                OperatorKind::Repeat(_) => State::Repeat(self.declare_queue(operator)),
-                _ => continue,
-            };
-            self.states.insert(id, state);
-        }
-    }
-
+impl<B: Backend> Context<'_, B> {
     pub fn send(&mut self, stream: StreamId, row: &Row) {
-        if self.waits_to_merge(stream, row) {
+        if B::holds_back(self, stream, row) {
             return;
         }
         for &consumer in &self.plan.streams[stream].consumers {
@@ -63,10 +92,7 @@ impl Lowering<'_> {
                 let clause = self.quote(operator.span);
                 self.comment(clause);
             }
-            match self.chip {
-                Some(_) => self.in_clause(clause_of(operator), |this| this.operate_on_chip(consumer, row)),
-                None => self.operate(consumer, row),
-            }
+            self.in_clause(clause_of(operator), |cx| cx.operate(consumer, row));
         }
     }
 
@@ -77,118 +103,44 @@ impl Lowering<'_> {
     }
 
     pub fn operate(&mut self, id: OperatorId, row: &Row) {
-        let operator = &self.plan.operators[id];
-        match (&operator.kind, self.states.get(&id).cloned()) {
-            (OperatorKind::Filter(test), _) => self.guarded(
-                id,
-                test.can_fault(),
-                |this| this.turns_out(test, true, row),
-                |this, test| this.when(test, |this| this.pass_on(id, row, Vec::new())),
-            ),
-            (OperatorKind::Project(values), _) => self.project(id, values, row),
-            (OperatorKind::Output(output), _) => {
-                self.route(*output, row);
-                self.report(Meaning::Output(*output), flatten(self.plan.outputs[*output].columns.iter().zip(row)));
-            }
-            (OperatorKind::Classify(_), _) => self.classify(id, row),
-            (OperatorKind::Enter { store, keys }, _) => {
-                let key = self.key_of(*store, keys, row);
-                self.enter(id, *store, key, row, |this| this.pass_on(id, row, Vec::new()));
-            }
-            (OperatorKind::MarkRepeats { store }, Some(State::Segments(cells))) => {
-                self.mark_repeats(id, *store, &cells, row)
-            }
-            (OperatorKind::Match { store, patterns }, Some(State::Match(groups))) => {
-                groups.iter().for_each(|group| self.step_patterns(*store, patterns, group, row));
-            }
-            (OperatorKind::History(history), Some(State::History(rows))) => self.history(id, history, &rows, row),
-            (OperatorKind::Accumulate { store, close, .. }, Some(State::Accumulate(accumulators, cells))) => {
-                self.accumulate(id, *store, close.as_ref(), &accumulators, &cells, row);
-            }
-            (OperatorKind::Window(window), Some(State::Window(windows))) => {
-                self.add_to_windows(id, window, &windows, row)
-            }
-            (OperatorKind::Remember { store, keys }, Some(State::Remember(cells))) => {
-                self.remember(id, *store, keys, &cells, row)
-            }
-            (OperatorKind::Join { right, keys, outer }, _) => self.join(id, *right, keys, *outer, row),
-            (OperatorKind::Repeat(repeat), Some(State::Repeat(queue))) => self.enqueue(id, repeat, &queue, row),
-            (OperatorKind::Carry { step, next }, _) => self.carry(id, *step, next, row),
-            _ => unreachable!("operators that keep state have declared it"),
-        }
+        let operators = self.operators.clone();
+        B::operate(self, id, &operators[id], row);
     }
 
-    fn project(&mut self, id: OperatorId, values: &[plan::Expr], row: &Row) {
-        let output = self.plan.operators[id].output.expect("a projection writes a stream");
-        let columns = self.columns(output).iter().zip(&self.analysis.needed[output]);
-        let evaluate = |this: &mut Self| {
-            let column = |(part, (column, &needed)): (usize, (&plan::Column, &bool))| {
-                let (value, mut result) = (&values[part], Bits::unused(column));
-                let mut work_out = |this: &mut Self| {
-                    if let Some(bits) =
-                        (needed || value.can_fault()).then(|| this.evaluate(value, row)).filter(|_| needed)
-                    {
-                        result = this.kept(&column.name, bits);
-                    }
-                };
-                match this.chip.is_some() && value.as_column().is_none() {
-                    true => this.in_clause(this.plan.operators[id].span_of(part), work_out),
-                    false => work_out(this),
+    pub fn in_clause(&mut self, span: Span, write: impl FnOnce(&mut Self)) {
+        B::in_clause(self, span, write);
+    }
+}
+
+pub fn filter<B: Backend>(cx: &mut Context<B>, id: OperatorId, test: &plan::Expr, row: &Row) {
+    let holds = |cx: &mut Context<B>| turns_out(cx, test, true, row);
+    guarded(cx, id, test.can_fault(), holds, |cx, test| cx.when(test, |cx| cx.pass_on(id, row, Vec::new())));
+}
+
+pub fn project<B: Backend>(cx: &mut Context<B>, id: OperatorId, values: &[plan::Expr], row: &Row) {
+    let operator = &cx.plan.operators[id];
+    let output = operator.output.expect("a projection writes a stream");
+    let columns = cx.columns(output).iter().zip(&cx.analysis.needed[output]);
+    let evaluate_all = |cx: &mut Context<B>| {
+        let column = |(part, (column, &needed)): (usize, (&plan::Column, &bool))| {
+            let (value, mut result) = (&values[part], Bits::unused(column));
+            let mut work_out = |cx: &mut Context<B>| {
+                if let Some(bits) = (needed || value.can_fault()).then(|| evaluate(cx, value, row)).filter(|_| needed) {
+                    result = kept(cx, &column.name, bits);
                 }
-                result
             };
-            columns.enumerate().map(column).collect()
+            if value.as_column().is_none() {
+                cx.in_clause(operator.span_of(part), work_out)
+            } else {
+                work_out(cx)
+            }
+            result
         };
-        self.guarded(id, values.iter().any(plan::Expr::can_fault), evaluate, |this, row| this.send(output, &row));
-    }
+        columns.enumerate().map(column).collect()
+    };
+    guarded(cx, id, values.iter().any(plan::Expr::can_fault), evaluate_all, |cx, row| cx.send(output, &row));
+}
 
-    fn accumulate(
-        &mut self,
-        id: OperatorId,
-        store: StoreId,
-        close: Option<&plan::Expr>,
-        accumulators: &Accumulators,
-        cells: &Cells,
-        row: &Row,
-    ) {
-        let slot = self.slot(store);
-        let totals = self.load(cells, "totals", &slot);
-        let (started, so_far) = totals.values.split_last().expect("there is a flag");
-        let single = self.next_single(accumulators, row, &slot, so_far);
-        let refill = |this: &mut Self, values: Vec<Expr>| {
-            this.refill(cells, &totals, &[values, vec![Expr::truth(true)]].concat())
-        };
-        let merge = |this: &mut Self| {
-            let merged = this.merge(accumulators, so_far, &single);
-            refill(this, merged);
-        };
-        self.either(started, merge, |this| refill(this, single.clone()));
-        self.store(cells, &slot, &totals.values);
-        let results = self.results(accumulators, so_far);
-        self.pass_on_at_close(id, close, row, results, |this| this.clear(cells, &slot));
-    }
-
-    /// Sends the row on with its aggregates, if it closes their window or there is none.
-    pub fn pass_on_at_close(
-        &mut self,
-        id: OperatorId,
-        close: Option<&plan::Expr>,
-        row: &Row,
-        results: Row,
-        start_afresh: impl FnOnce(&mut Self),
-    ) {
-        let Some(close) = close else { return self.pass_on(id, row, results) };
-        let whole = [row.clone(), results.clone()].concat();
-        self.guarded(
-            id,
-            close.can_fault(),
-            |this| this.turns_out(close, true, &whole),
-            |this, closes| {
-                this.when(closes, |this| {
-                    start_afresh(this);
-                    this.pass_on(id, row, results);
-                });
-            },
-        );
-    }
+pub fn output<B: Backend>(cx: &mut Context<B>, output: usize, row: &Row) {
+    cx.report(Meaning::Output(output), flatten(cx.plan.outputs[output].columns.iter().zip(row)));
 }

@@ -1,18 +1,17 @@
-//! Steps the NFAs of patterns, one bit for each position, and drops retransmissions.
+//! Steps the NFAs of patterns, one bit for each position.
 
 use std::collections::BTreeMap;
 
 use num_bigint::BigUint;
 use p4cep_ir::pipeline::{Binary, Expr};
 use p4cep_lang::automata::nfa::Nfa;
-use p4cep_lang::plan::{Alphabet, OperatorId, OperatorKind, Pattern, StoreId, packets};
+use p4cep_lang::plan::{Alphabet, Pattern, StoreId};
 
-use super::Lowering;
-use super::cells::{Cells, Piece};
-use super::values::{Bits, Row};
-
-/// The server, the ports and the sequence number.
-const SEGMENT_BITS: u32 = 136 + 32 + 32;
+use crate::lower::backend::Backend;
+use crate::lower::cells::{Cells, Piece};
+use crate::lower::context::Context;
+use crate::lower::store;
+use crate::lower::values::Row;
 
 /// Patterns whose positions share one word, so that one expression steps them all.
 #[derive(Clone)]
@@ -38,56 +37,23 @@ impl Member {
     }
 }
 
-impl Lowering<'_> {
-    pub fn declare_segments(&mut self, store: StoreId) -> Cells {
-        let parts = Vec::from_iter((1..=packets::REPEAT_HISTORY).map(|age| (age.to_string(), SEGMENT_BITS)));
-        self.head_cells(
-            store,
-            self.target.max_width,
-            "segments",
-            "The server, ports and sequence number of the last four events.",
-            &parts,
-        )
-    }
+/// The patterns that go by one key.
+pub struct Patterns<'a> {
+    pub store: StoreId,
+    pub patterns: &'a [Pattern],
+    pub groups: Vec<Group>,
+}
 
-    /// What `MarkRepeats` reads besides the row, if it follows this operator.
-    pub fn segment_extras(&self, operator: OperatorId) -> Vec<Expr> {
-        let mut consumers =
-            self.plan.operators[operator].output.iter().flat_map(|&output| &self.plan.streams[output].consumers);
-        let marks = consumers.any(|&next| matches!(self.plan.operators[next].kind, OperatorKind::MarkRepeats { .. }));
-        self.frames
-            .iter()
-            .filter(|_| marks)
-            .flat_map(|frames| [frames.tcp_sequence.clone(), frames.flags.clone()])
-            .collect()
-    }
-
-    pub fn mark_repeats(&mut self, id: OperatorId, store: StoreId, cells: &Cells, row: &Row) {
-        let (frames, slot) = (self.frames().clone(), self.slot(store));
-        let repeat = self.variable("is_repeat", Expr::truth(false));
-        self.when(!frames.logged(), |this| {
-            let fields =
-                [packets::SERVER, packets::SRC_PORT, packets::DST_PORT].map(|column| row[column].value.clone());
-            let segment = this.keep("segment", Expr::concat(fields.into_iter().chain([frames.tcp_sequence.clone()])));
-            let earlier = this.load(cells, "segments", &slot).values;
-            this.store(cells, &slot, &[std::slice::from_ref(&segment), &earlier[..earlier.len() - 1]].concat());
-            this.when(Expr::any(earlier.iter().map(|earlier| earlier.equals(&segment))), |this| {
-                this.set(&repeat, 1);
-                this.tally(super::Tally::Repeats);
-            });
-        });
-        self.pass_on(id, row, vec![Bits::of(repeat)]);
-    }
-
-    pub fn declare_patterns(&mut self, store: StoreId, patterns: &[Pattern]) -> Vec<Group> {
-        let widest = self.target.readable_width;
+impl<'a> Patterns<'a> {
+    pub fn declare<B: Backend>(cx: &mut Context<B>, store: StoreId, patterns: &'a [Pattern]) -> Self {
+        let widest = cx.target.readable_width;
         let is_plain =
-            |pattern: &Pattern| pattern.visible.is_none() && pattern.within.is_none() && self.target.chip.is_none();
+            |pattern: &Pattern| pattern.visible.is_none() && pattern.within.is_none() && cx.target.packs_registers;
         let mut packed: Vec<Vec<Member>> = Vec::new();
         for (index, pattern) in patterns.iter().enumerate() {
             let member = Member {
                 index,
-                counted_as: self.layout.patterns.len() + index,
+                counted_as: cx.layout.patterns.len() + index,
                 nfa: Nfa::new(&pattern.events).into(),
                 low: 0,
             };
@@ -107,19 +73,21 @@ impl Lowering<'_> {
             let parts = Vec::from_iter(
                 members.iter().map(|member| (patterns[member.index].name.clone(), member.nfa.positions() as u32)),
             );
-            let positions = self.head_cells(
+            let positions = store::head_cells(
+                cx,
                 store,
                 widest,
                 "nfa",
                 "A bit for each position of a pattern that the key has reached.",
                 &parts,
             );
-            self.layout.patterns.extend(positions.parts.iter().map(|(_, pieces)| (store, Vec::<Piece>::clone(pieces))));
+            cx.layout.patterns.extend(positions.parts.iter().map(|(_, pieces)| (store, Vec::<Piece>::clone(pieces))));
             let starts = patterns[members[0].index].within.map(|_| {
                 let parts = Vec::from_iter((0..members[0].nfa.positions()).map(|position| (position.to_string(), 64)));
-                self.slot_cells(
+                store::slot_cells(
+                    cx,
                     store,
-                    self.target.max_width,
+                    cx.target.max_width,
                     "starts",
                     "When the run that reached each position began.",
                     &parts,
@@ -128,34 +96,36 @@ impl Lowering<'_> {
             });
             Group { members, positions, starts }
         };
-        packed.into_iter().map(group).collect()
+        Self { store, patterns, groups: packed.into_iter().map(group).collect() }
     }
+}
 
-    pub fn step_patterns(&mut self, store: StoreId, patterns: &[Pattern], group: &Group, row: &Row) {
-        let (slot, leader) = (self.slot(store), &patterns[group.members[0].index]);
-        for member in &group.members {
-            let clause = self.quote(patterns[member.index].span);
-            self.comment(clause);
+impl Group {
+    pub fn step<B: Backend>(&self, cx: &mut Context<B>, store: StoreId, patterns: &[Pattern], row: &Row) {
+        let (slot, leader) = (cx.slot(store), &patterns[self.members[0].index]);
+        for member in &self.members {
+            let clause = cx.quote(patterns[member.index].span);
+            cx.comment(clause);
         }
-        self.when(leader.visible.map_or(Expr::truth(true), |column| row[column].value.clone()), |this| {
-            let reached = Expr::concat(this.load(&group.positions, "reached", &slot).values.into_iter().rev());
-            let reached = this.keep("reached", reached);
+        cx.when(leader.visible.map_or(Expr::truth(true), |column| row[column].value.clone()), |cx| {
+            let reached = Expr::concat(self.positions.load(cx, "reached", &slot).values.into_iter().rev());
+            let reached = cx.keep("reached", reached);
             let entered = Expr::concat(
-                group.members.iter().rev().map(|member| entered_by(&patterns[member.index], &member.nfa, row)),
+                self.members.iter().rev().map(|member| entered_by(&patterns[member.index], &member.nfa, row)),
             );
-            let next = this.variable("now_reached", followers(&reached, &group.members) & entered);
+            let next = cx.variable("now_reached", followers(&reached, &self.members) & entered);
             let mut in_time = None;
-            if let (Some(cells), Some(within)) = (&group.starts, leader.within) {
+            if let (Some(cells), Some(within)) = (&self.starts, leader.within) {
                 let now = row[within.time].value.to(64);
                 in_time =
-                    Some(this.track_starts(cells, &group.members[0].nfa, &slot, [&reached, &next], &now, within.nanos));
+                    Some(track_starts(cx, cells, &self.members[0].nfa, &slot, [&reached, &next], &now, within.nanos));
             }
             let matched = |member: &Member| {
                 in_time
                     .clone()
                     .unwrap_or_else(|| (&next & next.like(member.mask(member.nfa.last.iter().copied()))).is_set())
             };
-            let kept = group.members.iter().map(|member| {
+            let kept = self.members.iter().map(|member| {
                 let positions = next.slice(member.low as u32, member.nfa.positions() as u32);
                 if patterns[member.index].skip_past_last_row {
                     matched(member).select(positions.like(0u8), positions)
@@ -163,71 +133,70 @@ impl Lowering<'_> {
                     positions
                 }
             });
-            this.store(&group.positions, &slot, &Vec::from_iter(kept));
-            let last: BigUint = group.members.iter().map(|member| member.mask(member.nfa.last.iter().copied())).sum();
-            this.when(
-                if group.members.len() > 1 { (&next & next.like(last)).is_set() } else { Expr::truth(true) },
-                |this| {
-                    for member in &group.members {
-                        this.when(matched(member), |this| this.write_row(&patterns[member.index], member, row));
+            self.positions.store(cx, &slot, &Vec::from_iter(kept));
+            let last: BigUint = self.members.iter().map(|member| member.mask(member.nfa.last.iter().copied())).sum();
+            cx.when(
+                if self.members.len() > 1 { (&next & next.like(last)).is_set() } else { Expr::truth(true) },
+                |cx| {
+                    for member in &self.members {
+                        cx.when(matched(member), |cx| write_row(cx, &patterns[member.index], member, row));
                     }
                 },
             );
         });
     }
 
-    fn write_row(&mut self, pattern: &Pattern, member: &Member, row: &Row) {
-        let matches = self.layout.matches;
-        self.count(matches, member.counted_as);
-        self.send(pattern.output, &row[..self.columns(pattern.output).len()].to_vec());
-    }
-
     /// For a group of one pattern.
-    pub fn write_match(&mut self, pattern: &Pattern, group: &Group, row: &Row) {
-        self.write_row(pattern, &group.members[0], row);
+    pub fn write_match<B: Backend>(&self, cx: &mut Context<B>, pattern: &Pattern, row: &Row) {
+        write_row(cx, pattern, &self.members[0], row);
     }
+}
 
-    /// Updates the start times, and tells whether a run that ends here began less than `within` ago.
-    fn track_starts(
-        &mut self,
-        cells: &Cells,
-        nfa: &Nfa,
-        slot: &Expr,
-        [reached, next]: [&Expr; 2],
-        now: &Expr,
-        within: u64,
-    ) -> Expr {
-        let old = self.load(cells, "began", slot).values;
-        let mut latest_of = BTreeMap::new();
-        let mut starts = Vec::new();
-        for position in 0..nfa.positions() {
-            let sources = Vec::from_iter((0..nfa.positions()).filter(|&source| nfa.follow[source].contains(&position)));
-            let is_first = nfa.first.contains(&position);
-            let start =
-                latest_of.entry((is_first, sources.clone())).or_insert_with(|| match (is_first, &sources[..]) {
-                    (true, []) => now.clone(),
-                    (false, [only]) => old[*only].clone(),
-                    _ => {
-                        let (first, others) = sources.split_at(usize::from(!is_first));
-                        let latest = self.variable("latest_start", first.first().map_or(now, |&source| &old[source]));
-                        let mut is_reached = Expr::all(first.iter().map(|&source| reached.bit(source as u32)));
-                        for &source in others {
-                            let is_later = !&is_reached | old[source].above(&latest);
-                            self.when(reached.bit(source as u32) & is_later, |this| this.assign(&latest, &old[source]));
-                            is_reached = self.keep("is_reached", is_reached | reached.bit(source as u32));
-                        }
-                        latest
-                    }
-                });
-            starts.push(start.clone());
-        }
-        self.store(cells, slot, &starts);
-        // The difference wraps around for a match that would end before it begins.
-        let is_recent = |start: &Expr| (now - start).below(&now.like(within));
-        let in_time =
-            Vec::from_iter(nfa.last.iter().map(|&position| next.bit(position as u32) & is_recent(&starts[position])));
-        self.keep("in_time", Expr::any(in_time))
+fn write_row<B: Backend>(cx: &mut Context<B>, pattern: &Pattern, member: &Member, row: &Row) {
+    let matches = cx.layout.matches;
+    cx.count(matches, member.counted_as);
+    cx.send(pattern.output, &row[..cx.columns(pattern.output).len()].to_vec());
+}
+
+/// Updates the start times, and tells whether a run that ends here began less than `within` ago.
+fn track_starts<B: Backend>(
+    cx: &mut Context<B>,
+    cells: &Cells,
+    nfa: &Nfa,
+    slot: &Expr,
+    [reached, next]: [&Expr; 2],
+    now: &Expr,
+    within: u64,
+) -> Expr {
+    let old = cells.load(cx, "began", slot).values;
+    let mut latest_of = BTreeMap::new();
+    let mut starts = Vec::new();
+    for position in 0..nfa.positions() {
+        let sources = Vec::from_iter((0..nfa.positions()).filter(|&source| nfa.follow[source].contains(&position)));
+        let is_first = nfa.first.contains(&position);
+        let start = latest_of.entry((is_first, sources.clone())).or_insert_with(|| match (is_first, &sources[..]) {
+            (true, []) => now.clone(),
+            (false, [only]) => old[*only].clone(),
+            _ => {
+                let (first, others) = sources.split_at(usize::from(!is_first));
+                let latest = cx.variable("latest_start", first.first().map_or(now, |&source| &old[source]));
+                let mut is_reached = Expr::all(first.iter().map(|&source| reached.bit(source as u32)));
+                for &source in others {
+                    let is_later = !&is_reached | old[source].above(&latest);
+                    cx.when(reached.bit(source as u32) & is_later, |cx| cx.assign(&latest, &old[source]));
+                    is_reached = cx.keep("is_reached", is_reached | reached.bit(source as u32));
+                }
+                latest
+            }
+        });
+        starts.push(start.clone());
     }
+    cells.store(cx, slot, &starts);
+    // The difference wraps around for a match that would end before it begins.
+    let is_recent = |start: &Expr| (now - start).below(&now.like(within));
+    let in_time =
+        Vec::from_iter(nfa.last.iter().map(|&position| next.bit(position as u32) & is_recent(&starts[position])));
+    cx.keep("in_time", Expr::any(in_time))
 }
 
 /// The positions that this event can enter.

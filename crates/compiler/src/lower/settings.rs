@@ -1,7 +1,8 @@
 //! The one table entry that every packet reads first. Changing it switches all the banked tables at once.
 
 use num_bigint::BigUint;
-use p4cep_ir::pipeline::{self, Entry};
+use p4cep_ir::pipeline;
+use p4cep_ir::pipeline::Entry;
 use p4cep_ir::wire::Key;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -3,8 +3,7 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
-use p4cep_ir::record::{Column, Kind};
-use p4cep_ir::record::{number, time};
+use p4cep_ir::record::{Column, Kind, number, time};
 
 use super::convention::{AMBIGUOUS_DATE, AMBIGUOUS_NUMBER, Conventions, Doubt, POINT, choose};
 use super::json::compact;

@@ -2,8 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use p4cep_ir::record::Inferred;
-use p4cep_ir::record::{field_name, folded};
+use p4cep_ir::record::{Inferred, field_name, folded};
 
 use super::convention::{COMMA, POINT};
 use super::head::{self, MAX_FIELDS};

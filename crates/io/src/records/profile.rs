@@ -2,10 +2,7 @@
 
 use std::net::IpAddr;
 
-use p4cep_ir::record::Kind;
-use p4cep_ir::record::field_name;
-use p4cep_ir::record::{Findings, Inferred};
-use p4cep_ir::record::{number, time};
+use p4cep_ir::record::{Findings, Inferred, Kind, field_name, number, time};
 
 use super::convention::{AMBIGUOUS_DATE, AMBIGUOUS_NUMBER, COMMA, POINT, Way};
 use super::extent::Extent;

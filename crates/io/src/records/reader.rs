@@ -1,7 +1,6 @@
 //! Streams a file of records, in any of the formats, as wire records.
 
-use p4cep_ir::record::{Column, Kind, record_bytes};
-use p4cep_ir::record::{number, time};
+use p4cep_ir::record::{Column, Kind, number, record_bytes, time};
 
 use super::convention::{Conventions, POINT, choose};
 use super::field::{Misfit, as_text, complaint, encode_column};

@@ -178,7 +178,8 @@ pub fn layout_id(stream: &str, columns: &[Column]) -> u32 {
 
 /// Few readers of JSON keep a number of 38 digits.
 mod as_text {
-    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
 
     pub fn serialize<S: Serializer>(bound: &i128, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(bound)

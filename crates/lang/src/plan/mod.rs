@@ -98,6 +98,8 @@ pub struct Plan {
     /// The built-in stream, if the query reads it.
     pub packets: Option<StreamId>,
     pub predicates: Vec<PacketPredicate>,
+    /// The store that every pattern over packets enters first, whose key is the client.
+    pub clients: Option<StoreId>,
     pub sources: Vec<Source>,
     pub outputs: Vec<Output>,
     /// The longest `LATENESS` that the query states, in nanoseconds.

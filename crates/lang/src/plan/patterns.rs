@@ -78,6 +78,7 @@ impl Planner<'_> {
         let order = Some(Order { time: packets::TIME, going_back: GoingBack::StartsAfresh, tolerance: None });
         let client = vec![self.rows(&chain).column(packets::CLIENT)];
         let clients = self.enter(&mut chain, "client", &client, timeout)?;
+        self.plan.clients = Some(clients);
         let repeat = self.append(
             &mut chain,
             OperatorKind::MarkRepeats { store: clients },

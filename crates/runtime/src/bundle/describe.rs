@@ -2,9 +2,8 @@
 
 use std::fmt::Write;
 
-use p4cep_compiler::Query;
-use p4cep_compiler::emit;
 use p4cep_compiler::lower::{Fitted, Meaning};
+use p4cep_compiler::{Query, emit};
 use p4cep_controlplane::Match;
 use p4cep_ir::wire;
 use p4cep_ir::wire::chip_reports::FrameLayout;

@@ -6,8 +6,7 @@ use anyhow::{Result, bail, ensure};
 use p4cep_compiler::Query;
 use p4cep_compiler::lower::Meaning;
 use p4cep_io::frames::Framer;
-use p4cep_ir::pipeline::entries_id;
-use p4cep_ir::pipeline::{self, Statement};
+use p4cep_ir::pipeline::{self, Statement, entries_id};
 use p4cep_ir::wire::Kind;
 use p4cep_ir::wire::reports::{Assembler, Header};
 

@@ -7,8 +7,7 @@ use p4cep_compiler::Query;
 use p4cep_io::capture::Packet;
 use p4cep_io::frames::Framer;
 use p4cep_io::link::Receiver;
-use p4cep_ir::wire::is_tagged;
-use p4cep_ir::wire::{Key, Kind};
+use p4cep_ir::wire::{Key, Kind, is_tagged};
 use p4cep_switch::Fusion;
 
 use super::interrupt::Interrupt;

@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use p4cep_io::frames::NAMES_REMEMBERED;
-use p4cep_ir::wire::is_tagged;
-use p4cep_ir::wire::{ETHERNET_BYTES, FLAG_NAMED, Kind, TAG_BYTES};
+use p4cep_ir::wire::{ETHERNET_BYTES, FLAG_NAMED, Kind, TAG_BYTES, is_tagged};
 
 /// Shorter than the restart of a watch, and long enough that a busy client's name is seldom sent.
 const AGAIN_AFTER: Duration = Duration::from_millis(200);

@@ -13,8 +13,7 @@ use p4cep_io::interrupt;
 use p4cep_io::link::{self, Fault, LinkError};
 use p4cep_io::pace::Pacer;
 use p4cep_ir::record::record_bytes;
-use p4cep_ir::wire::batch_of;
-use p4cep_ir::wire::{ETHERNET_BYTES, Key, Kind, TAG_BYTES};
+use p4cep_ir::wire::{ETHERNET_BYTES, Key, Kind, TAG_BYTES, batch_of};
 use p4cep_lang::plan::NANOS_PER_SECOND;
 
 use super::names::Names;

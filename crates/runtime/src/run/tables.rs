@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use hashbrown::HashTable;
-use p4cep_compiler::Query;
 use p4cep_compiler::lower::Options;
-use p4cep_compiler::lower_and_verify;
+use p4cep_compiler::{Query, lower_and_verify};
 use p4cep_ir::pipeline::{Entries, Rows};
 use p4cep_lang::plan::{Column, InputKind, Table};
 use p4cep_switch::Fusion;

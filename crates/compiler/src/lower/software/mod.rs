@@ -1,0 +1,175 @@
+//! Lowering for a switch in software: BMv2, the built-in switch, and the host's share of any target's work.
+//!
+//! Such a switch reads and writes registers freely, and a further pass of a packet runs before the next packet.
+
+mod arrival;
+mod commands;
+mod detours;
+mod division;
+mod hand_over;
+mod history;
+pub mod host;
+mod multibyte;
+mod parser;
+mod passes;
+mod repeat;
+mod retransmissions;
+mod routes;
+mod scanner;
+mod slots;
+mod totals;
+mod window;
+
+use std::collections::HashMap;
+
+use p4cep_ir::diagnostic::Result;
+use p4cep_ir::pipeline::{Builder, Expr};
+use p4cep_ir::target::Target;
+use p4cep_lang::plan::{
+    self, Aggregate, Arithmetic, Int, Number, OperatorId, OperatorKind, Order, Plan, StoreId, Type,
+};
+
+use crate::lower::analysis::{Addressing, Analysis, cells_per_slot, direct_or_hashed};
+use crate::lower::backend::{Backend, Probe};
+use crate::lower::context::Context;
+use crate::lower::joins::DataTable;
+use crate::lower::operators::{self, Operator};
+use crate::lower::values::{Row, widths};
+use crate::lower::{Lowered, Meaning, Options, frames, store};
+pub use history::LastRows;
+pub use passes::END_OF_TIME;
+pub use repeat::Queue;
+pub use retransmissions::Retransmissions;
+pub use routes::FIRST_PORT_SESSION;
+pub use totals::Totals;
+pub use window::Windows;
+
+#[derive(Clone)]
+pub struct Software {
+    on_host: bool,
+    passes: passes::Passes,
+    scanner: Option<scanner::Scan>,
+    routes: Option<routes::Routes>,
+    /// The joins that wait for the end of the pass.
+    detours: HashMap<OperatorId, detours::Detour>,
+}
+
+pub fn lower(plan: &Plan, source: &str, target: &Target, options: &Options) -> Result<Lowered> {
+    let analysis = Analysis::of::<Software>(plan, source, target, options, Default::default())?;
+    let mut declared = declare_frames(&analysis, &[]);
+    declared.backend.scanner = scanner::Scan::declare(&mut declared)?;
+    declare_state(&mut declared, options);
+    hand_over::declare(&mut declared);
+    declared.backend.routes = routes::Routes::declare(&mut declared)?;
+    let host = host::pipeline(&declared, &declared.layout, &declared.backend);
+    arrival::write_pipeline(&mut declared);
+    let Context { builder, entries, meanings, layout, .. } = declared;
+    Ok(Lowered { switch: builder.finish(), host, entries, meanings, layout })
+}
+
+/// Starts a pipeline with what comes in and goes out. Nothing in it will have one of the `reserved` names.
+pub fn declare_frames<'a>(analysis: &'a Analysis<'a>, reserved: &[&str]) -> Context<'a, Software> {
+    let mut builder = Builder::default();
+    let passes = passes::Passes::new(&mut builder);
+    reserved.iter().for_each(|name| drop(builder.name(name)));
+    let backend = Software { on_host: false, passes, scanner: None, routes: None, detours: HashMap::new() };
+    let mut cx = Context::new(analysis, builder, backend);
+    for (index, output) in analysis.plan.outputs.iter().enumerate() {
+        cx.declare_report(Meaning::Output(index), &output.name, widths(&output.columns));
+        for column in &output.columns {
+            let scale = if let Type::Number(number) = column.ty { number.scale } else { 0 };
+            cx.layout.signature += &format!("{}.{}: {} {scale}\n", output.name, column.name, column.ty.describe());
+        }
+    }
+    frames::declare(&mut cx);
+    passes::declare_globals(&mut cx);
+    cx
+}
+
+pub fn declare_state(cx: &mut Context<Software>, options: &Options) {
+    let tables = Vec::from_iter(cx.plan.tables.iter().map(|table| DataTable::declare(cx, table, options)));
+    store::declare(cx);
+    operators::declare(cx, &tables);
+}
+
+impl Backend for Software {
+    fn addressing(plan: &Plan, store: StoreId, target: &Target, slots: u64) -> (Addressing, u64) {
+        let weight = |aggregates: &[Aggregate]| {
+            1 + 16 * aggregates.iter().filter(|a| matches!(a, Aggregate::Distinct(_))).count() as u64
+        };
+        let cells = cells_per_slot(plan, store, |operator: &plan::Operator| match &operator.kind {
+            OperatorKind::Window(window) => window::ring_cells(window) * weight(&window.aggregates),
+            OperatorKind::History(history) => {
+                history::ring_cells(plan, operator, history) * weight(&history.aggregates)
+            }
+            _ => 1,
+        });
+        let slots = slots.min((target.cells_per_store.max(4 * slots) / cells).max(1));
+        direct_or_hashed(&plan.stores[store].keys, target, (slots, cells), Some)
+    }
+
+    fn checks(_order: &Order) -> bool {
+        true
+    }
+
+    fn operate(cx: &mut Context<Self>, id: OperatorId, operator: &Operator, row: &Row) {
+        match *operator {
+            Operator::Filter(test) => operators::filter(cx, id, test, row),
+            Operator::Project(values) => operators::project(cx, id, values, row),
+            Operator::Output(output) => {
+                cx.backend.routes.clone().iter().for_each(|routes| routes.route(cx, output, row));
+                operators::output(cx, output, row);
+            }
+            Operator::Classify => scanner::classify(cx, id, row),
+            Operator::Enter { store, keys } => {
+                let key = store::key_of(cx, store, keys, row);
+                slots::enter(cx, id, store, key, row, |cx| cx.pass_on(id, row, Vec::new()));
+            }
+            Operator::Retransmissions(ref segments) => segments.mark(cx, row),
+            Operator::Patterns(ref all) => {
+                all.groups.iter().for_each(|group| group.step(cx, all.store, all.patterns, row))
+            }
+            Operator::LastRows(ref rows) => rows.add(cx, row),
+            Operator::Totals(ref totals) => totals.add(cx, row),
+            Operator::Windows(ref windows) => windows.add(cx, row),
+            Operator::Remember(ref latest) => latest.remember(cx, row),
+            Operator::Join(ref join) => match cx.backend.detours.get(&id).cloned() {
+                Some(detour) => detour.hold(cx, row),
+                None => join.look_up(cx, row),
+            },
+            Operator::Repeat(ref queue) => queue.enqueue(cx, row),
+            Operator::Carry { step, next } => {
+                let operators = cx.operators.clone();
+                repeat::queues(&operators[..id]).next().expect("`carry` ends a body").carry(cx, id, step, next, row);
+            }
+        }
+    }
+
+    fn find_slot(cx: &mut Context<Self>, probe: Probe, proceed: impl FnOnce(&mut Context<Self>, Expr)) {
+        slots::with_slot(cx, probe.operator, probe.store, probe.key, false, probe.row, proceed);
+    }
+
+    /// BMv2 pays for each field on each pass, so all expressions share one.
+    fn fault_field(cx: &mut Context<Self>) -> Expr {
+        cx.backend.passes.fault.clone()
+    }
+
+    fn after_loss(cx: &mut Context<Self>) {
+        if let Some(abandoned) = cx.backend.passes.abandoned.clone() {
+            cx.set(&abandoned, 1);
+        }
+    }
+
+    fn multiply_or_divide(
+        cx: &mut Context<Self>,
+        operation: Arithmetic,
+        operands: [(&Expr, Type); 2],
+        result: Type,
+    ) -> Expr {
+        division::multiply_or_divide(cx, operation, operands, result)
+    }
+
+    fn ewma(cx: &mut Context<Self>, old: &Expr, new: &Expr, range: Number, weight: Int, whole: Int) -> Expr {
+        division::ewma(cx, old, new, range, weight, whole)
+    }
+}
