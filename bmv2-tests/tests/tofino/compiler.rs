@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use p4cep::Query;
 use p4cep_bmv2_tests::{Case, is_misfit, random_for_chips, random_packets};
+use p4cep_compiler::emit::tna::compiler_options;
 use p4cep_controlplane::toolchain;
 use p4cep_ir::target::TargetName;
 use serde_json::Value;
@@ -30,6 +31,7 @@ pub fn compile(query: &Query, bundle: &Path) -> Result<[usize; 4]> {
     let (target, chip) = (query.target().name, query.target().chip.as_ref().expect("it is for a chip"));
     let mut compiler = Command::new("p4c-barefoot");
     compiler.args(["--target", target, "--arch", chip.architecture, "-g", "-o", "out", "--bf-rt-schema", "bfrt.json"]);
+    compiler.args(compiler_options(query.lowered.switch.staged.as_ref().expect("it is for a chip"), chip));
     succeed(compiler.arg("query.p4").current_dir(bundle))?;
     // The compiler accepts too many stages, and only the assembler does not.
     succeed(Command::new("bfas").args(["-o", ".", "query.bfa"]).current_dir(bundle.join("out/pipe")))?;

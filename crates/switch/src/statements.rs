@@ -63,7 +63,9 @@ impl Codegen<'_> {
                 self.builder.def_var(self.cursor, cursor);
             }
             Statement::Stateful(stateful) => self.stateful(stateful),
-            Statement::Clause(..) | Statement::WriteBack | Statement::Drop => unreachable!("fitting takes these away"),
+            Statement::Clause(_, body) | Statement::Section(_, body) => self.statements(body),
+            // These only tell `fit` what a chip may leave out.
+            Statement::WriteBack | Statement::Drop => {}
             Statement::Resubmit => self.put(self.again, 1),
             Statement::Call(routine) => self.statements(&self.pipeline.routines[*routine].body),
             Statement::Each(stack, routine) => self.each(*stack, &self.pipeline.routines[*routine].body),

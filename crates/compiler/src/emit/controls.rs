@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use p4cep_ir::pipeline::{ActionId, Expr, HeaderId, Pipeline, RoutineId, Statement, TableId, visit};
+use p4cep_ir::pipeline::{ActionId, Expr, FieldId, HeaderId, Pipeline, RoutineId, Statement, TableId, visit};
 use p4cep_ir::wire::reports::Words;
 use serde::Serialize;
 
 use super::expressions::Names;
-use super::usage::{fields_in, needs_keeping};
+use super::usage::{Usage, fields_in, needs_keeping};
 
 const LINE_WIDTH: usize = 112;
 
@@ -16,6 +16,7 @@ pub struct Control {
     name: String,
     comment: String,
     element: Option<String>,
+    parameters: Vec<String>,
     declarations: Vec<String>,
     actions: Vec<Action>,
     tables: Vec<PrintedTable>,
@@ -48,10 +49,13 @@ pub struct Placed {
 
 pub struct Controls<'a> {
     names: Names<'a>,
+    usage: &'a Usage,
     words: Words,
     copies: Vec<usize>,
     /// By table.
     pub placed: Vec<Vec<Placed>>,
+    /// A statement that v1model has no text for.
+    pub lacks: Option<String>,
     /// By action: in how many controls it has been declared.
     declared: Vec<usize>,
     /// Of the control that is being written.
@@ -62,19 +66,26 @@ pub struct Controls<'a> {
 }
 
 fn type_name(routine: &str) -> String {
-    routine.split('_').flat_map(|word| [word[..1].to_uppercase(), word[1..].into()]).chain(["Step".into()]).collect()
+    routine
+        .split('_')
+        .filter(|word| !word.is_empty())
+        .flat_map(|word| [word[..1].to_uppercase(), word[1..].into()])
+        .chain(["Step".into()])
+        .collect()
 }
 
 impl<'a> Controls<'a> {
-    pub fn new(names: Names<'a>, words: Words) -> Self {
+    pub fn new(names: Names<'a>, usage: &'a Usage, words: Words) -> Self {
         let Pipeline { tables, actions, .. } = names.pipeline;
         let (placed, declared, copies) =
             (vec![Vec::new(); tables.len()], vec![0; actions.len()], names.pipeline.table_copies());
         Self {
             names,
+            usage,
             words,
             copies,
             placed,
+            lacks: None,
             declared,
             actions: Vec::new(),
             tables: Vec::new(),
@@ -87,31 +98,38 @@ impl<'a> Controls<'a> {
     pub fn write_all(&mut self) -> Vec<Control> {
         let pipeline = self.names.pipeline;
         let mut elements = vec![None; pipeline.routines.len()];
-        pipeline.visit(|statement| {
-            if let Statement::Each(stack, routine) = *statement {
-                elements[routine] = Some(stack);
-            }
-        });
-        let routines = pipeline
-            .routines
-            .iter()
-            .zip(elements)
-            .map(|(routine, element)| (type_name(&routine.name), routine.comment.as_str(), &routine.body, element));
-        let whole = ("Query".into(), "One pass of one packet.", &pipeline.body, None);
-        routines
-            .chain([whole])
-            .map(|(name, comment, body, element)| self.control(name, comment, body, element))
-            .collect()
+        let bodies = pipeline.routines.iter().map(|routine| &routine.body).chain([&pipeline.body]);
+        // A control that is called for a record takes that record too.
+        for (caller, body) in Vec::from_iter(bodies).into_iter().enumerate().rev() {
+            visit(body, &mut |statement| match *statement {
+                Statement::Each(stack, routine) => elements[routine] = Some(stack),
+                Statement::Call(routine) => elements[routine] = elements.get(caller).copied().flatten(),
+                _ => {}
+            });
+        }
+        let (usage, mut controls) = (self.usage, Vec::new());
+        for ((routine, element), parameters) in pipeline.routines.iter().zip(elements).zip(&usage.parameters) {
+            controls.push(self.control(type_name(&routine.name), &routine.comment, &routine.body, element, parameters));
+        }
+        controls.push(self.control("Query".into(), "One pass of one packet.", &pipeline.body, None, &BTreeSet::new()));
+        controls
     }
 
-    fn control(&mut self, name: String, comment: &str, body: &[Statement], element: Option<HeaderId>) -> Control {
+    fn control(
+        &mut self,
+        name: String,
+        comment: &str,
+        body: &[Statement],
+        element: Option<HeaderId>,
+        parameters: &BTreeSet<FieldId>,
+    ) -> Control {
         let pipeline = self.names.pipeline;
         self.names.record = element;
         let mut used = BTreeSet::new();
         fields_in(pipeline, body, &mut used);
-        let variables =
-            used.into_iter().filter(|&field| self.names.is_variable[field]).map(|field| &pipeline.fields[field]);
-        let mut declarations = Vec::from_iter(variables.map(|field| format!("bit<{}> {};", field.width, field.name)));
+        let typed = |&field: &FieldId| format!("bit<{}> {}", pipeline.fields[field].width, pipeline.fields[field].name);
+        let variables = used.difference(parameters).filter(|&&field| self.names.is_variable[field]);
+        let mut declarations = Vec::from_iter(variables.map(|field| typed(field) + ";"));
         let mut reports = false;
         visit(body, &mut |statement| match *statement {
             Statement::Call(routine) => {
@@ -133,7 +151,8 @@ impl<'a> Controls<'a> {
         self.statements(body);
         Control {
             name,
-            comment: comment.into(),
+            comment: comment.trim_end_matches(['\\', '/', ' ']).into(),
+            parameters: parameters.iter().map(typed).collect(),
             element: element.map(|stack| pipeline.headers[stack].name.clone()),
             declarations,
             actions: self.actions.drain(..).map(|(_, action)| action).collect(),
@@ -175,9 +194,10 @@ impl<'a> Controls<'a> {
             // A comment that ended in a backslash would swallow the next line.
             Statement::Comment(text) => self.line(format!("// {}", text.trim_end_matches(['\\', '/', ' ']))),
             Statement::Assign(field, value)
-                if names.is_kept[*field] && needs_keeping(*field, value) && names.action.is_none() =>
+                if self.usage.is_huge[*field] && needs_keeping(*field, value) && names.action.is_none() =>
             {
-                self.line(format!("LET({}, {});", names.field(*field, 0), names.value(value)));
+                self.line("// The last term is zero. Without it, p4c would copy this long value into each use.".into());
+                self.line(super::tune::pinned(&names.field(*field, 0), &names.value(value)));
             }
             Statement::Assign(field, value) => {
                 self.line(format!("{} = {};", names.field(*field, 0), names.value(value)))
@@ -205,14 +225,16 @@ impl<'a> Controls<'a> {
             }
             Statement::Resubmit => self.line("meta.again = 1;".into()),
             Statement::Call(routine) => {
-                self.line(format!("{}.apply(hdr, meta, std);", pipeline.routines[*routine].name))
+                let first = if names.record.is_some() { "record" } else { "hdr" };
+                self.line(format!("{}.apply({first}, {});", pipeline.routines[*routine].name, self.arguments(*routine)))
             }
             Statement::Each(stack, routine) => self.each(*stack, *routine),
-            Statement::Walk(_, stages) => self.statements(stages),
-            Statement::Claim { .. } => unreachable!("the verifier keeps this to the host"),
-            Statement::Stateful(_) | Statement::Clause(..) | Statement::WriteBack | Statement::Drop => {
-                unreachable!("these are for a chip")
+            Statement::Walk(_, body) | Statement::Clause(_, body) | Statement::Section(_, body) => {
+                self.statements(body)
             }
+            // BMv2 writes at once, and its ingress decides by itself what leaves.
+            Statement::WriteBack | Statement::Drop => {}
+            Statement::Claim { .. } | Statement::Stateful(_) => self.lacks = Some(format!("{statement:?}")),
         }
     }
 
@@ -235,25 +257,31 @@ impl<'a> Controls<'a> {
         self.line("}".into());
     }
 
+    fn arguments(&self, routine: RoutineId) -> String {
+        let own = self.usage.parameters[routine].iter().map(|&field| self.names.pipeline.fields[field].name.as_str());
+        Vec::from_iter(["meta", "std"].into_iter().chain(own)).join(", ")
+    }
+
     fn each(&mut self, stack: HeaderId, routine: RoutineId) {
         let pipeline = self.names.pipeline;
         for element in 0..pipeline.headers[stack].elements {
             let record = self.names.header(stack, element);
             self.line(format!(
-                "if ({record}.isValid()) {{ {}__{element}.apply({record}, meta, std); }}",
-                pipeline.routines[routine].name
+                "if ({record}.isValid()) {{ {}__{element}.apply({record}, {}); }}",
+                pipeline.routines[routine].name,
+                self.arguments(routine)
             ));
         }
     }
 
     fn report(&mut self, kind: &str, values: &[Expr]) {
         let room = self.words.value_bits();
-        let bits: u32 = values.iter().map(|value| value.width).sum();
-        let padding = bits.next_multiple_of(room) - bits;
-        let whole = Expr::concat(values.iter().cloned().chain((padding > 0).then(|| Expr::zero(padding))));
-        for (index, low) in (0..whole.width).step_by(room as usize).rev().enumerate() {
-            let word = self.names.concat_operands(&whole.slice(low, room));
-            self.line(format!("REPORT({} ++ {word});", if index == 0 { kind } else { "CONTINUED" }));
+        let whole = Expr::concat(values.iter().cloned());
+        for start in (0..whole.width).step_by(room as usize) {
+            let bits = room.min(whole.width - start);
+            let word = self.names.concat_operands(&whole.slice(whole.width - start - bits, bits));
+            let padding = if bits < room { format!(" ++ {}w0", room - bits) } else { String::new() };
+            self.line(format!("REPORT({} ++ {word}{padding});", if start == 0 { kind } else { "CONTINUED" }));
         }
     }
 

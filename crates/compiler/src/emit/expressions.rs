@@ -1,6 +1,7 @@
 //! Expressions as P4 text.
 
 use num_bigint::BigUint;
+use p4cep_ir::NANOS_PER_SECOND;
 use p4cep_ir::pipeline::{Action, Binary, Expr, FieldId, HeaderId, Node, Pipeline, Place};
 
 /// Where an expression stands, which tells how its fields are reached.
@@ -11,8 +12,6 @@ pub struct Names<'a> {
     pub spelled: Option<&'a [String]>,
     /// By field: whether it is a variable of one control, and not metadata.
     pub is_variable: &'a [bool],
-    /// By field: whether its value is worked out once and used several times.
-    pub is_kept: &'a [bool],
     pub action: Option<&'a Action>,
     /// The stack whose current element is the parameter `record`.
     pub record: Option<HeaderId>,
@@ -24,7 +23,28 @@ pub fn literal(value: &BigUint) -> String {
     if value.bits() <= 7 || (value.bits() <= 64 && decimal.ends_with("00")) { decimal } else { format!("{value:#x}") }
 }
 
+/// The units in which the text spells out lengths of time, as constants in nanoseconds.
+pub const UNITS: [(&str, u64); 5] = [
+    ("DAY", 24 * 3600 * NANOS_PER_SECOND),
+    ("HOUR", 3600 * NANOS_PER_SECOND),
+    ("MINUTE", 60 * NANOS_PER_SECOND),
+    ("SECOND", NANOS_PER_SECOND),
+    ("MILLISECOND", NANOS_PER_SECOND / 1000),
+];
+
 impl Names<'_> {
+    /// A constant with no width, or a multiple of a unit if it is one of the query's lengths of time.
+    fn constant(&self, value: &BigUint, width: u32) -> String {
+        let nanos = u64::try_from(value)
+            .ok()
+            .filter(|nanos| *nanos > 0 && width == 64 && self.pipeline.durations.contains(nanos));
+        match nanos.and_then(|nanos| Some((nanos, UNITS.iter().find(|unit| nanos.is_multiple_of(unit.1))?))) {
+            Some((nanos, (unit, length))) if nanos == *length => unit.to_string(),
+            Some((nanos, (unit, length))) => format!("({} * {unit})", nanos / length),
+            None => literal(value),
+        }
+    }
+
     pub fn header(&self, header: HeaderId, element: usize) -> String {
         if self.record == Some(header) {
             "record".into()
@@ -51,7 +71,7 @@ impl Names<'_> {
     /// As a value whose width the place already tells.
     pub fn value(&self, expr: &Expr) -> String {
         let infix = |a: &Expr, sign: &str, b: &Expr| {
-            let right = b.value().map_or_else(|| self.operand(b), literal);
+            let right = b.value().map_or_else(|| self.operand(b), |value| self.constant(value, b.width));
             let same = |inner: &Node| {
                 std::mem::discriminant(inner) == std::mem::discriminant(&expr.node) && sign_of(inner) == Some(sign)
             };
@@ -65,7 +85,7 @@ impl Names<'_> {
             Node::Slice(whole, low) => {
                 let parts = whole.as_field().map_or(&[][..], |field| &self.pipeline.fields[field].parts);
                 match parts.iter().find(|part| (part.1, part.2) == (*low, expr.width)) {
-                    Some((name, ..)) => name.clone(),
+                    Some((name, ..)) => format!("{}[{}:{low}] /* {name} */", self.atom(whole), low + expr.width - 1),
                     None if *low == 0 && self.spelled.is_none() => {
                         format!("(bit<{}>){}", expr.width, self.operand(whole))
                     }
@@ -147,7 +167,8 @@ impl Names<'_> {
                     (Some(value), true) if value.bit(u64::from(side.width - 1)) => {
                         format!("-{}", (BigUint::from(1u8) << side.width) - value)
                     }
-                    (Some(value), _) => literal(value),
+                    (Some(value), false) => self.constant(value, side.width),
+                    (Some(value), true) => literal(value),
                     (None, true) => format!("(int<{}>){}", side.width, self.operand(side)),
                     (None, false) => self.operand(side),
                 };

@@ -2,6 +2,7 @@
 
 mod controls;
 mod expressions;
+mod outline;
 pub mod tna;
 pub mod tune;
 mod usage;
@@ -42,6 +43,8 @@ pub struct Program {
     pub identity: u32,
     /// By table of the pipeline.
     pub tables: Vec<Vec<Placed>>,
+    /// The fields whose values BMv2 should work out only once. See [`tune::pin_values`].
+    pub kept: BTreeSet<String>,
 }
 
 pub fn words(lowered: &Lowered) -> Words {
@@ -53,6 +56,7 @@ pub fn words(lowered: &Lowered) -> Words {
 pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program, tera::Error> {
     let mut pipeline = lowered.switch.clone();
     pipeline.tables[lowered.layout.settings].name = format!("{MARK}{UNKNOWN}");
+    outline::outline(&mut pipeline);
     let pipeline = &pipeline;
     let mut in_parser = BTreeSet::new();
     for state in &pipeline.states {
@@ -66,13 +70,13 @@ pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program,
             }
         }
     }
-    let Usage { used, is_variable, is_kept } = Usage::of(pipeline, &in_parser);
-    let names =
-        Names { pipeline, spelled: None, is_variable: &is_variable, is_kept: &is_kept, action: None, record: None };
+    let usage = Usage::of(pipeline, &in_parser);
+    let Usage { used, is_variable, is_kept, is_huge, .. } = &usage;
+    let names = Names { pipeline, spelled: None, is_variable, action: None, record: None };
     let words = words(lowered);
     let mut copies = false;
     pipeline.visit(|statement| copies |= matches!(statement, Statement::CopyNext(..)));
-    let mut controls = Controls::new(names, words);
+    let mut controls = Controls::new(names, &usage, words);
 
     let field = |id: usize| json!({ "name": pipeline.fields[id].name, "width": pipeline.fields[id].width, "carried": pipeline.fields[id].place == Place::Carried });
     let is_metadata = |&id: &usize| {
@@ -80,9 +84,6 @@ pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program,
             && !is_variable[id]
             && matches!(pipeline.fields[id].place, Place::Local | Place::Metadata | Place::Carried)
     };
-    let parts = pipeline.fields.iter().enumerate().filter(|&(id, _)| used[id]).flat_map(|(id, field)| {
-        field.parts.iter().map(move |(name, low, width)| json!({ "name": name, "slice": format!("{}[{}:{low}]", names.field(id, 0), low + width - 1) }))
-    });
     let (first_state, resumed_state) = pipeline.start.expect("a switch has a parser");
     let header = |header: &p4cep_ir::pipeline::Header| json!({ "name": header.name, "instances": Vec::from_iter((0..header.elements).map(|element| header.instance(element))), "fields": Vec::from_iter(header.fields.iter().map(|&id| field(id))) });
     let context = json!({
@@ -90,7 +91,7 @@ pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program,
         "headers": Vec::from_iter(pipeline.headers.iter().map(header)),
         "metadata": Vec::from_iter((0..pipeline.fields.len()).filter(is_metadata).map(field)),
         "constants": constants(pipeline),
-        "parts": Vec::from_iter(parts),
+        "units": if pipeline.durations.is_empty() { &[][..] } else { &expressions::UNITS },
         "registers": pipeline.registers,
         "counters": pipeline.counters,
         "states": Vec::from_iter(pipeline.states.iter().map(|state| parser_state(names, state))),
@@ -120,10 +121,14 @@ pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program,
         "v1model_controls.p4.tera",
         "v1model_reports.p4.tera"
     );
+    if let Some(statement) = controls.lacks {
+        return Err(tera::Error::message(format!("v1model has no {statement}")));
+    }
     let program = identified(&render(templates, context)?, lowered);
     let mut tables = controls.placed;
     tables.iter_mut().flatten().for_each(|placed| placed.table = with_identity(&placed.table, program.identity));
-    Ok(Program { tables, ..program })
+    let kept = (0..pipeline.fields.len()).filter(|&field| is_kept[field] && !is_huge[field]);
+    Ok(Program { tables, kept: kept.map(|field| names.field(field, 0)).collect(), ..program })
 }
 
 /// The first template includes the others.
@@ -143,7 +148,7 @@ fn identified(text: &str, lowered: &Lowered) -> Program {
     // Rows are decoded by the query's types, which the widths alone do not tell.
     hash.update(lowered.layout.signature.as_bytes());
     let identity = hash.digest() as u32;
-    Program { text: with_identity(text, identity), identity, tables: Vec::new() }
+    Program { text: with_identity(text, identity), identity, tables: Vec::new(), kept: BTreeSet::new() }
 }
 
 /// The constants that have names, with their widths and values.

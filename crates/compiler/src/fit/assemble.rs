@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 use p4cep_ir::diagnostic::Span;
 use p4cep_ir::pipeline::*;
 
+use super::circuit;
 use super::graph::home;
 use super::phv::Phv;
 
@@ -71,9 +72,14 @@ pub fn pipeline(phv: &Phv, shared: &HashMap<FieldId, FieldId>, mut staged: Stage
             for other in units {
                 unit.actions.iter_mut().zip(other.actions).for_each(|(action, more)| action.extend(more));
             }
-            let clause = steps().map(|step| step.clause).find(|&span| span != Span::default());
-            let comment = clause.map(|span| span.quoted(source)).unwrap_or_default();
-            Unit { name: builder.name(if jobs.len() > 1 { "compute" } else { &unit.name }), comment, ..unit }
+            let serves = |step: &circuit::Step| match step.clause == Span::default() {
+                true => step.unit.comment.clone(),
+                false => step.clause.quoted(source),
+            };
+            let comment = Vec::from_iter(IndexSet::<_>::from_iter(steps().map(serves))).join("\n");
+            let more = if jobs.len() > 1 { "_and_others" } else { "" };
+            let name = unit.name.trim_end_matches(|letter: char| letter == '_' || letter.is_numeric());
+            Unit { name: builder.name(&format!("{name}{more}")), comment, ..unit }
         };
         let (steps, used) = (Vec::from_iter(jobs.chunk_by(shares).map(unit)), schedule.used_at(time));
         if used.tables > 0 {

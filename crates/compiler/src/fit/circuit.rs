@@ -77,6 +77,8 @@ pub struct Circuit {
     pub dropped: Test,
     pub writing_back: Test,
     pub clause: Span,
+    /// What the steps that serve no clause are for.
+    pub purpose: String,
     /// What new fields are named after.
     pub hint: String,
     /// The first thing that the chip cannot do, with a remedy.
@@ -104,6 +106,7 @@ impl Circuit {
             dropped: never.clone(),
             writing_back: never,
             clause: Span::default(),
+            purpose: String::new(),
             hint: String::new(),
             refusal: None,
         }
@@ -133,7 +136,7 @@ impl Circuit {
     /// A field that no P4 text will declare, so that its name stays free.
     pub fn placeholder(&mut self, name: &str, width: u32) -> Expr {
         let fields = &mut self.builder.pipeline.fields;
-        fields.push(Field { name: name.into(), width, place: Place::Local, parts: Vec::new() });
+        fields.push(Field { name: name.into(), width, place: Place::Local, parts: Vec::new(), values: Vec::new() });
         self.field(self.builder.pipeline.fields.len() - 1)
     }
 
@@ -143,7 +146,8 @@ impl Circuit {
 
     /// Adds a step, whose actions are the outcomes of `rules`.
     pub fn add(&mut self, verb: &str, rules: Rules<Option<usize>>, actions: Vec<Vec<Statement>>) -> usize {
-        let unit = Unit { name: format!("{verb}_{}", self.hint), comment: String::new(), rules, actions, lookup: None };
+        let unit =
+            Unit { name: format!("{verb}_{}", self.hint), comment: self.purpose.clone(), rules, actions, lookup: None };
         self.steps.push(Step { unit, clause: self.clause, is_effect: false, writes_back: None });
         self.note_wires(self.steps.len() - 1)
     }

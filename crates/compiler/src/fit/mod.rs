@@ -177,6 +177,7 @@ impl Circuit {
     fn end(&mut self) -> Ending {
         let (mut reports, mut has_text) = (Test::always(false), Test::always(false));
         self.clause = Span::default();
+        self.purpose = "Decides whether the packet is reported, recirculated or dropped.".into();
         for site in 0..self.sites.len() {
             let (report, present, values) = self.sites[site].clone();
             self.hint = format!("has_{}", self.builder.pipeline.reports[report].name);
@@ -200,7 +201,7 @@ impl Circuit {
             [("dropped", Fate::DropInIngress), ("done", Fate::DropInEgress), ("session", Fate::Mirror)]
                 .map(|(name, fate)| id(&self.builder.field(name, 8, Place::Fate(fate))));
         let set = |field: FieldId, value: u8| Statement::Assign(field, Expr::constant(value, 8));
-        self.hint = "again".into();
+        self.hint = "recirculates".into();
         let again = if self.again.key_bytes() > 6 { self.stored_test(&self.again.clone()) } else { self.again.clone() };
         let stays = self.or(reports.clone(), again.clone());
         self.hint = "in_ingress".into();

@@ -277,7 +277,10 @@ impl Circuit {
             return x.then(|&x| y.map(|&y| order(x, y)));
         }
         let named = a.iter().find_map(|bit| if let Bit::Of(field, _) = *bit { Some(self.stem(field)) } else { None });
-        let outer = std::mem::replace(&mut self.hint, format!("{}_difference", named.unwrap_or_default()));
+        let outer = std::mem::replace(
+            &mut self.hint,
+            format!("compared_{}", named.unwrap_or_default().trim_start_matches("old_")),
+        );
         let difference = self.operate(Binary::Subtract, a, b);
         self.hint = outer;
         let difference = self.bits_in(&difference, a.len());

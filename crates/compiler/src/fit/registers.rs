@@ -172,7 +172,7 @@ impl Circuit {
             self.builder.pipeline.registers[register].width = width.max(container(LIMB.min(width as usize)));
             let limb = if width <= LIMB as u32 { register } else { self.builder.register(&name, &comment, bits, size) };
             let step = self.empty_step(limb);
-            self.hint = format!("old_{}", self.hint);
+            self.hint = if self.hint.ends_with("_ago") { self.hint.clone() } else { format!("old_{}", self.hint) };
             let (cell, old) = (id(&self.placeholder("cell", bits)), self.new_field(bits));
             let at = Stateful { register: limb, index: Expr::zero(1), cell, result: Some(old), cases: Vec::new() };
             self.unit_for(step, at, &Rules::always(Some((None, Some(self.field(cell))))));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use p4cep_ir::diagnostic::Span;
 use p4cep_ir::pipeline::{self, *};
 
 use super::circuit::{Bit, Bits, Circuit, ZERO, fits_table};
@@ -45,7 +46,13 @@ impl Circuit {
     fn statement(&mut self, statement: &Statement) {
         let guard = self.guard();
         match statement {
+            Statement::Comment(text) if self.clause == Span::default() => self.purpose = text.clone(),
             Statement::Comment(_) => {}
+            Statement::Section(_, body) => {
+                let outer = self.purpose.clone();
+                self.statements(body);
+                self.purpose = outer;
+            }
             Statement::Clause(span, body) => {
                 let outer = std::mem::replace(&mut self.clause, *span);
                 self.statements(body);
@@ -73,7 +80,11 @@ impl Circuit {
             Statement::Resubmit => self.again = self.or(self.again.clone(), guard),
             Statement::Drop => self.dropped = self.or(self.dropped.clone(), guard),
             Statement::WriteBack => self.writing_back = guard,
-            _ => unreachable!("lowering keeps {statement:?} from a chip"),
+            Statement::CopyNext(..)
+            | Statement::Call(_)
+            | Statement::Each(..)
+            | Statement::Walk(..)
+            | Statement::Claim { .. } => self.refuse("it needs a switch in software", "compile it with --target bmv2"),
         }
     }
 
@@ -122,25 +133,32 @@ impl Circuit {
     }
 
     /// A name for the condition of a block, after the first thing of note that it does.
-    fn purpose(&self, block: &[Statement]) -> String {
-        let (pipeline, mut name) = (&self.builder.pipeline, None);
+    fn condition_name(&self, block: &[Statement]) -> String {
+        let (pipeline, mut name, mut assigned) = (&self.builder.pipeline, None, None);
         visit(block, &mut |statement| {
             name = name.take().or_else(|| match statement {
                 Statement::Report(report, _) => Some(format!("has_{}", pipeline.reports[*report].name)),
                 Statement::Access { register, .. } | Statement::Stateful(Stateful { register, .. }) => {
                     Some(format!("reaches_{}", pipeline.registers[*register].name))
                 }
+                Statement::Drop => Some("needs_no_egress".into()),
+                Statement::Resubmit => Some("recirculates".into()),
+                Statement::Count(counter, _) => Some(format!("counts_in_{}", pipeline.counters[*counter].name)),
+                Statement::Apply(table, _) => Some(format!("applies_{}", pipeline.tables[*table].name)),
                 _ => None,
-            })
+            });
+            if let Statement::Assign(field, _) = statement {
+                assigned.get_or_insert(*field);
+            }
         });
-        name.unwrap_or("condition".into())
+        name.or(assigned.map(|field| format!("changes_{}", self.stem(field)))).unwrap_or("condition".into())
     }
 
     fn branch(&mut self, test: &Expr, yes: &[Statement], no: &[Statement]) {
-        self.hint = "term".into();
+        self.hint = format!("test_{}", self.condition_name(yes));
         let (test, before) = (self.test(test), self.values.clone());
         let mut run = |test: Test, block: &[Statement]| {
-            self.hint = self.purpose(block);
+            self.hint = self.condition_name(block);
             let guard = if block.is_empty() { Test::always(false) } else { self.narrowed(test.clone()) };
             if !guard.never() {
                 self.guards.push(guard);

@@ -158,6 +158,12 @@ impl<'a, B> Context<'a, B> {
         }
     }
 
+    /// Names statements that the P4 text makes a control if they lie deep.
+    pub fn group(&mut self, name: &str, write: impl FnOnce(&mut Self)) {
+        let body = self.block(write);
+        self.push_section(name, body);
+    }
+
     /// Points back to a clause of the query.
     pub fn quote(&self, span: Span) -> String {
         span.quoted(self.analysis.source)

@@ -45,7 +45,7 @@ pub fn declare<'a>(cx: &mut Context<'a, Software>, tables: &[DataTable]) {
         OperatorKind::Classify(_) => Ok(Operator::Classify),
         OperatorKind::Enter { store, keys } => Ok(Operator::Enter { store: *store, keys }),
         OperatorKind::MarkRepeats { store } => Ok(Operator::Retransmissions(Retransmissions::declare(cx, id, *store))),
-        OperatorKind::Match { store, patterns } => Ok(Operator::Patterns(Patterns::declare(cx, *store, patterns))),
+        OperatorKind::Match { store, patterns } => Ok(Operator::Patterns(Patterns::declare(cx, id, *store, patterns))),
         OperatorKind::History(history) => Ok(Operator::LastRows(LastRows::declare(cx, id, history, &mut sketches))),
         OperatorKind::Accumulate { store, aggregates, close } => {
             Ok(Operator::Totals(Totals::declare(cx, id, *store, aggregates, close.as_ref(), &mut sketches)))
@@ -80,6 +80,18 @@ fn clause_of(operator: &plan::Operator) -> Span {
     if matches!(operator.kind, OperatorKind::Filter(_)) { operator.span_of(0) } else { operator.span }
 }
 
+/// The stream or output that the operator's statement writes.
+fn statement_name<'a>(plan: &'a plan::Plan, operator: &'a plan::Operator) -> &'a str {
+    let mut steps = std::iter::successors(Some(operator), |operator| {
+        Some(&plan.operators[*plan.streams[*operator.outputs().first()?].consumers.first()?])
+    });
+    let name = |operator: &plan::Operator| match operator.kind {
+        OperatorKind::Output(output) => Some(plan.outputs[output].name.as_str()),
+        _ => Some(plan.streams[*operator.outputs().first()?].name.as_str()).filter(|name| !name.is_empty()),
+    };
+    steps.find_map(name).unwrap_or("statement")
+}
+
 impl<B: Backend> Context<'_, B> {
     pub fn send(&mut self, stream: StreamId, row: &Row) {
         if B::holds_back(self, stream, row) {
@@ -88,11 +100,16 @@ impl<B: Backend> Context<'_, B> {
         for &consumer in &self.plan.streams[stream].consumers {
             let operator = &self.plan.operators[consumer];
             let is_rows_last_stop = matches!(operator.kind, OperatorKind::Output(_) | OperatorKind::Classify(_));
-            if !self.plan.streams[stream].name.is_empty() && !is_rows_last_stop {
-                let clause = self.quote(operator.span);
-                self.comment(clause);
+            let operate = |cx: &mut Self| cx.in_clause(clause_of(operator), |cx| cx.operate(consumer, row));
+            if self.plan.streams[stream].name.is_empty() || is_rows_last_stop {
+                operate(self);
+            } else {
+                self.group(statement_name(self.plan, operator), |cx| {
+                    let clause = cx.quote(operator.span);
+                    cx.comment(clause);
+                    operate(cx);
+                });
             }
-            self.in_clause(clause_of(operator), |cx| cx.operate(consumer, row));
         }
     }
 

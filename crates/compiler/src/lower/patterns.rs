@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use num_bigint::BigUint;
 use p4cep_ir::pipeline::{Binary, Expr};
 use p4cep_lang::automata::nfa::Nfa;
-use p4cep_lang::plan::{Alphabet, Pattern, StoreId};
+use p4cep_lang::plan::{Alphabet, Class, OperatorId, Pattern, StoreId};
 
 use crate::lower::backend::Backend;
 use crate::lower::cells::{Cells, Piece};
@@ -29,6 +29,8 @@ struct Member {
     counted_as: usize,
     nfa: std::sync::Arc<Nfa>,
     low: usize,
+    /// What each of its bits stands for.
+    legend: Vec<String>,
 }
 
 impl Member {
@@ -45,18 +47,15 @@ pub struct Patterns<'a> {
 }
 
 impl<'a> Patterns<'a> {
-    pub fn declare<B: Backend>(cx: &mut Context<B>, store: StoreId, patterns: &'a [Pattern]) -> Self {
+    pub fn declare<B: Backend>(cx: &mut Context<B>, id: OperatorId, store: StoreId, patterns: &'a [Pattern]) -> Self {
         let widest = cx.target.readable_width;
         let is_plain =
             |pattern: &Pattern| pattern.visible.is_none() && pattern.within.is_none() && cx.target.packs_registers;
         let mut packed: Vec<Vec<Member>> = Vec::new();
         for (index, pattern) in patterns.iter().enumerate() {
-            let member = Member {
-                index,
-                counted_as: cx.layout.patterns.len() + index,
-                nfa: Nfa::new(&pattern.events).into(),
-                low: 0,
-            };
+            let nfa = Nfa::new(&pattern.events);
+            let (legend, counted_as) = (legend(cx, id, pattern, &nfa), cx.layout.patterns.len() + index);
+            let member = Member { index, counted_as, nfa: nfa.into(), low: 0, legend };
             let before = packed
                 .last()
                 .and_then(|group| group.last())
@@ -100,12 +99,34 @@ impl<'a> Patterns<'a> {
     }
 }
 
+/// A line for each position of a pattern that is short enough to read so.
+fn legend<B>(cx: &Context<B>, id: OperatorId, pattern: &Pattern, nfa: &Nfa) -> Vec<String> {
+    const MOST_LINES: usize = 32;
+    let name = |predicate: &usize| match &pattern.alphabet {
+        Alphabet::Exclusive(_) => cx.plan.predicates[*predicate].name.as_str(),
+        Alphabet::Overlapping(columns) => &cx.columns(cx.plan.operators[id].input)[columns[predicate]].name,
+    };
+    let line = |(position, class): (usize, &Class)| {
+        let names = Vec::from_iter(class.predicates.iter().take(8).map(|it| name(it).escape_default().to_string()));
+        let event = match (class.negated, names.join(" or ")) {
+            (true, names) if names.is_empty() => "any event".into(),
+            (true, names) => format!("any event but {names}"),
+            (false, names) => names,
+        };
+        let starts = if nfa.first.contains(&position) { ", which may start a run" } else { "" };
+        let ends = if nfa.last.contains(&position) { ", which completes a match" } else { "" };
+        format!("after {event}{starts}{ends}.")
+    };
+    nfa.classes.iter().enumerate().filter(|_| nfa.positions() <= MOST_LINES).map(line).collect()
+}
+
 impl Group {
     pub fn step<B: Backend>(&self, cx: &mut Context<B>, store: StoreId, patterns: &[Pattern], row: &Row) {
         let (slot, leader) = (cx.slot(store), &patterns[self.members[0].index]);
         for member in &self.members {
             let clause = cx.quote(patterns[member.index].span);
             cx.comment(clause);
+            (member.low..).zip(&member.legend).for_each(|(bit, line)| cx.comment(format!("  bit {bit}: {line}")));
         }
         cx.when(leader.visible.map_or(Expr::truth(true), |column| row[column].value.clone()), |cx| {
             let reached = Expr::concat(self.positions.load(cx, "reached", &slot).values.into_iter().rev());

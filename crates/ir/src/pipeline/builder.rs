@@ -35,12 +35,18 @@ impl Default for Builder {
     }
 }
 
+/// The letters and digits of a name, with underscores between its words.
+fn plain(wish: &str) -> String {
+    let words = wish.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let mut stem = words.collect::<Vec<_>>().join("_").to_ascii_lowercase();
+    stem.truncate(48);
+    stem
+}
+
 impl Builder {
     /// Users' names reach the P4 text only through this.
     pub fn name(&mut self, wish: &str) -> String {
-        let words = wish.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-        let mut stem = words.collect::<Vec<_>>().join("_").to_ascii_lowercase();
-        stem.truncate(48);
+        let mut stem = plain(wish);
         // Type names end in `_t`.
         if !stem.starts_with(|c: char| c.is_ascii_alphabetic()) || stem.ends_with("_t") {
             stem = format!("the_{stem}_field");
@@ -63,7 +69,7 @@ impl Builder {
 
     pub fn field(&mut self, name: &str, width: u32, place: Place) -> Expr {
         let name = self.name(name);
-        self.pipeline.fields.push(Field { name, width, place, parts: Vec::new() });
+        self.pipeline.fields.push(Field { name, width, place, parts: Vec::new(), values: Vec::new() });
         self.pipeline.field(self.pipeline.fields.len() - 1)
     }
 
@@ -74,9 +80,7 @@ impl Builder {
     /// Names a slice of a field.
     pub fn part(&mut self, whole: &Expr, name: &str, low: u32, width: u32) -> Expr {
         if width < whole.width {
-            let field = id(whole);
-            let name = self.name(&format!("{}_{name}", self.pipeline.fields[field].name));
-            self.pipeline.fields[field].parts.push((name, low, width));
+            self.pipeline.fields[id(whole)].parts.push((plain(name), low, width));
         }
         whole.slice(low, width)
     }
@@ -89,7 +93,7 @@ impl Builder {
             let place = Place::Header { header, offset };
             let name = own_names.name(name);
             self.names.insert(name.clone());
-            self.pipeline.fields.push(Field { name, width, place, parts: Vec::new() });
+            self.pipeline.fields.push(Field { name, width, place, parts: Vec::new(), values: Vec::new() });
             offset += width;
         }
         let fields = Vec::from_iter(first..self.pipeline.fields.len());
@@ -156,6 +160,14 @@ impl Builder {
 
     pub fn extend(&mut self, statements: Vec<Statement>) {
         self.block.extend(statements);
+    }
+
+    /// Leaves out a section that would do nothing.
+    pub fn push_section(&mut self, name: &str, body: Vec<Statement>) {
+        if body.iter().all(|statement| matches!(statement, Statement::Comment(_))) {
+            return self.extend(body);
+        }
+        self.push(Statement::Section(plain(name), body));
     }
 
     pub fn comment(&mut self, text: impl Into<String>) {

@@ -47,6 +47,8 @@ pub struct Pipeline {
     pub maps: Vec<Map>,
     /// Values that a switch in software may replace with the quotient of these two, which they come within one of.
     pub quotients: Vec<(Expr, [Expr; 2])>,
+    /// Lengths of time in nanoseconds, which the P4 text spells out.
+    pub durations: std::collections::BTreeSet<u64>,
     pub body: Vec<Statement>,
     /// On a chip these run before the body, which only hands the outgoing frame to the built-in switch.
     pub staged: Option<Staged>,
@@ -59,6 +61,8 @@ pub struct Field {
     pub place: Place,
     /// Names for slices, as (name, lowest bit, width).
     pub parts: Vec<(String, u32, u32)>,
+    /// Names for some of its values.
+    pub values: Vec<(String, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -233,6 +237,8 @@ pub enum Statement {
         admit: bool,
         slot: FieldId,
     },
+    /// Statements that belong together, with a name. The P4 text may make them a control of their own.
+    Section(String, Vec<Statement>),
     Stateful(Stateful),
     /// For a chip: these statements serve this clause of the query.
     Clause(crate::diagnostic::Span, Vec<Statement>),
@@ -261,7 +267,15 @@ impl Statement {
     pub fn blocks(&self) -> Vec<&[Statement]> {
         match self {
             Self::If(_, yes, no) => vec![yes, no],
-            Self::Walk(_, body) | Self::Clause(_, body) => vec![body],
+            Self::Walk(_, body) | Self::Clause(_, body) | Self::Section(_, body) => vec![body],
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn blocks_mut(&mut self) -> Vec<&mut Vec<Statement>> {
+        match self {
+            Self::If(_, yes, no) => vec![yes, no],
+            Self::Walk(_, body) | Self::Clause(_, body) | Self::Section(_, body) => vec![body],
             _ => Vec::new(),
         }
     }

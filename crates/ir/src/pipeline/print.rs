@@ -178,6 +178,7 @@ impl Printer<'_> {
                 format!("{}: {}", cell(*register, index), listed(cases, case))
             }
             Statement::Clause(span, _) => format!("clause at bytes {}..{}", span.start, span.end),
+            Statement::Section(name, _) => format!("section {name}"),
             Statement::WriteBack => "write back".into(),
             Statement::Drop => "drop".into(),
         }

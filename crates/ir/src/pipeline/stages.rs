@@ -30,7 +30,7 @@ pub struct Stage {
 #[derive(Clone, Debug)]
 pub struct Unit {
     pub name: String,
-    /// The clause of the query that it serves.
+    /// A line for each clause of the query that it serves, or for what else it does.
     pub comment: String,
     pub rules: Rules<Option<usize>>,
     /// With a look-up, these stand in for the actions of its table, and have their parameters.

@@ -74,6 +74,9 @@ pub fn report(query: &Query) -> Option<String> {
         format!("Slots: {slots} for a statement, since {} do not fit\n", query.settings.options.slots)
     });
     text += &format!("Stages: {} of {}\n", staged.depth(), chip.stages);
+    for option in p4cep_compiler::emit::tna::compiler_options(staged, chip) {
+        let _ = writeln!(text, "Needs of p4c-barefoot: {option}");
+    }
     for ((name, used), (_, there)) in total.scarcest().into_iter().zip(each.scarcest()) {
         let _ = writeln!(text, "{name}: {used} of {}", there * chip.stages);
     }

@@ -54,14 +54,15 @@ impl<'a> Spelling<'a> {
     }
 
     fn names(&self) -> Names<'_> {
-        Names {
-            pipeline: self.pipeline,
-            spelled: Some(&self.whole),
-            is_variable: &[],
-            is_kept: &[],
-            action: None,
-            record: None,
-        }
+        Names { pipeline: self.pipeline, spelled: Some(&self.whole), is_variable: &[], action: None, record: None }
+    }
+
+    /// A value of some bits of a field, by its name if it has one. The bits must be all that the names differ in.
+    fn constant(&self, field: FieldId, (low, width): (u32, u32), value: u32) -> String {
+        let names = &self.pipeline.fields[field].values;
+        let tells_all = low == 0 && names.iter().all(|(_, named)| named >> width == 0);
+        let name = names.iter().find(|(_, named)| tells_all && *named == u64::from(value));
+        name.map_or_else(|| literal(&value.into()), |(name, _)| name.clone())
     }
 
     fn is_validity(&self, field: FieldId) -> bool {
@@ -116,6 +117,16 @@ fn with_masked_cases(names: Names, state: &State) -> Value {
     printed
 }
 
+/// Whether so many fields cross to the egress that the compiler's own search for their containers may never end.
+fn is_crowded(staged: &Staged, chip: &Chip) -> bool {
+    staged.frame.bridged.len() > chip.bridged_fields
+}
+
+/// What p4c-barefoot must be told beyond the target. Its usual order, PHV first, costs a crowded program stages.
+pub fn compiler_options(staged: &Staged, chip: &Chip) -> &'static [&'static str] {
+    if is_crowded(staged, chip) { &["--alt-phv-alloc"] } else { &[] }
+}
+
 pub fn program(lowered: &Lowered, staged: &Staged, chip: &Chip) -> Result<Program, tera::Error> {
     let (pipeline, frame) = (&lowered.switch, &staged.frame);
     let spelling = Spelling::of(pipeline, staged);
@@ -146,6 +157,10 @@ pub fn program(lowered: &Lowered, staged: &Staged, chip: &Chip) -> Result<Progra
         _ => None,
     });
     let kept = |kept: Kept| Vec::from_iter(pipeline.headers.iter().filter(|it| it.kept == kept).map(|it| &it.name));
+    let values =
+        indexmap::IndexMap::<_, _>::from_iter(pipeline.fields.iter().flat_map(|field| field.values.iter().cloned()));
+    let bytes = frame.bridged.iter().filter(|&&field| is_crowded(staged, chip) && pipeline.fields[field].width == 8);
+    let crowded = Vec::from_iter(bytes.map(|&field| &spelling.whole[field]));
     let context = json!({
         "copies": BTreeSet::from_iter(copies),
         "kept_if_cut": kept(Kept::IfCut),
@@ -159,7 +174,9 @@ pub fn program(lowered: &Lowered, staged: &Staged, chip: &Chip) -> Result<Progra
         "bridged": listed(&frame.bridged),
         "carried": listed(&frame.carried),
         "skipped_bytes": pipeline.bytes_of(frame.results.iter().chain(&frame.bridged).copied()),
-        "constants": constants(pipeline),
+        "constants": Vec::from_iter(constants(pipeline).into_iter().filter(|(name, _)| !values.contains_key(name))),
+        "values": Vec::from_iter(&values),
+        "crowded": crowded,
         "ingress": ingress,
         "egress": egress,
         "controls": controls(&spelling, staged).map(|control| control.context()),

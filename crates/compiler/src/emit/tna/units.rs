@@ -39,6 +39,11 @@ fn with_ones_apart(piece: Expr) -> Vec<Expr> {
     bits.chunk_by(|high, low| !high && !low).map(|run| Expr::constant(u8::from(run[0]), run.len() as u32)).collect()
 }
 
+/// Gives each alternative of a long condition a line.
+fn wrapped(condition: &str) -> String {
+    if condition.len() > 100 { condition.replace(" || ", "\n        || ") } else { condition.into() }
+}
+
 impl<'a> Control<'a> {
     pub fn new(spelling: &'a Spelling, name: &'static str) -> Self {
         let (declarations, body, listings, registers, cell_type, shared_actions) = Default::default();
@@ -71,8 +76,8 @@ impl<'a> Control<'a> {
                 self.declarations.extend([title.clone(), String::new()]);
                 self.body.push(title.clone());
             }
-            if !unit.comment.is_empty() {
-                self.declare(format!("// {}", unit.comment.trim_end_matches(['\\', '/', ' '])));
+            for line in unit.comment.lines().filter(|line| !line.is_empty()) {
+                self.declare(format!("// {}", line.trim_end_matches(['\\', '/', ' '])));
             }
             match &unit.lookup {
                 Some(lookup) => self.lookup(unit, lookup, stage.number),
@@ -80,15 +85,17 @@ impl<'a> Control<'a> {
             }
             self.declare("");
             let name = &unit.name;
-            self.body.push(match unit.is_gated() && unit.rules.constant().is_none() {
+            let text = match unit.is_gated() && unit.rules.constant().is_none() {
                 true => {
                     let condition = self.condition(&unit.rules.map(|&action| action == Some(0)));
                     let otherwise =
-                        if unit.tables() > 1 { format!(" else {{ {name}_else.apply(); }}") } else { String::new() };
-                    format!("if ({condition}) {{ {name}.apply(); }}{otherwise}")
+                        if unit.tables() > 1 { format!("\nelse {{ {name}_else.apply(); }}") } else { String::new() };
+                    let gap = if condition.len() + name.len() > 80 { "\n    " } else { " " };
+                    format!("if ({}){gap}{{ {name}.apply(); }}{otherwise}", wrapped(&condition))
                 }
                 false => format!("{name}.apply();"),
-            });
+            };
+            self.body.extend(text.lines().map(String::from));
         }
     }
 
@@ -97,7 +104,9 @@ impl<'a> Control<'a> {
             let (slice, value) = (self.spelling.slice(field, run.0, run.1), bits(value, run));
             match self.spelling.is_validity(field) {
                 true => format!("{}{slice}", if (value == 1) == holds { "" } else { "!" }),
-                false => format!("{slice} {} {}", if holds { "==" } else { "!=" }, literal(&value.into())),
+                false => {
+                    format!("{slice} {} {}", if holds { "==" } else { "!=" }, self.spelling.constant(field, run, value))
+                }
             }
         };
         let parts = cube
@@ -130,7 +139,7 @@ impl<'a> Control<'a> {
     }
 
     /// The lines of an action. What they need is declared first, under names that start with `name`.
-    fn statements(&mut self, name: &str, statements: &[Statement]) -> Vec<String> {
+    fn statements(&mut self, table: &str, name: &str, statements: &[Statement]) -> Vec<String> {
         let (spelling, names) = (self.spelling, self.spelling.names());
         let mut line = |statement: &Statement| match statement {
             Statement::Assign(field, value) if spelling.pipeline.fields[*field].place == Place::Fate(Fate::Mirror) => {
@@ -145,11 +154,7 @@ impl<'a> Control<'a> {
                 format!("{} = {name}_hash.get({{ {} }});", spelling.whole[*field], pieces.join(", "))
             }
             Statement::Assign(field, value) => format!("{} = {};", spelling.whole[*field], names.value(value)),
-            Statement::Count(_, index) => format!(
-                "{}_counter.count({});",
-                name.rsplit_once('_').map_or(name, |(unit, _)| unit),
-                self.operand(index)
-            ),
+            Statement::Count(_, index) => format!("{table}_counter.count({});", self.operand(index)),
             Statement::Stateful(stateful) => self.stateful(name, stateful),
             _ => unreachable!("steps hold no other statements"),
         };
@@ -192,8 +197,12 @@ impl<'a> Control<'a> {
                 calls.push((format!("{name}_to"), self.spelling.names().value(value)));
                 continue;
             }
-            let own = format!("{name}_{}", char::from(b'a' + number as u8 % 26).to_string().repeat(1 + number / 26));
-            let lines = self.statements(&own, action);
+            let own = match (unit.actions.len(), unit.is_gated(), number) {
+                (1, ..) | (_, true, 0) => format!("do_{name}"),
+                (_, true, _) => format!("do_{name}_else"),
+                _ => format!("{name}_case_{}", number + 1),
+            };
+            let lines = self.statements(name, &own, action);
             self.declare_block(format!("action {own}()"), &lines, "}");
             calls.push((own, String::new()));
         }
@@ -218,7 +227,7 @@ impl<'a> Control<'a> {
             ) {
                 (0, _) => "_".into(),
                 (_, value) if self.spelling.is_validity(field) => (value == 1).to_string(),
-                (mask, value) if mask == bits(u32::MAX, run) => literal(&value.into()),
+                (mask, value) if mask == bits(u32::MAX, run) => self.spelling.constant(field, run, value),
                 (mask, value) => format!("{value:#x} &&& {mask:#x}"),
             };
             // A miss cannot reach a register or the hash unit, so the last rule is an entry too.

@@ -1,14 +1,16 @@
-//! Rewrites the JSON that p4c makes for BMv2 into forms that BMv2 interprets faster. No result changes.
+//! Rewrites what p4c reads, and the JSON that it makes for BMv2, into forms that BMv2 interprets faster. No result changes.
 
 mod conditions;
 mod flow;
 mod masks;
 mod nodes;
+mod pins;
 mod variables;
 
 use serde_json::Value;
 
 use masks::Widths;
+pub use pins::{pin_values, pinned};
 use variables::Cells;
 
 /// None if the JSON is not laid out as p4c's is known to be.

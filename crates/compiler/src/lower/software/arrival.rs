@@ -13,7 +13,7 @@ use crate::lower::values::{Bits, Row};
 use crate::lower::{Meaning, expressions};
 
 /// How far the clock of a program that sends records may be ahead of the switch's, in nanoseconds.
-const CLOCK_SKEW: u64 = 100_000_000;
+pub const CLOCK_SKEW: u64 = 100_000_000;
 
 pub fn write_pipeline(cx: &mut Context<Software>) {
     parser::with_parser(cx, |cx, parsed| {
@@ -151,7 +151,9 @@ fn handle_input(cx: &mut Context<Software>, parsed: &Parsed) {
     }
     cases.push((
         Expr::truth(true),
-        cx.block(|cx| cx.section("obey", "Frames that p4cep sends to ask something.", commands::handle_command)),
+        cx.block(|cx| {
+            cx.section("handle_command", "Frames that p4cep sends to ask something.", commands::handle_command)
+        }),
     ));
     cx.when(!finished, |cx| cx.first_of(cases));
 }

@@ -20,7 +20,7 @@ mod slots;
 mod totals;
 mod window;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use p4cep_ir::diagnostic::Result;
 use p4cep_ir::pipeline::{Builder, Expr};
@@ -59,12 +59,32 @@ pub fn lower(plan: &Plan, source: &str, target: &Target, options: &Options) -> R
     let mut declared = declare_frames(&analysis, &[]);
     declared.backend.scanner = scanner::Scan::declare(&mut declared)?;
     declare_state(&mut declared, options);
+    declared.pipeline.durations = durations(&analysis);
     hand_over::declare(&mut declared);
     declared.backend.routes = routes::Routes::declare(&mut declared)?;
     let host = host::pipeline(&declared, &declared.layout, &declared.backend);
     arrival::write_pipeline(&mut declared);
     let Context { builder, entries, meanings, layout, .. } = declared;
     Ok(Lowered { switch: builder.finish(), host, entries, meanings, layout })
+}
+
+/// The lengths of time that the query's statements add and compare.
+fn durations(analysis: &Analysis) -> BTreeSet<u64> {
+    let plan = analysis.plan;
+    let withins = plan.patterns().flat_map(|pattern| pattern.within).map(|within| within.nanos);
+    let tolerances = analysis.orders.iter().flatten().flat_map(|order| order.tolerance);
+    let windows = plan.windows().flat_map(|(_, window)| window::durations(window));
+    let of_packets = plan.packets.into_iter().flat_map(|_| [plan::packets::FAR_BEHIND, arrival::CLOCK_SKEW]);
+    analysis
+        .timeouts
+        .iter()
+        .flatten()
+        .copied()
+        .chain(withins)
+        .chain(tolerances)
+        .chain(windows)
+        .chain(of_packets)
+        .collect()
 }
 
 /// Starts a pipeline with what comes in and goes out. Nothing in it will have one of the `reserved` names.

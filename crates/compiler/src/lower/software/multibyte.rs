@@ -61,7 +61,7 @@ mod tests {
     use p4cep_lang::automata::scanner::Rule;
 
     #[test]
-    fn leaps_follow_literals_and_stop_at_a_wide_class() {
+    fn steps_follow_literals_and_stop_at_a_wide_class() {
         let regex = regex_syntax::ParserBuilder::new().unicode(false).utf8(false).build().parse("GET /[12]ab[a-z]cd");
         let scanner = Scanner::new(&[Rule { regex: &regex.unwrap(), guarded: false }]).unwrap();
         let text =

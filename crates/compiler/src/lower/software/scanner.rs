@@ -151,17 +151,17 @@ fn declare_undecided(
 }
 
 fn declare_multibyte(cx: &mut Context<Software>, scanner: &Scanner, state: &Expr, bytes: &[Expr]) -> (TableId, Expr) {
-    let count = cx.field("leaps", 8, Place::Metadata);
-    let step = cx.action("leap_to", &[("next_state", 16)], |builder, next| {
+    let count = cx.field("multibyte_steps", 8, Place::Metadata);
+    let step = cx.action("step_multibyte", &[("next_state", 16)], |builder, next| {
         builder.assign(state, &next[0]);
         builder.assign(&count, &count + 1);
     });
     let table = Table {
-        name: "leap".into(),
+        name: "scan_multibyte".into(),
         comment: format!("{STEP_BYTES} bytes at once, while the payload starts as a regex does."),
         bank: Some(cx.bank()),
         keys: [state].into_iter().chain(bytes).map(|key| (id(key), MatchKind::Exact)).collect(),
-        actions: vec![step, cx.action("no_leap", &[], |_, _| {})],
+        actions: vec![step, cx.action("no_multibyte_step", &[], |_, _| {})],
         on_miss: 1,
         size: 2 * MOST_ENTRIES as u64,
     };

@@ -101,8 +101,12 @@ pub fn with_slot(
     let for_host = cx.variable("for_host", &moved);
     cx.when(!moved, |cx| {
         let bucket = find_bucket(cx, store, &owner);
-        search(cx, store, &buckets, &owner, &bucket, &slot, 0, &mut |cx| {
-            miss(cx, store, &buckets, &owner, &bucket, admit, &slot, &for_host)
+        cx.group(&format!("find_{name}"), |cx| {
+            search(cx, store, &buckets, &owner, &bucket, &slot, 0, &mut |cx| {
+                cx.group(&format!("take_{name}"), |cx| {
+                    miss(cx, store, &buckets, &owner, &bucket, admit, &slot, &for_host)
+                })
+            })
         });
     });
     cx.either(!for_host, |cx| proceed(cx, slot), |cx| spill(cx, operator, store, row));

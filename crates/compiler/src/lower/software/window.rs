@@ -58,6 +58,10 @@ fn bias(window: &Window) -> u64 {
     (life(window) + 1).next_multiple_of(window.every)
 }
 
+pub fn durations(window: &Window) -> [u64; 6] {
+    [window.size, window.every, window.lateness + window.every, life(window), bias(window), bias(window) - life(window)]
+}
+
 fn named(parts: &[(&str, u32)]) -> Vec<(String, u32)> {
     parts.iter().map(|&(name, width)| (name.into(), width)).collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use p4cep_ir::diagnostic::Result;
-use p4cep_ir::pipeline::{Expr, Place, Statement, Step};
+use p4cep_ir::pipeline::{Expr, Place, Statement, Step, id};
 use p4cep_ir::record::Kind as FieldKind;
 use p4cep_ir::wire::{Kind, RECEIPTS};
 use p4cep_lang::plan::OperatorKind;
@@ -133,11 +133,28 @@ pub fn write_pipeline(cx: &mut Context<Tofino>) -> Result<()> {
         sequence: cx.field("sequence", 32, Place::Metadata),
         time: ["time_low", "time_high"].map(|name| cx.field(name, 32, of_commands)),
     };
+    name_values(cx, &fields);
     match cx.plan.packets {
         Some(stream) => segments::segments(cx, &fields, stream),
         None => records(cx, &fields),
     }
     cx.backend.refusal.take().map_or(Ok(()), Err)
+}
+
+/// So that the P4 text tests `input` and `phase` against names.
+fn name_values(cx: &mut Context<Tofino>, fields: &Fields) {
+    use Kind::*;
+    let commands = [End, Sync, Tick, Hello, Name, Probe, Offset, Heartbeat, Receipt];
+    let inputs = [Input::Fragment, Input::Empty, Input::Segment, Input::Refused, Input::Unread, Input::UnknownLayout];
+    let inputs = inputs.into_iter().chain((0..cx.plan.sources.len()).map(Input::Records));
+    let commands = commands.map(|kind| (constant_name("COMMAND", kind), kind as u64));
+    let inputs = inputs.map(|input| (constant_name("INPUT", input), input.code()));
+    cx.pipeline.fields[id(&fields.input)].values = commands.into_iter().chain(inputs).collect();
+    if let Some(phase) = fields.phase.as_field() {
+        let later = [Phase::Waiting, Phase::WritingBack, Phase::Sweeping, Phase::Onward];
+        let later = later.map(|phase| (constant_name("PHASE", phase), phase as u64));
+        cx.pipeline.fields[phase].values = [("PHASE_FIRST_PASS".into(), 0)].into_iter().chain(later).collect();
+    }
 }
 
 /// Writes the parser. `resumed` gives the state that follows the carried fields.
@@ -250,6 +267,7 @@ fn records(cx: &mut Context<Tofino>, fields: &Fields) {
 
 /// What happens once for each frame. `is_empty` tells a segment with no payload.
 pub fn arrive_once(cx: &mut Context<Tofino>, fields: &Fields, is_empty: Expr, is_lost_if_short: Expr) {
+    cx.comment("Checks the number of each frame that arrives, and counts those that give no row.");
     let parser_error = cx.field("parser_error", 1, Place::ParserError);
     let is_lost = is_lost_if_short & &parser_error;
     cx.when(fields.is_first_pass(), |cx| {
@@ -288,6 +306,7 @@ pub fn arrive_once(cx: &mut Context<Tofino>, fields: &Fields, is_empty: Expr, is
 
 /// Counts the reports that are no loss if nobody hears them, on top of those that a watch has written out.
 fn keep_receipts(cx: &mut Context<Tofino>, fields: &Fields, may_answer: &Expr) {
+    cx.comment("Counts the reports that a watch has written out.");
     // A scanner takes all the power that the chip has, and would lose up to half its tables to one more register.
     if cx.backend.scanning.is_some() {
         return;
@@ -316,6 +335,7 @@ pub fn finish_pass(
     merges::send_merged(cx);
     let repeats = repeat::save_repeats(cx);
     let (may_answer, goes_onward) = tickets::outlast_rows(cx, fields, turn, repeats);
+    cx.comment("Counts the passes of the packet.");
     cx.assign(&fields.passes, &fields.passes + 1);
     let starts_sweep = &may_answer & Expr::any([Kind::End, Kind::Tick, Kind::Heartbeat].map(|kind| fields.asks(kind)));
     let (starts_sweep, goes_on, has_swept) = match window::run_windows(cx, fields, time, &turn.is_served & is_timed) {
@@ -326,6 +346,7 @@ pub fn finish_pass(
     };
     keep_receipts(cx, fields, &turn.may_answer);
     store::tell_of_overflow(cx, &turn.may_answer & fields.asks(Kind::Probe));
+    cx.comment("Answers a command, and tells the next pass what is left to do.");
     cx.when(&may_answer & !&starts_sweep | has_swept, |cx| {
         cx.report(Meaning::Answer, vec![fields.input.clone(), joined(&fields.time).to(63).to(64), cx.clock()]);
     });

@@ -118,6 +118,7 @@ pub fn segments(cx: &mut Context<Tofino>, fields: &Fields, stream: StreamId) {
     cx.when(fields.is_first_pass() & takes_now, |cx| {
         fields.time.iter().zip(limbs(&now, false)).for_each(|(half, now)| cx.assign(half, now))
     });
+    cx.comment("Tells segments with a payload from other packets.");
     // A length of zero stands for the rest of the frame.
     let is_unstated = cx.variable("is_unstated", fields.is_first_pass() & segment.left.is(0u8));
     let [ip, extension, tcp] = &segment.header_bytes;
@@ -184,6 +185,7 @@ fn scan_segment(
     [around, headers]: &[Expr; 2],
     is_unstated: &Expr,
 ) -> (Expr, Expr) {
+    cx.comment("Works out how much of the payload is left to scan.");
     if window.chunks.is_empty() {
         return (Expr::truth(true), Expr::truth(true));
     }

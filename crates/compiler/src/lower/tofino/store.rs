@@ -232,6 +232,7 @@ pub fn is_first_row(cx: &mut Context<Tofino>, id: OperatorId, index: usize, stor
 
 /// Keeps until when the host has keys, and tells a watcher that asks.
 pub fn tell_of_overflow(cx: &mut Context<Tofino>, asks: Expr) {
+    cx.comment("Remembers until when the host holds keys.");
     let spilling = Vec::from_iter((0..cx.plan.stores.len()).filter(|&store| cx.can_spill(store)));
     let timeouts =
         spilling.iter().map(|&store| cx.analysis.timeouts[store].filter(|_| cx.analysis.triggers.is_empty()));

@@ -39,6 +39,7 @@ pub fn queues(cx: &mut Context<Tofino>) -> u64 {
 
 /// `slot` picks the queue. `is_ready` tells that the scan is over, and `may_write` that the row may reach state.
 pub fn take_turn(cx: &mut Context<Tofino>, fields: &Fields, slot: &Expr, is_ready: Expr, may_write: Expr) -> Turn {
+    cx.comment("Keeps packets in order while some recirculate.");
     let (queues, is_row, never) = (queues(cx), fields.is_row(cx.plan.packets.is_some()), Expr::truth(false));
     let (is_first, is_waiting) = (fields.is_first_pass(), fields.is_in(Phase::Waiting));
     if queues == 0 {
@@ -108,6 +109,7 @@ fn report_dropped(cx: &mut Context<Tofino>, test: &Expr) {
 /// The end of input waits for the rows that its ticket does not cover. `repeats` tells that this one has another
 /// step to take. Gives whether a command may be answered, and whether the packet goes round for either reason.
 pub fn outlast_rows(cx: &mut Context<Tofino>, fields: &Fields, turn: &Turn, repeats: Expr) -> (Expr, Expr) {
+    cx.comment("Holds the end of input back until no row recirculates.");
     if !queues_by_client(cx) && cx.backend.repeats.is_empty() {
         return (turn.may_answer.clone(), repeats);
     }

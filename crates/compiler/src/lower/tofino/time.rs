@@ -11,6 +11,7 @@ use crate::lower::tofino::{Tofino, alu};
 /// Moves the clock on to `time` if `moves` holds. The halves of `clock` take its value, from the lower.
 /// Gives how far the upper half of `time` was ahead.
 pub fn move_clock(cx: &mut Context<Tofino>, time: &Expr, moves: &Expr, clock: &[Expr; 2]) -> Expr {
+    cx.comment("Moves the clock on.");
     let (comment, only, new) = ("The latest time so far, in nanoseconds.", Expr::zero(1), limbs(&time.to(64), false));
     let later = |new: &Expr, cell: &Expr| new.above(cell).select(new.clone(), cell.clone());
     let old = alu::touch(cx, "clock_high", comment, (32, 1), &only, |cell| {
@@ -31,6 +32,7 @@ pub fn use_clock(cx: &mut Context<Tofino>, value: Expr) {
 
 /// Nanoseconds since 1970, or since the chip started until `watch` has told it the difference.
 pub fn time_of_day(cx: &mut Context<Tofino>, fields: &Fields) -> Expr {
+    cx.comment("Stamps live traffic with the time of day.");
     let [low, high] =
         [(0, 32), (32, 16)].map(|(low, width)| cx.field("arrival", width, Place::Intrinsic(Intrinsic::Nanos(low))));
     // Each half of a lap prepares the other half's count well before it is needed, so stragglers do no harm.
