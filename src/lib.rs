@@ -14,6 +14,8 @@
 //!
 //! The stages are crates of their own, which docs/architecture.md describes.
 
+#![forbid(unsafe_code)]
+
 pub mod cli;
 mod click_paths;
 pub mod explain;
@@ -21,7 +23,8 @@ mod status;
 mod trace;
 mod web;
 
-pub use p4cep_compiler::{Query, Settings, with_deep_stack};
+pub use p4cep_compiler::{Error as CompileError, Query, Settings, with_deep_stack};
+pub use p4cep_ir::diagnostic::Located;
 pub use p4cep_ir::target::TargetName;
 pub use p4cep_lang::plan;
 pub use p4cep_runtime::host::Summary;

@@ -29,7 +29,7 @@ struct Registers<'a> {
     query: &'a Query,
     switch: &'a mut Switch,
     /// None over Thrift, which reads registers itself.
-    visit: Option<Visit<'a>>,
+    visit: Option<Visit>,
 }
 
 impl Registers<'_> {
@@ -150,7 +150,7 @@ pub async fn read(
             && layout.patterns.iter().any(|&(kept_in, _)| kept_in == store)
     };
     ensure!(
-        client.is_none() || (0..plan.stores.len()).any(is_by_client),
+        client.is_none() || plan.stores.indices().any(is_by_client),
         "--client needs a pattern that is kept for each address, and the query has none"
     );
     let Settings { report_port: port, key, .. } = p4cep_runtime::live::require_program(switch, identity).await?;
@@ -174,7 +174,7 @@ pub async fn read(
     };
     let mut registers = Registers { query, switch, visit };
     let (clock, mut slots, mut states) = (registers.clock().await?, Vec::new(), Vec::new());
-    for (store, name) in stores().enumerate() {
+    for (store, name) in query.plan.stores.indices().zip(stores()) {
         let used = registers.slots_in_use(store, clock).await.with_context(|| format!("reading `{name}`"))?;
         let room = layout.stores[store].slots;
         let count =

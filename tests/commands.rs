@@ -141,7 +141,7 @@ fn a_bundle_keeps_its_samples_parameters_and_table_data() {
     assert!(done.said.contains(&format!("{:08x}", bundle.query.program().unwrap().identity)));
     let rows = bundle.tables.0[0].as_ref().unwrap();
     let rows = Vec::from_iter(
-        rows.each().map(|row| p4cep_runtime::output::describe_row(&bundle.query.plan.tables[0].columns, &row)),
+        rows.each().map(|row| p4cep_runtime::output::describe_row(&bundle.query.plan.tables.raw[0].columns, &row)),
     );
     let rows = std::collections::BTreeSet::from_iter(rows);
     assert_eq!(Vec::from_iter(rows), ["k = a,é, w = -1234567890123456789012.05", "k = b, w = 7"]);

@@ -43,7 +43,8 @@ impl Case {
             for frame in chip(query, tables, frames.0)? {
                 let mut reports = Vec::new();
                 host.summary().lost_words += u64::from(!layout.unpack(&frame, &mut reports));
-                let meanings = p4cep_runtime::live::reports::each(lowered, &reports).map(|(meaning, _)| meaning);
+                let kinds = p4cep_runtime::decoder::Kinds::of(lowered);
+                let meanings = kinds.each(&reports).map(|(meaning, _)| meaning);
                 overflow += meanings.filter(|meaning| matches!(meaning, Meaning::Spill(_))).count() as u64;
                 host.take(&reports);
             }

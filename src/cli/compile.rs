@@ -59,7 +59,7 @@ impl Compile {
                     .into());
             }
         };
-        let statements = syntax::parse(&source).map_err(|error| anyhow!(error.render(file.name(), &source)))?;
+        let statements = syntax::parse(&source).map_err(|error| anyhow!(error.located(file.name(), &source)))?;
         let bindings = Bindings { parameters: self.parameters.into_iter().collect(), ..Bindings::default() };
         let settings = Settings {
             bindings,

@@ -123,7 +123,7 @@ pub fn graph(query: &Query) -> Graph {
     plan.operators.iter().flat_map(Operator::outputs).for_each(|stream| writers[stream] += 1);
     // By stream: the node that its readers' arrows start from.
     let mut heads = HashMap::new();
-    for (id, stream) in plan.streams.iter().enumerate() {
+    for (id, stream) in plan.streams.iter_enumerated() {
         let shape = stream_shape(plan, id);
         if !stream.name.is_empty() || shape != Shape::Stream || writers[id] > 1 {
             let name = if stream.name.is_empty() { "(unnamed)" } else { &stream.name };

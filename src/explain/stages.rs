@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use indicatif::{HumanBytes, HumanCount};
 use p4cep_compiler::Query;
-use p4cep_ir::pipeline::{self, Pipeline, RoutineId, Stage, Statement};
+use p4cep_ir::pipeline::{self, CounterId, Operation, Pipeline, RegisterId, RoutineId, Stage, Statement, TableId};
 use p4cep_ir::target::Chip;
 use p4cep_runtime::host::counted;
 
@@ -14,9 +14,9 @@ const LONGEST_LINE: usize = 72;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Resource {
-    Table(usize),
-    Register(usize),
-    Counter(usize),
+    Table(TableId),
+    Register(RegisterId),
+    Counter(CounterId),
 }
 
 /// What the main block, or one routine, uses by itself.
@@ -95,10 +95,10 @@ fn add_stage(query: &Query, stage: &Stage, chip: &Chip, graph: &mut Graph) {
         graph.add(Shape::Block, format!("{} stage {}", if stage.egress { "egress" } else { "ingress" }, stage.number));
     let (Node { lines, meters, .. }, mut others) = (&mut graph.nodes[node], Vec::new());
     for unit in &stage.steps {
-        match (&unit.lookup, unit.statements().next()) {
+        match (&unit.lookup, unit.operations().next()) {
             (Some(lookup), _) => lines.push(describe(query, Resource::Table(lookup.table), 1)),
-            (_, Some(Statement::Stateful(it))) => lines.push(describe(query, Resource::Register(it.register), 1)),
-            (_, Some(Statement::Count(counter, _))) => lines.push(describe(query, Resource::Counter(*counter), 1)),
+            (_, Some(Operation::Stateful(it))) => lines.push(describe(query, Resource::Register(it.register), 1)),
+            (_, Some(Operation::Count(counter, _))) => lines.push(describe(query, Resource::Counter(*counter), 1)),
             _ => others.push(&unit.name),
         }
     }

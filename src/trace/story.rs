@@ -43,12 +43,12 @@ impl<'a> Story<'a> {
     pub fn of(query: &'a Query, key: &str) -> Result<Self> {
         let (plan, definitions) = (&query.plan, Definitions::of(query));
         let mut writers = vec![Vec::new(); plan.streams.len()];
-        for (id, operator) in plan.operators.iter().enumerate() {
+        for (id, operator) in plan.operators.iter_enumerated() {
             operator.outputs().into_iter().for_each(|stream| writers[stream].push(id));
         }
         let mut machines = Machine::all(query, &definitions).into_iter();
         let (mut ways, mut traced, mut forms) = (Vec::new(), Vec::new(), indexmap::IndexSet::new());
-        for (id, operator) in plan.operators.iter().enumerate() {
+        for (id, operator) in plan.operators.iter_enumerated() {
             let OperatorKind::Match { store, patterns } = &operator.kind else { continue };
             let all = Vec::from_iter(patterns.iter().zip(&mut machines).map(|(one, machine)| Runs::new(one, machine)));
             forms.insert(key::form(&plan.stores[*store].keys));

@@ -89,7 +89,7 @@ fn relay<F: Frames>(
 /// The clock, and the cells that a count of occupancy needs.
 async fn copy_cells(query: &Query, switch: &mut Switch) -> Result<(u64, Copied)> {
     let (lowered, thrift, mut copied) = (&query.lowered, switch.thrift().context("it speaks Thrift")?, Copied::new());
-    let signs = (0..query.plan.stores.len()).map(|store| Signs::of(lowered, store));
+    let signs = query.plan.stores.indices().map(|store| Signs::of(lowered, store));
     for register in signs.flat_map(|signs| [signs.marks, signs.states]).flatten().chain(lowered.layout.clock) {
         let cells = thrift.register_read_all(&lowered.switch.registers[register].name).await?;
         copied.extend((0..).zip(cells).filter(|&(_, value)| value != 0).map(|(slot, value)| ((register, slot), value)));

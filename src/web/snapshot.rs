@@ -102,7 +102,7 @@ impl Snapshot {
         }
         if let Ok(occupancy) = occupancy {
             snapshot.states = distinct(patterns()).zip(occupancy.states.iter().cloned()).collect();
-            for (store, name) in distinct(stores()).enumerate() {
+            for (store, name) in query.plan.stores.indices().zip(distinct(stores())) {
                 let known = |keys: &[u64]| (!Signs::of(&query.lowered, store).marks.is_empty()).then(|| keys[store]);
                 let slots = query.lowered.layout.stores[store].slots * occupancy.switches;
                 snapshot.stores.push(Store {

@@ -20,7 +20,7 @@ fn a_clock_of_all_ones_counts_as_lost() {
     let (query, mut rows) = (Query::compile("q.cep", query, Settings::default()).unwrap(), Rows::default());
     let mut host = Host::new(&query.plan, &query.lowered, query.lowered.entries.clone(), &mut rows);
     let spill = query.lowered.meanings.iter().position(|meaning| matches!(meaning, Meaning::Spill(_))).unwrap();
-    let mut report = vec![u64::MAX; query.lowered.switch.reports[spill].words()];
+    let mut report = vec![u64::MAX; query.lowered.switch.reports.raw[spill].words()];
     report[0] = spill as u64;
     host.take(&report);
     assert_eq!(host.summary().lost_words, 1);
@@ -40,11 +40,11 @@ fn any_report_packet_gives_rows_that_are_json() {
         for _ in 0..2000 {
             let kind = rng.usize(..kinds.len());
             // The host trusts its switch's state: told of a row centuries ahead, it closes every window on the way.
-            let is_state = matches!(query.lowered.meanings[kind], Meaning::Spill(_) | Meaning::Cell(_));
+            let is_state = matches!(query.lowered.meanings.raw[kind], Meaning::Spill(_) | Meaning::Cell(_));
             if is_state && query.plan.operators.iter().any(takes_passes) {
                 continue;
             }
-            let count = kinds[kind].widths.iter().sum::<u32>().div_ceil(words.value_bits()).max(1);
+            let count = kinds.raw[kind].widths.iter().sum::<u32>().div_ceil(words.value_bits()).max(1);
             let mut frame = [&[0; 12][..], &REPORT_ETHER_TYPE.to_be_bytes(), &[VERSION, count as u8]].concat();
             frame.resize(HEADER_BYTES - 4, 0);
             frame.extend(number.to_be_bytes());

@@ -1,18 +1,23 @@
 //! Frames into and out of a switch of ours. These calls block.
 
-use super::packet_socket::PacketSocket;
 use super::pcap_pipe::{PcapReader, PcapWriter};
 use super::{Process, STALL};
 use crate::{Error, Result};
 use nix::poll::PollFlags;
+use p4cep_link::PacketSocket;
 use std::collections::VecDeque;
 use std::io;
+use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// Waking for each frame would cost both processes a tenth of their time, so frames are left to gather this long.
 const GATHER: Duration = Duration::from_micros(300);
+pub(super) const MTU: usize = 65_535;
+const ETHERNET_HEADER: usize = 14;
+pub(super) const INTERFACE_LENGTHS: RangeInclusive<usize> = ETHERNET_HEADER..=ETHERNET_HEADER + MTU;
+const FRAMES_PER_READ: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {
@@ -37,14 +42,16 @@ impl FrameSender {
     pub fn send(&mut self, port: u16, frame: &[u8]) -> Result<()> {
         let inlet = self.inlets.get_mut(usize::from(port));
         let inlet = inlet.ok_or_else(|| Error::Invalid(format!("the switch takes no frames on port {port}")))?;
-        let lengths = if let Inlet::Pipe(_) = inlet { PcapWriter::LENGTHS } else { PacketSocket::LENGTHS };
+        let lengths = if let Inlet::Pipe(_) = inlet { PcapWriter::LENGTHS } else { INTERFACE_LENGTHS };
         if !lengths.contains(&frame.len()) {
             let (length, least, most) = (frame.len(), lengths.start(), lengths.end());
             return Err(Error::Invalid(format!("a frame has {length} bytes, and the switch takes {least} to {most}")));
         }
         match inlet {
             Inlet::Pipe(pipe) => pipe.push(&self.process, frame),
-            Inlet::Interface(socket) => when_writable(&self.process, socket.as_fd(), || socket.send(frame)).map(drop),
+            Inlet::Interface(socket) => {
+                when_writable(&self.process, socket.as_fd(), || socket.send_now(frame)).map(drop)
+            }
         }
     }
 
@@ -122,11 +129,23 @@ impl FrameReceiver {
                 let deliver = |bytes| self.arrived.push_back(Frame { port: port as u16, bytes });
                 let read = match &mut self.outlets[port] {
                     Outlet::Pipe(pipe) => pipe.read(deliver),
-                    Outlet::Interface(socket, buffer) => socket.read(buffer, deliver),
+                    Outlet::Interface(socket, buffer) => read_socket(socket, buffer, deliver),
                 };
                 read.map_err(|cause| failed(&self.process, "receive a frame", cause))?;
             }
         }
         Ok(self.arrived.pop_front())
+    }
+}
+
+/// Delivers some of the waiting frames. Fails if the kernel has had to drop any.
+fn read_socket(socket: &PacketSocket, buffer: &mut Vec<u8>, mut deliver: impl FnMut(Vec<u8>)) -> io::Result<()> {
+    for _ in 0..FRAMES_PER_READ {
+        let Some(frame) = socket.receive_now(buffer)? else { break };
+        deliver(frame.to_vec());
+    }
+    match socket.take_drops()? {
+        0 => Ok(()),
+        drops => Err(io::Error::other(format!("{drops} frames from the switch were not read in time and are lost"))),
     }
 }

@@ -1,7 +1,6 @@
 //! A private simple_switch in a Mininet network, with real interfaces.
 
-use super::frames::{Inlet, Outlet};
-use super::packet_socket::{MTU, PacketSocket};
+use super::frames::{INTERFACE_LENGTHS, Inlet, MTU, Outlet};
 use super::process::cpu_time;
 use super::{
     FrameReceiver, FrameSender, PORTS, Process, STALL, STARTUP, connect_inside, inherit, memory_file, sandbox,
@@ -11,6 +10,7 @@ use crate::error::Doing;
 use crate::{Compiled, Error, Result, Switch, toolchain};
 use nix::poll::PollFlags;
 use nix::sys::socket::{Shutdown, shutdown};
+use p4cep_link::PacketSocket;
 use std::env;
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -45,7 +45,7 @@ impl Mininet {
     /// How many frames, of any length, a port holds for the switch. libpcap divides its 2 MiB into slots of the MTU,
     /// and drops silently when they are full.
     pub const FRAMES_IN_FLIGHT: usize = 30;
-    pub const LONGEST_FRAME: usize = *PacketSocket::LENGTHS.end();
+    pub const LONGEST_FRAME: usize = *INTERFACE_LENGTHS.end();
 
     /// The program is running, with empty tables, when this returns.
     pub async fn start(compiled: &Compiled) -> Result<Self> {
@@ -71,7 +71,7 @@ impl Mininet {
         let switch_pid = loop {
             let (pid, socket) = driver.next_report().await?;
             let Some(socket) = socket else { break pid };
-            let socket = Arc::new(PacketSocket::new(socket).doing("set up a packet socket")?);
+            let socket = Arc::new(PacketSocket::adopt(socket, MTU).doing("set up a packet socket")?);
             host_pids.push(pid);
             inlets.push(Inlet::Interface(socket.clone()));
             outlets.push(Outlet::Interface(socket, Vec::new()));

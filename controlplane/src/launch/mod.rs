@@ -3,7 +3,6 @@
 mod frames;
 mod local;
 mod mininet;
-mod packet_socket;
 mod pcap_pipe;
 mod process;
 mod sandbox;

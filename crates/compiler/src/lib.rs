@@ -5,8 +5,10 @@
 #![forbid(unsafe_code)]
 
 pub mod emit;
+mod error;
 mod fit;
 pub mod lower;
 mod query;
 
-pub use query::{Query, Settings, lower_and_verify, with_deep_stack};
+pub use error::Error;
+pub use query::{Query, Settings, with_deep_stack};

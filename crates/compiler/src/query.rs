@@ -1,15 +1,14 @@
 //! A query text, compiled.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use p4cep_ir::diagnostic::Diagnostic;
-use p4cep_ir::pipeline;
 use p4cep_ir::target::Target;
 use p4cep_lang::plan::{self, Plan};
 use p4cep_lang::syntax;
 use serde::{Deserialize, Serialize};
 
-use crate::emit;
 use crate::lower::{self, Lowered};
+use crate::{Error, emit};
 
 /// All that a program depends on besides the query text.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,16 +29,25 @@ pub struct Query {
 }
 
 impl Query {
-    /// An error in the query is shown with its line, a caret and a remedy.
-    pub fn compile(file: &str, source: &str, settings: Settings) -> Result<Self> {
-        let explain = |error: Diagnostic| anyhow!(error.render(file, source));
-        let is_passive = settings.inline.is_none() || settings.options.target.target().chip.is_none();
-        ensure!(is_passive, "a Tofino program listens to a copy of the traffic and passes none on; leave out --inline");
-        let plan = plan::plan(&syntax::parse(source).map_err(explain)?, &settings.bindings).map_err(explain)?;
-        let lowered = lower_and_verify(&plan, file, source, &settings.options).map_err(|error| {
-            let is_widened = settings.options.target.target().chip.is_some() && !settings.bindings.samples.is_empty();
-            let hint = "a sample gives the widest types, so declare the stream's fields with `STREAM`";
-            if is_widened { anyhow!("{error}\n  = help: {hint}") } else { error }
+    /// `file` names the text in messages.
+    pub fn compile(file: &str, source: &str, settings: Settings) -> Result<Self, Error> {
+        let is_for_chip = settings.options.target.target().chip.is_some();
+        if is_for_chip && settings.inline.is_some() {
+            return Err(Error::InlineOnChip);
+        }
+        let located = |fault: Diagnostic| fault.located(file, source).into();
+        let statements = syntax::parse(source).map_err(|fault| Error::Syntax(located(fault)))?;
+        let plan = plan::plan(&statements, &settings.bindings).map_err(|fault| Error::Meaning(located(fault)))?;
+        let lowered = lower::lower(&plan, file, source, &settings.options).map_err(|mut error| {
+            if let Error::Target(place) = &mut error
+                && is_for_chip
+                && !settings.bindings.samples.is_empty()
+            {
+                place
+                    .remedies
+                    .push("a sample gives the widest types, so declare the stream's fields with `STREAM`".into());
+            }
+            error
         })?;
         Ok(Self { file: file.into(), source: source.into(), settings, plan: plan.into(), lowered })
     }
@@ -66,14 +74,6 @@ impl Query {
         }
         .context("a bug in p4cep: a template failed")
     }
-}
-
-pub fn lower_and_verify(plan: &Plan, file: &str, source: &str, options: &lower::Options) -> Result<Lowered> {
-    let lowered = lower::lower(plan, source, options).map_err(|error| anyhow!(error.render(file, source)))?;
-    for pipeline in [&lowered.switch, &lowered.host] {
-        pipeline::verify(pipeline, options.target.target()).map_err(|fault| anyhow!("a bug in p4cep: {fault}"))?;
-    }
-    Ok(lowered)
 }
 
 /// Runs `work` on a thread with the stack that the most deeply nested queries need.

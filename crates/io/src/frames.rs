@@ -9,6 +9,7 @@ use crate::capture::{self, Packet};
 use pnet::packet::ipv4::{MutableIpv4Packet, checksum};
 
 use p4cep_ir::NANOS_PER_SECOND;
+use p4cep_ir::wire::headers::{IPV4, IPV6};
 use p4cep_ir::wire::*;
 
 /// Frames get the operator's key only on their way to a link, so no file holds it.
@@ -38,7 +39,7 @@ pub fn is_framed(packet: &Packet) -> bool {
         && packet.macs == MACS
         && match packet.ether_type {
             TAG_ETHER_TYPE => packet.body.len() >= TAG_BYTES,
-            0x0800 => ETHERNET_BYTES + packet.body.len() >= BATCH_START,
+            IPV4 => ETHERNET_BYTES + packet.body.len() >= BATCH_START,
             _ => false,
         }
 }
@@ -162,7 +163,7 @@ impl Framer {
     pub fn packet(&mut self, packet: &Packet) -> &[u8] {
         // A packet that was cut before its EtherType may have been IP.
         let ether_type =
-            if packet.cut && packet.ether_type == 0 && packet.body.is_empty() { 0x0800 } else { packet.ether_type };
+            if packet.cut && packet.ether_type == 0 && packet.body.is_empty() { IPV4 } else { packet.ether_type };
         self.tag(Kind::Stamped, if packet.cut { FLAG_CUT } else { 0 }, packet.time, ether_type);
         self.frame.extend_from_slice(packet.body);
         &self.frame
@@ -193,7 +194,7 @@ impl Framer {
     pub fn request(&mut self, request: &Request) -> &[u8] {
         const TCP: [u8; 20] = [0, 0, 0, 80, 0, 0, 0, 0, 0, 0, 0, 0, 0x50, 0x18, 0xff, 0xff, 0, 0, 0, 0];
         let mut ipv6 = |flags: u8, source: u128| {
-            self.tag(Kind::Stamped, FLAG_LOGGED | flags, request.time, 0x86dd);
+            self.tag(Kind::Stamped, FLAG_LOGGED | flags, request.time, IPV6);
             self.frame.extend_from_slice(&[0x60, 0, 0, 0, 0, 0, 6, 64]);
             self.frame.extend_from_slice(&source.to_be_bytes());
             self.frame.extend_from_slice(&[0; 16]);
@@ -203,7 +204,7 @@ impl Framer {
             Host::V6(source) => ipv6(0, source.to_bits()),
             Host::Name(name) => ipv6(FLAG_NAMED, hash_of_name(name)),
             Host::V4(source) => {
-                self.tag(Kind::Stamped, FLAG_LOGGED, request.time, 0x0800);
+                self.tag(Kind::Stamped, FLAG_LOGGED, request.time, IPV4);
                 let [a, b, c, d] = source.octets();
                 self.frame.extend_from_slice(&[0x45, 0, 0, 0, 0, 0, 0x40, 0, 64, 6, 0, 0, a, b, c, d, 0, 0, 0, 0]);
                 (2, 0)

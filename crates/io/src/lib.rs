@@ -6,10 +6,11 @@ pub mod capture;
 pub mod file;
 pub mod frames;
 pub mod interrupt;
-pub mod link;
 pub mod pace;
 pub mod parts;
 pub mod records;
 pub mod source;
 pub mod thread_pool;
 mod unpack;
+
+pub use p4cep_link as link;

@@ -1,6 +1,8 @@
 //! Errors in a query: the place, the cause and a remedy.
 
-use std::fmt::{self, Write};
+use std::fmt;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
 /// A range of bytes in the query text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,25 +49,50 @@ pub struct Diagnostic {
 
 pub type Result<T> = std::result::Result<T, Diagnostic>;
 
+/// A [`Diagnostic`] with its place in a file. It displays as the line with a caret under the place.
+#[derive(Clone, Debug)]
+pub struct Located {
+    pub file: String,
+    /// Counted from 1.
+    pub line: usize,
+    /// In characters, counted from 1.
+    pub column: usize,
+    pub cause: String,
+    pub remedies: Vec<String>,
+    line_text: String,
+    marked: std::ops::Range<usize>,
+}
+
 impl Diagnostic {
-    /// The message with its line and a caret under the place.
-    pub fn render(&self, file: &str, source: &str) -> String {
-        /// How much of a very long line is shown on each side of the place.
-        const CONTEXT: usize = 100;
+    pub fn located(&self, file: &str, source: &str) -> Located {
         let (before, after) = source.split_at(self.span.start);
-        let shown = |c: char| if c.is_control() { ' ' } else { c };
-        let left: Vec<char> = before.rsplit('\n').next().unwrap_or_default().chars().map(shown).collect();
-        let right: String = after.lines().next().unwrap_or_default().chars().map(shown).take(CONTEXT).collect();
-        let column = left.len() + 1;
-        let left = String::from_iter(&left[left.len().saturating_sub(CONTEXT)..]);
-        let marked = source[self.span.start..self.span.end].chars().count().min(right.chars().count()).max(1);
-        let line = self.span.line(source);
-        let margin = " ".repeat(line.to_string().len());
-        let mut text = format!("{}\n{margin}--> {file}:{line}:{column}\n{line} | {left}{right}\n", self.cause);
-        let _ = writeln!(text, "{margin} | {}{}", " ".repeat(left.chars().count()), "^".repeat(marked));
-        text + &format!("{margin} = help: {}", self.remedy)
+        let left = before.rsplit('\n').next().unwrap_or_default();
+        let right = after.lines().next().unwrap_or_default();
+        Located {
+            file: file.into(),
+            line: self.span.line(source),
+            column: left.chars().count() + 1,
+            cause: self.cause.clone(),
+            remedies: vec![self.remedy.clone()],
+            line_text: [left, right].concat(),
+            marked: left.len()..left.len() + right.len().min(self.span.end - self.span.start),
+        }
     }
 }
+
+impl fmt::Display for Located {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = Snippet::source(&self.line_text).path(&self.file).line_start(self.line);
+        let message = Level::ERROR
+            .no_name()
+            .primary_title(&self.cause)
+            .element(line.annotation(AnnotationKind::Primary.span(self.marked.clone())))
+            .elements(self.remedies.iter().map(|remedy| Level::HELP.message(remedy)));
+        f.write_str(&Renderer::plain().render(&[message]))
+    }
+}
+
+impl std::error::Error for Located {}
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

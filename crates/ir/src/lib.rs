@@ -3,9 +3,11 @@
 #![forbid(unsafe_code)]
 
 pub mod diagnostic;
+pub mod ids;
 pub mod pipeline;
 pub mod record;
 pub mod sink;
+pub mod state;
 pub mod target;
 pub mod wire;
 

@@ -132,7 +132,7 @@ impl<'a> Installation<'a> {
     fn contents(&self, bank: bool, key: Key) -> Result<Vec<(TableId, &str, Vec<control::Entry>)>> {
         let mut contents: Vec<(TableId, &str, Vec<control::Entry>)> = Vec::new();
         for (id, copies) in
-            self.program.tables.iter().enumerate().filter(|&(id, _)| id != self.query.lowered.layout.settings)
+            self.program.tables.iter_enumerated().filter(|&(id, _)| id != self.query.lowered.layout.settings)
         {
             let table = &self.query.lowered.switch.tables[id];
             let (count, room) = (self.entries[id].count(), table.size >> u32::from(table.bank.is_some()));
@@ -178,7 +178,7 @@ impl<'a> Installation<'a> {
 
     /// A table of the pipeline in the query's terms.
     fn describe(&self, id: TableId) -> String {
-        match self.query.lowered.layout.data_tables.iter().position(|&table| table == id) {
+        match self.query.lowered.layout.data_tables.position(|&table| table == id) {
             Some(table) => format!("the table `{}`", self.query.plan.tables[table].name),
             None if self.query.lowered.switch.tables[id].bank.is_some() => "the automaton of the predicates".into(),
             None => "a table that the program needs".into(),
@@ -187,12 +187,10 @@ impl<'a> Installation<'a> {
 
     fn explain(&self, error: control::Error) -> anyhow::Error {
         let control::Error::Entry { table, index, .. } = &error else { return error.into() };
-        let Some(id) = self.program.tables.iter().position(|copies| copies.iter().any(|placed| placed.table == *table))
-        else {
+        let Some(id) = self.program.tables.position(|copies| copies.iter().any(|placed| placed.table == *table)) else {
             return error.into();
         };
-        let row = match (&self.entries[id], self.query.lowered.layout.data_tables.iter().position(|&table| table == id))
-        {
+        let row = match (&self.entries[id], self.query.lowered.layout.data_tables.position(|&table| table == id)) {
             (Entries::Data(rows), Some(table)) => rows
                 .each()
                 .nth(*index)

@@ -1,6 +1,9 @@
 //! Runs compiled queries: the engines, the host's share of the work, bundles, and loading and watching a live switch.
 
+#![forbid(unsafe_code)]
+
 pub mod bundle;
+pub mod decoder;
 pub mod host;
 pub mod install;
 pub mod live;

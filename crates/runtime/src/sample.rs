@@ -35,13 +35,13 @@ const ANY_KIND: [Kind; 5] = [Kind::DOUBLE, Kind::INTEGER, Kind::Timestamp, Kind:
 pub fn compile(file: &str, source: &str, mut settings: Settings, inputs: &mut [Input]) -> Result<Query> {
     let is_merged = inputs.iter().filter(|input| input.kind != InputKind::Table).count() > 1;
     let found = std::mem::take(&mut settings.bindings.samples);
-    let (statements, names) = syntax::parse_with_names(source).map_err(|error| anyhow!(error.render(file, source)))?;
+    let (statements, names) = syntax::parse_with_names(source).map_err(|error| anyhow!(error.located(file, source)))?;
     let search = Search { source, statements: &statements, names, bindings: &settings.bindings, found: &found };
     let chosen = search.choose(is_merged).map_err(|error| {
         let notes = found.values().flatten().filter(|field| search.is_named(field) || may_be_time(field));
         let notes = notes.filter_map(|field| field.findings.why_text.as_ref().or(field.kind.as_ref().err()));
         let notes = notes.filter(|note| !error.cause.contains(*note));
-        anyhow!(notes.fold(error.render(file, source), |text, note| format!("{text}\nnote: {note}")))
+        anyhow!(notes.fold(error.located(file, source).to_string(), |text, note| format!("{text}\nnote: {note}")))
     })?;
 
     // Rows that are yet to come may have a null or long text anywhere. A key or a chip may lack the room for that.
@@ -59,7 +59,7 @@ pub fn compile(file: &str, source: &str, mut settings: Settings, inputs: &mut [I
     for (tried, samples) in layouts.iter().enumerate() {
         if compiled.is_err() && !layouts[..tried].contains(samples) {
             settings.bindings.samples = samples.clone().into_iter().chain(units.clone()).collect();
-            compiled = Query::compile(file, source, settings.clone());
+            compiled = Query::compile(file, source, settings.clone()).map_err(Into::into);
         }
     }
     let query = compiled?;
@@ -67,7 +67,7 @@ pub fn compile(file: &str, source: &str, mut settings: Settings, inputs: &mut [I
         return Ok(query);
     }
     settings.bindings.ranked_texts = long_texts(&query.plan, inputs)?;
-    Query::compile(file, source, settings)
+    Ok(Query::compile(file, source, settings)?)
 }
 
 /// A declaration gives a number no unit of time, so the start of a file must show it.

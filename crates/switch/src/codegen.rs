@@ -18,6 +18,7 @@ use super::numbers::Number;
 use super::tables::CompiledTable;
 use super::walker::Walker;
 use super::{Error, Fusion};
+use super::{parser, stages, statements};
 
 /// Takes the input, its length, the uptime and the sink. Gives 0, or the register that an index missed, from 1.
 type Entry = unsafe extern "C" fn(*const u8, u64, u64, *mut ()) -> u64;
@@ -69,12 +70,11 @@ impl Code {
         let plain = (fusion == Fusion::StageByStage).then(|| Pipeline { quotients: Vec::new(), ..pipeline.clone() });
         let pipeline = plain.as_ref().unwrap_or(pipeline);
         let copies = pipeline.table_copies();
-        let tables =
-            Vec::from_iter(
-                entries.iter().zip(copies).enumerate().map(|(table, (entries, copies))| {
-                    (copies > 0).then(|| CompiledTable::new(pipeline, table, entries))
-                }),
-            );
+        let tables = Vec::from_iter(
+            copies
+                .iter_enumerated()
+                .map(|(table, &copies)| (copies > 0).then(|| CompiledTable::new(pipeline, table, &entries[table]))),
+        );
         let mut walk = None;
         pipeline.visit(|statement| match statement {
             Statement::Walk(found, _) if fusion == Fusion::Fused => walk = Some(found),
@@ -176,12 +176,13 @@ impl<'a> Codegen<'a> {
         this.builder.ins().jump(pass, &[]);
         this.builder.switch_to_block(pass);
         this.make_room(sink);
-        let resumed = if pipeline.staged.is_some() { this.came_round() } else { this.builder.use_var(again) };
+        let resumed =
+            if pipeline.staged.is_some() { stages::came_round(&mut this) } else { this.builder.use_var(again) };
         this.reset(|place| place != Place::Carried);
         this.put(again, 0);
-        this.parse(resumed);
-        pipeline.staged.iter().for_each(|staged| this.stages(staged));
-        this.statements(&pipeline.body);
+        parser::parse(&mut this, resumed);
+        pipeline.staged.iter().for_each(|staged| stages::stages(&mut this, staged));
+        statements::statements(&mut this, &pipeline.body);
         let (again, zero) = (this.builder.use_var(again), this.word(0));
         this.builder.ins().brif(again, pass, &[], exit, &[zero.into()]);
 

@@ -19,7 +19,7 @@ mod walker;
 
 use std::ptr::NonNull;
 
-use p4cep_ir::pipeline::{CounterId, Entries, Pipeline, RegisterId};
+use p4cep_ir::pipeline::{CounterId, Entries, RegisterId, Verified};
 
 use codegen::Code;
 use memory::Memory;
@@ -36,6 +36,8 @@ pub enum Error {
     Memory(String),
     #[error("a bug in p4cep: an index is outside the register {0}")]
     Index(String),
+    #[error("the host was given a report that is shorter than its kind")]
+    ShortReport,
 }
 
 /// Whether to replace the unrolled stages of a `Walk` with one loop, and those of a division with one instruction.
@@ -46,17 +48,21 @@ pub enum Fusion {
     StageByStage,
 }
 
+/// What the code returns for [`Error::ShortReport`]. Other failures name a register, counted from 1.
+const SHORT_REPORT: u64 = u64::MAX;
+
 pub struct Switch {
+    pipeline: Verified,
     code: Code,
     /// The code holds addresses inside this, so it stays where it is until the switch is dropped.
     memory: NonNull<Memory>,
 }
 
 impl Switch {
-    pub fn new(pipeline: &Pipeline, entries: &[Entries], fusion: Fusion) -> Result<Self, Error> {
+    pub fn new(pipeline: &Verified, entries: &[Entries], fusion: Fusion) -> Result<Self, Error> {
         let memory = NonNull::from(Box::leak(Box::new(Memory::new(pipeline)?)));
         match Code::compile(pipeline, entries, fusion, memory) {
-            Ok(code) => Ok(Self { code, memory }),
+            Ok(code) => Ok(Self { pipeline: pipeline.clone(), code, memory }),
             Err(error) => {
                 // SAFETY: it came from a box, and no code refers to it.
                 drop(unsafe { Box::from_raw(memory.as_ptr()) });
@@ -65,9 +71,9 @@ impl Switch {
         }
     }
 
-    /// Changes the entries and keeps the state. The pipeline must be the one that the switch was made with.
-    pub fn set_entries(&mut self, pipeline: &Pipeline, entries: &[Entries]) -> Result<(), Error> {
-        self.code = Code::compile(pipeline, entries, Fusion::Fused, self.memory)?;
+    /// Changes the entries and keeps the state.
+    pub fn set_entries(&mut self, entries: &[Entries]) -> Result<(), Error> {
+        self.code = Code::compile(&self.pipeline, entries, Fusion::Fused, self.memory)?;
         Ok(())
     }
 
@@ -113,6 +119,7 @@ impl Switch {
         let failed = unsafe { (self.code.entry)(input, length as u64, uptime, (&raw mut sink).cast()) };
         match failed {
             0 => Ok(()),
+            SHORT_REPORT => Err(Error::ShortReport),
             register => Err(self.memory().failure(register as usize - 1)),
         }
     }

@@ -1,6 +1,6 @@
 //! The state that generated code reads and writes.
 
-use p4cep_ir::pipeline::{Pipeline, Statement, limbs};
+use p4cep_ir::pipeline::{Pipeline, Register, RegisterId, Statement, limbs};
 
 use super::maps::SlotMap;
 use super::sparse::Sparse;
@@ -70,7 +70,7 @@ pub struct Memory {
 
 impl Memory {
     pub fn new(pipeline: &Pipeline) -> Result<Self, Error> {
-        let cells = |(id, register): (usize, &p4cep_ir::pipeline::Register)| {
+        let cells = |(id, register): (RegisterId, &Register)| {
             let (stride, name) = (limbs(register.width), register.name.clone());
             let length = register.size as usize * stride;
             let is_sparse = register.has_long_rings && (pipeline.grows(id) || register.size > MAX_DENSE_CELLS);
@@ -85,7 +85,7 @@ impl Memory {
         };
         let mut reports = vec![0; BATCH_WORDS + words_per_pass(pipeline, &pipeline.body)];
         Ok(Self {
-            registers: pipeline.registers.iter().enumerate().map(cells).collect::<Result<_, _>>()?,
+            registers: pipeline.registers.iter_enumerated().map(cells).collect::<Result<_, _>>()?,
             counters: pipeline.counters.iter().map(|counter| vec![0; counter.size]).collect(),
             maps: pipeline.maps.iter().cloned().map(SlotMap::new).collect(),
             zeros: vec![

@@ -128,7 +128,12 @@ impl Codegen<'_> {
                 self.slice(&vec![Some(nanos)], 64, low, width)
             }
             Place::Intrinsic(Intrinsic::Unparsed) => vec![Some(self.builder.use_var(self.parsed))],
-            Place::Inbox(word) => self.load(self.input, word, width),
+            Place::Inbox(word) => {
+                let (needed, failure) = (self.word(8 * (word + limbs(width)) as u64), self.word(crate::SHORT_REPORT));
+                let is_there = self.builder.ins().icmp(IntCC::UnsignedLessThanOrEqual, needed, self.length);
+                self.require(is_there, self.exit, Some(failure));
+                self.load(self.input, word, width)
+            }
             Place::Header { header, offset } => {
                 let base = self.builder.use_var(self.headers[header].0);
                 let (start, end) = (offset / 8, (offset + width).div_ceil(8));

@@ -8,6 +8,7 @@ use p4cep_ir::wire::CHECKSUM_BYTES;
 use p4cep_ir::wire::chip_reports::SPARE_BYTES;
 
 use super::codegen::Codegen;
+use super::parser;
 
 pub struct Overrun {
     parses_past_end: bool,
@@ -50,13 +51,13 @@ impl Overrun {
         let start = code.builder.use_var(code.parsed);
         self.needed = code.builder.ins().iadd_imm_u(start, bytes_needed(code.pipeline, state) as i64);
         if !self.parses_past_end {
-            code.require_bytes(self.needed, too_short);
+            parser::require_bytes(code, self.needed, too_short);
         }
     }
 
     pub fn leave(&self, code: &mut Codegen, too_short: Block) {
         if self.parses_past_end {
-            code.require_bytes(self.needed, too_short);
+            parser::require_bytes(code, self.needed, too_short);
         }
     }
 

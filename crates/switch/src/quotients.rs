@@ -7,23 +7,21 @@ use p4cep_ir::pipeline::Expr;
 use super::codegen::Codegen;
 use super::numbers::Number;
 
-impl Codegen<'_> {
-    /// None unless the value is one of the pipeline's quotients, of at most 256 bits.
-    pub fn quotient(&mut self, value: &Expr) -> Option<Number> {
-        let (_, operands) = self.pipeline.quotients.iter().find(|(known, _)| known == value)?;
-        let width = operands[0].width.max(operands[1].width);
-        if width > 256 {
-            return None;
-        } else if width <= 64 {
-            let ([dividend, divisor], one) = (operands.each_ref().map(|operand| self.scalar(operand)), self.word(1));
-            let divisor = self.builder.ins().umax(divisor, one);
-            return Some(vec![Some(self.builder.ins().udiv(dividend, divisor))]);
-        }
-        let words = operands.iter().flat_map(|operand| self.number(&operand.to(256))).collect();
-        let place = self.spill(&words, 0);
-        self.call(divide as *const u8, &[place]);
-        Some(self.load(place, 0, value.width))
+/// None unless the value is one of the pipeline's quotients, of at most 256 bits.
+pub fn quotient(code: &mut Codegen, value: &Expr) -> Option<Number> {
+    let (_, operands) = code.pipeline.quotients.iter().find(|(known, _)| known == value)?;
+    let width = operands[0].width.max(operands[1].width);
+    if width > 256 {
+        return None;
+    } else if width <= 64 {
+        let ([dividend, divisor], one) = (operands.each_ref().map(|operand| code.scalar(operand)), code.word(1));
+        let divisor = code.builder.ins().umax(divisor, one);
+        return Some(vec![Some(code.builder.ins().udiv(dividend, divisor))]);
     }
+    let words = operands.iter().flat_map(|operand| code.number(&operand.to(256))).collect();
+    let place = code.spill(&words, 0);
+    code.call(divide as *const u8, &[place]);
+    Some(code.load(place, 0, value.width))
 }
 
 /// Called by generated code, with the dividend and the divisor. The quotient replaces the first.

@@ -51,7 +51,7 @@ pub struct Controls<'a> {
     names: Names<'a>,
     usage: &'a Usage,
     words: Words,
-    copies: Vec<usize>,
+    copies: p4cep_ir::ids::IndexVec<TableId, usize>,
     /// By table.
     pub placed: Vec<Vec<Placed>>,
     /// A statement that v1model has no text for.

@@ -113,7 +113,7 @@ impl Names<'_> {
                 format!("({}) ? {} : {}", self.condition(test), self.operand(yes), self.operand(no))
             }
             Node::Compare { .. } | Node::Valid(_) => unreachable!("these are logic"),
-            Node::Crc(_) => unreachable!("only a chip's hash unit works this out"),
+            Node::Crc(hashed) => format!("crc32.get({{ {} }})", self.value(hashed)),
         }
     }
 

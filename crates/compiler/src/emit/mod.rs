@@ -9,7 +9,7 @@ mod usage;
 
 use std::collections::BTreeSet;
 
-use p4cep_ir::pipeline::{Expr, Node, Pipeline, Place, State, StateId, Statement, Step};
+use p4cep_ir::pipeline::{Expr, FieldId, Node, Pipeline, Place, State, StateId, Statement, Step, TableId};
 use p4cep_ir::wire::reports::Words;
 use p4cep_ir::wire::{self, reports};
 use serde_json::json;
@@ -42,7 +42,7 @@ pub struct Program {
     /// A hash of the text without its comments.
     pub identity: u32,
     /// By table of the pipeline.
-    pub tables: Vec<Vec<Placed>>,
+    pub tables: p4cep_ir::ids::IndexVec<TableId, Vec<Placed>>,
     /// The fields whose values BMv2 should work out only once. See [`tune::pin_values`].
     pub kept: BTreeSet<String>,
 }
@@ -54,7 +54,7 @@ pub fn words(lowered: &Lowered) -> Words {
 
 /// With `inline`, traffic passes between these two ports.
 pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program, tera::Error> {
-    let mut pipeline = lowered.switch.clone();
+    let mut pipeline = p4cep_ir::pipeline::Pipeline::clone(&lowered.switch);
     pipeline.tables[lowered.layout.settings].name = format!("{MARK}{UNKNOWN}");
     outline::outline(&mut pipeline);
     let pipeline = &pipeline;
@@ -78,8 +78,8 @@ pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program,
     pipeline.visit(|statement| copies |= matches!(statement, Statement::CopyNext(..)));
     let mut controls = Controls::new(names, &usage, words);
 
-    let field = |id: usize| json!({ "name": pipeline.fields[id].name, "width": pipeline.fields[id].width, "carried": pipeline.fields[id].place == Place::Carried });
-    let is_metadata = |&id: &usize| {
+    let field = |id: FieldId| json!({ "name": pipeline.fields[id].name, "width": pipeline.fields[id].width, "carried": pipeline.fields[id].place == Place::Carried });
+    let is_metadata = |&id: &FieldId| {
         used[id]
             && !is_variable[id]
             && matches!(pipeline.fields[id].place, Place::Local | Place::Metadata | Place::Carried)
@@ -89,7 +89,7 @@ pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program,
     let context = json!({
         "program": UNKNOWN,
         "headers": Vec::from_iter(pipeline.headers.iter().map(header)),
-        "metadata": Vec::from_iter((0..pipeline.fields.len()).filter(is_metadata).map(field)),
+        "metadata": Vec::from_iter(pipeline.fields.indices().filter(is_metadata).map(field)),
         "constants": constants(pipeline),
         "units": if pipeline.durations.is_empty() { &[][..] } else { &expressions::UNITS },
         "registers": pipeline.registers,
@@ -127,8 +127,8 @@ pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program,
     let program = identified(&render(templates, context)?, lowered);
     let mut tables = controls.placed;
     tables.iter_mut().flatten().for_each(|placed| placed.table = with_identity(&placed.table, program.identity));
-    let kept = (0..pipeline.fields.len()).filter(|&field| is_kept[field] && !is_huge[field]);
-    Ok(Program { tables, kept: kept.map(|field| names.field(field, 0)).collect(), ..program })
+    let kept = pipeline.fields.indices().filter(|&field| is_kept[field] && !is_huge[field]);
+    Ok(Program { tables: tables.into(), kept: kept.map(|field| names.field(field, 0)).collect(), ..program })
 }
 
 /// The first template includes the others.
@@ -148,7 +148,7 @@ fn identified(text: &str, lowered: &Lowered) -> Program {
     // Rows are decoded by the query's types, which the widths alone do not tell.
     hash.update(lowered.layout.signature.as_bytes());
     let identity = hash.digest() as u32;
-    Program { text: with_identity(text, identity), identity, tables: Vec::new(), kept: BTreeSet::new() }
+    Program { text: with_identity(text, identity), identity, tables: Default::default(), kept: BTreeSet::new() }
 }
 
 /// The constants that have names, with their widths and values.

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use p4cep_ir::pipeline::{Pipeline, Routine, Statement};
+use p4cep_ir::ids::IndexVec;
+use p4cep_ir::pipeline::{Pipeline, Routine, RoutineId, Statement};
 
 /// A section becomes a control if it would otherwise reach this level of indentation.
 const DEEPEST: usize = 5;
@@ -18,10 +19,10 @@ pub fn outline(pipeline: &mut Pipeline) {
         .chain(registers.iter().map(|it| &it.name))
         .chain(counters.iter().map(|it| &it.name));
     let names = names.map(|name| name.replace('_', "")).collect();
-    let mut outliner = Outliner { routines: Vec::new(), renumbered: Vec::new(), names };
+    let mut outliner = Outliner { routines: IndexVec::new(), renumbered: Vec::new(), names };
     for mut routine in old {
         outliner.block(&mut routine.body, 0);
-        outliner.renumbered.push(outliner.routines.len());
+        outliner.renumbered.push(outliner.routines.next_idx());
         outliner.routines.push(routine);
     }
     outliner.block(&mut pipeline.body, 0);
@@ -29,9 +30,9 @@ pub fn outline(pipeline: &mut Pipeline) {
 }
 
 struct Outliner {
-    routines: Vec<Routine>,
+    routines: IndexVec<RoutineId, Routine>,
     /// By the number that each routine had.
-    renumbered: Vec<usize>,
+    renumbered: Vec<RoutineId>,
     /// Those that are taken, without underscores, as the type of a control has none.
     names: HashSet<String>,
 }
@@ -81,6 +82,6 @@ impl Outliner {
         let mut names = (1..).map(|copy| if copy > 1 { format!("run_{wish}_{copy}") } else { format!("run_{wish}") });
         let name = names.find(|name| self.names.insert(name.replace('_', ""))).expect("there is no end to them");
         self.routines.push(Routine { name, comment, body });
-        Statement::Call(self.routines.len() - 1)
+        Statement::Call(self.routines.last_idx())
     }
 }

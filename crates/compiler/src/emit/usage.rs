@@ -30,7 +30,7 @@ impl Usage {
             written_in(pipeline, body, &mut |field| _ = writers[field].insert(control));
         }
         let (is_kept, is_huge) = kept(pipeline);
-        let mut is_variable = Vec::from_iter((0..fields).map(|field| {
+        let mut is_variable = Vec::from_iter(pipeline.fields.indices().map(|field| {
             pipeline.fields[field].place == Place::Local
                 && writers[field].len() == 1
                 && !in_parser.contains(&field)
@@ -53,7 +53,7 @@ impl Usage {
         parameters.pop().into_iter().flatten().for_each(|field| is_variable[field] = false);
         parameters.iter_mut().for_each(|needed| needed.retain(|&field| is_variable[field]));
         Self {
-            used: (0..fields).map(|field| used.contains(&field)).collect(),
+            used: pipeline.fields.indices().map(|field| used.contains(&field)).collect(),
             is_variable,
             is_kept,
             is_huge,
@@ -75,7 +75,7 @@ fn kept(pipeline: &Pipeline) -> (Vec<bool>, Vec<bool>) {
             computed[*field] |= needs_keeping(*field, value);
         }
     });
-    let is_kept = Vec::from_iter((0..fields).map(|field| computed[field] && reads[field] > 1));
+    let is_kept = Vec::from_iter(pipeline.fields.indices().map(|field| computed[field] && reads[field] > 1));
     let (mut sizes, mut is_huge) = (vec![1usize; fields], vec![false; fields]);
     in_order(pipeline, &pipeline.body, &mut |statement| {
         let Statement::Assign(field, value) = statement else { return };

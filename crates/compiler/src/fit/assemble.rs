@@ -22,20 +22,21 @@ fn settled(
 ) -> Unit {
     let at_home = |field: FieldId| shared.get(&field).copied().unwrap_or(home(circuit, field));
     let moved = |value: &Expr| value.replaced(&mut |part| Some(circuit.field(at_home(part.as_field()?))));
-    let mut settle = |statement: &Statement| match statement {
-        Statement::Assign(field, value) => {
+    let mut settle = |operation: &Operation| match operation {
+        Operation::Assign(field, value) => {
             let is_needed = unit.lookup.is_none() || graph.is_needed(home(circuit, *field));
-            is_needed.then(|| Statement::Assign(at_home(*field), moved(value)))
+            is_needed.then(|| Operation::Assign(at_home(*field), moved(value)))
         }
-        Statement::Count(counter, index) => Some(Statement::Count(*counter, moved(index))),
-        Statement::Stateful(Stateful { register, index, cell, result, cases }) => {
+        Operation::Count(counter, index) => Some(Operation::Count(*counter, moved(index))),
+        Operation::Stateful(Stateful { register, index, cell, result, cases }) => {
             let case = |case: &Case| Case {
                 write: case.write.as_ref().map(moved),
                 output: case.output.as_ref().map(moved),
                 ..case.clone()
             };
-            let (register, cases) = (registers.insert_full(*register).0, cases.iter().map(case).collect());
-            Some(Statement::Stateful(Stateful {
+            let (register, cases) =
+                (RegisterId::new(registers.insert_full(*register).0), cases.iter().map(case).collect());
+            Some(Operation::Stateful(Stateful {
                 register,
                 index: moved(index),
                 cell: *cell,
@@ -43,7 +44,6 @@ fn settled(
                 cases,
             }))
         }
-        _ => unreachable!("steps hold no other statements"),
     };
     Unit {
         rules: unit.rules.renamed(at_home),
@@ -105,6 +105,6 @@ pub fn pipeline(phv: &Phv, shared: &HashMap<FieldId, FieldId>, mut staged: Stage
     let fields = staged.frame.fields().map(|field| pipeline.field(field));
     let values = Vec::from_iter(fates.into_iter().chain([unparsed]).chain(fields));
     pipeline.reports.push(Report { name: "frame".into(), widths: values.iter().map(|value| value.width).collect() });
-    pipeline.body = vec![Statement::Report(pipeline.reports.len() - 1, values)];
-    Pipeline { staged: Some(staged), maps: Vec::new(), routines: Vec::new(), ..pipeline }
+    pipeline.body = vec![Statement::Report(pipeline.reports.last_idx(), values)];
+    Pipeline { staged: Some(staged), maps: Vec::new(), routines: Default::default(), ..pipeline }
 }

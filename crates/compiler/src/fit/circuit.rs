@@ -61,7 +61,7 @@ pub struct Circuit {
     pub values: HashMap<FieldId, Bits>,
     /// The newest value of each field that is assigned in place.
     pub newest: IndexMap<FieldId, FieldId>,
-    /// The conditions under which the current statement runs. Each implies those before it.
+    /// The conditions under which the current operation runs. Each implies those before it.
     pub guards: Vec<Test>,
     /// The tests of those same blocks, each by itself.
     pub tests: Vec<Test>,
@@ -70,7 +70,7 @@ pub struct Circuit {
     /// What each look-up so far has given.
     pub looked_up: Vec<(Lookup, Vec<(FieldId, Bits)>)>,
     pub plain: IndexMap<RegisterId, Plain>,
-    /// The registers that no statement writes after one has read them. Their ALUs can give the new value.
+    /// The registers that no operation writes after one has read them. Their ALUs can give the new value.
     pub read_last: BTreeSet<RegisterId>,
     pub sites: Vec<(ReportId, Bit, Vec<Bits>)>,
     pub again: Test,
@@ -137,7 +137,7 @@ impl Circuit {
     pub fn placeholder(&mut self, name: &str, width: u32) -> Expr {
         let fields = &mut self.builder.pipeline.fields;
         fields.push(Field { name: name.into(), width, place: Place::Local, parts: Vec::new(), values: Vec::new() });
-        self.field(self.builder.pipeline.fields.len() - 1)
+        self.field(self.builder.pipeline.fields.last_idx())
     }
 
     pub fn new_field(&mut self, width: u32) -> FieldId {
@@ -145,7 +145,12 @@ impl Circuit {
     }
 
     /// Adds a step, whose actions are the outcomes of `rules`.
-    pub fn add(&mut self, verb: &str, rules: Rules<Option<usize>>, actions: Vec<Vec<Statement>>) -> usize {
+    /// For what only a switch in software can do.
+    pub fn refuse_for_software(&mut self) {
+        self.refuse("it needs a switch in software", "compile it with --target bmv2");
+    }
+
+    pub fn add(&mut self, verb: &str, rules: Rules<Option<usize>>, actions: Vec<Vec<Operation>>) -> usize {
         let unit =
             Unit { name: format!("{verb}_{}", self.hint), comment: self.purpose.clone(), rules, actions, lookup: None };
         self.steps.push(Step { unit, clause: self.clause, is_effect: false, writes_back: None });
@@ -172,7 +177,7 @@ impl Circuit {
         &mut self,
         verb: &str,
         rules: &Rules<Option<T>>,
-        action: impl FnMut(T) -> Vec<Statement>,
+        action: impl FnMut(T) -> Vec<Operation>,
     ) -> usize {
         let (rules, outcomes) = numbered(rules);
         self.add(verb, rules, outcomes.into_iter().map(action).collect())
@@ -193,7 +198,7 @@ impl Circuit {
         known.min().unwrap_or_else(|| {
             let field = self.new_field(choice.split().1.width);
             self.add_cases("set", &choice.map(|value| Some(value.clone())), |value| {
-                vec![Statement::Assign(field, value)]
+                vec![Operation::Assign(field, value)]
             });
             let zero_from = choice.all().iter().map(|(_, value)| self.zero_from(value)).max().unwrap_or(0);
             let wire = self.wire(field);

@@ -8,6 +8,7 @@ use p4cep_ir::target::Chip;
 use super::Ending;
 use super::circuit::{Bit, Circuit, number_in};
 use super::schedule::{Job, Schedule, Value};
+use super::statements;
 
 pub struct Graph {
     /// For each job, its step.
@@ -74,7 +75,7 @@ fn needed(circuit: &Circuit, roots: Vec<usize>) -> (BTreeSet<usize>, BTreeSet<Fi
 
 /// A table holds no data that nothing reads.
 fn without_unread_data(unit: &Unit, read: &BTreeSet<FieldId>) -> Unit {
-    let is_unread = |statement: &Statement| matches!(statement, Statement::Assign(field, _) if !read.contains(field));
+    let is_unread = |operation: &Operation| matches!(operation, Operation::Assign(field, _) if !read.contains(field));
     let mut unit = unit.clone();
     unit.actions.iter_mut().filter(|_| unit.lookup.is_some()).for_each(|action| action.retain(|it| !is_unread(it)));
     unit
@@ -130,7 +131,7 @@ impl Graph {
             let uses = |test: &dyn Fn(Place) -> bool| reads[&step].iter().any(|&field| test(place(circuit, field)));
             let in_egress = last.contains(&step) || uses(&|place| place == Place::Intrinsic(Intrinsic::FrameLength));
             let in_ingress = step == drop || uses(&is_of_ingress) || (ends_in_ingress && !last.contains(&step));
-            let only_assigns = unit.statements().all(|statement| matches!(statement, Statement::Assign(..)));
+            let only_assigns = unit.operations().all(|operation| matches!(operation, Operation::Assign(..)));
             let shares =
                 only_assigns && unit.lookup.is_none() && unit.hashed().is_none() && !unit.only_sets_constants();
             let group = (shares && step != drop && !last.contains(&step) && replaced(step).is_empty())
@@ -154,7 +155,7 @@ impl Graph {
                 readers: Vec::new(),
                 is_sent: sent.contains(&home) || place(circuit, field) == Place::Carried,
             });
-            if !is_stored || circuit.starts_as_zero(home) {
+            if !is_stored || statements::starts_as_zero(circuit, home) {
                 value.writer = value.writer.or(writer(&field).map(|step| numbers[&step]));
             }
             let users = steps

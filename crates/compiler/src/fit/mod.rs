@@ -55,9 +55,9 @@ pub fn fit(
     builder.release_names(|place| place == Place::Local);
     let mut circuit = Circuit::new(builder, short_guards);
     circuit.read_last = registers::read_last(&body);
-    circuit.statements(&body);
-    circuit.finish_registers();
-    let ending = circuit.end();
+    statements::statements(&mut circuit, &body);
+    registers::finish_registers(&mut circuit);
+    let ending = end(&mut circuit);
     if let Some((span, cause, remedy)) = circuit.refusal.take() {
         return Err(Misfit::Impossible(chip.refusal(span, &cause, &remedy)));
     }
@@ -80,7 +80,7 @@ fn place(
 ) -> Result<Pipeline, Misfit> {
     let graph = Graph::of(circuit, ending, chip, ends_in_ingress).map_err(|step| {
         let cause = "a pass can touch each register once, and what this reads of one decides how it is read again";
-        Misfit::Impossible(chip.refusal(circuit.steps[step].clause, cause, "join each stream in one statement only"))
+        Misfit::Impossible(chip.refusal(circuit.steps[step].clause, cause, "join each stream in one operation only"))
     })?;
     let step = |job: usize| &circuit.steps[graph.steps[job]];
     // The steps that every program has belong to no clause.
@@ -146,76 +146,78 @@ fn place(
     Ok(assemble::pipeline(&phv, &shared, staged, source))
 }
 
-impl Circuit {
-    /// The same bits in fields that still hold them when the frame is made.
-    fn lasting(&mut self, bits: &[Bit]) -> Bits {
-        let mut last = |&bit: &Bit| match self.in_field(bit) {
-            Bit::Of(field, position) if !graph::lasts(self, field) && self.field(field).width < 8 => {
-                let held = Test::of(Cube::bit(field, position, true)).map(|&set| Expr::constant(u8::from(set), 8));
-                Bit::Of(id(&self.materialize(&held)), 0)
-            }
-            Bit::Of(field, position) if !graph::lasts(self, field) => {
-                self.name_after(field);
-                Bit::Of(self.held(&Rules::always(self.field(field))), position)
-            }
-            bit => bit,
-        };
-        bits.iter().map(&mut last).collect()
-    }
-
-    /// A field of the frame takes its room for the whole pass anyway, so it may start as zero and be set by an `if`.
-    fn flagged(&mut self, bit: Bit) -> Bit {
-        let test = self.test_of(bit);
-        if matches!(bit, Bit::Of(..)) || !test.fits_gateway() {
-            return self.lasting(&[bit])[0];
+/// The same bits in fields that still hold them when the frame is made.
+fn lasting(circuit: &mut Circuit, bits: &[Bit]) -> Bits {
+    let mut last = |&bit: &Bit| match circuit.in_field(bit) {
+        Bit::Of(field, position) if !graph::lasts(circuit, field) && circuit.field(field).width < 8 => {
+            let held = Test::of(Cube::bit(field, position, true)).map(|&set| Expr::constant(u8::from(set), 8));
+            Bit::Of(id(&circuit.materialize(&held)), 0)
         }
-        let flag = id(&self.builder.field(&self.hint, 8, Place::Metadata));
-        self.store(flag, &words::padded(&[Bit::Fixed(true)], 8), &test);
-        Bit::Of(self.newest.get(&flag).copied().unwrap_or(flag), 0)
-    }
-
-    fn end(&mut self) -> Ending {
-        let (mut reports, mut has_text) = (Test::always(false), Test::always(false));
-        self.clause = Span::default();
-        self.purpose = "Decides whether the packet is reported, recirculated or dropped.".into();
-        for site in 0..self.sites.len() {
-            let (report, present, values) = self.sites[site].clone();
-            self.hint = format!("has_{}", self.builder.pipeline.reports[report].name);
-            let present = self.flagged(present);
-            reports = self.or(reports, self.test_of(present));
-            if values.is_empty() {
-                has_text = self.test_of(present);
-            }
-            self.sites[site] = (report, present, values.iter().map(|bits| self.lasting(bits)).collect());
+        Bit::Of(field, position) if !graph::lasts(circuit, field) => {
+            statements::name_after(circuit, field);
+            Bit::Of(circuit.held(&Rules::always(circuit.field(field))), position)
         }
-        let comment = "Numbers the reports, so that a gap shows a loss.";
-        let register = self.builder.register("reports_sent", comment, 32, 1);
-        let (cell, number) = (self.placeholder("cell", 32), id(&self.placeholder("report_number", 32)));
-        let cases = vec![Case { test: Expr::truth(true), write: Some(&cell + 1), output: Some(cell.clone()) }];
-        self.guards.push(reports.clone());
-        self.stateful(&Stateful { register, index: Expr::zero(1), cell: id(&cell), result: Some(number), cases });
-        let Bit::Of(number, _) = self.values[&number][0] else { unreachable!("a step gives it") };
-        let numbering = self.wires[&number].step;
+        bit => bit,
+    };
+    bits.iter().map(&mut last).collect()
+}
 
-        let [dropped, done, mirror] =
-            [("dropped", Fate::DropInIngress), ("done", Fate::DropInEgress), ("session", Fate::Mirror)]
-                .map(|(name, fate)| id(&self.builder.field(name, 8, Place::Fate(fate))));
-        let set = |field: FieldId, value: u8| Statement::Assign(field, Expr::constant(value, 8));
-        self.hint = "recirculates".into();
-        let again = if self.again.key_bytes() > 6 { self.stored_test(&self.again.clone()) } else { self.again.clone() };
-        let stays = self.or(reports.clone(), again.clone());
-        self.hint = "in_ingress".into();
-        let drops = [self.dropped.clone(), stays.not()]
-            .map(|test| self.add_cases("end", &test.map(|&drops| drops.then_some(())), |()| vec![set(dropped, 1)]));
-        let ways = self.combine([again, has_text, reports], |[again, has_text, reports]| {
-            let session =
-                has_text.choose(&Rules::always(NAME_SESSION), &reports.map(|&any| if any { ROW_SESSION } else { 0 }));
-            session.then(|&session| again.map(|&again| Some((again, session))))
-        });
-        self.hint = "frame".into();
-        let sending = self.add_cases("send", &ways, |(again, session)| {
-            [set(done, (!again).into())].into_iter().chain((session != 0).then(|| set(mirror, session))).collect()
-        });
-        Ending { drops, numbering, sending, number }
+/// A field of the frame takes its room for the whole pass anyway, so it may start as zero and be set by an `if`.
+fn flagged(circuit: &mut Circuit, bit: Bit) -> Bit {
+    let test = circuit.test_of(bit);
+    if matches!(bit, Bit::Of(..)) || !test.fits_gateway() {
+        return lasting(circuit, &[bit])[0];
     }
+    let flag = id(&circuit.builder.field(&circuit.hint, 8, Place::Metadata));
+    statements::store(circuit, flag, &words::padded(&[Bit::Fixed(true)], 8), &test);
+    Bit::Of(circuit.newest.get(&flag).copied().unwrap_or(flag), 0)
+}
+
+fn end(circuit: &mut Circuit) -> Ending {
+    let (mut reports, mut has_text) = (Test::always(false), Test::always(false));
+    circuit.clause = Span::default();
+    circuit.purpose = "Decides whether the packet is reported, recirculated or dropped.".into();
+    for site in 0..circuit.sites.len() {
+        let (report, present, values) = circuit.sites[site].clone();
+        circuit.hint = format!("has_{}", circuit.builder.pipeline.reports[report].name);
+        let present = flagged(circuit, present);
+        reports = circuit.or(reports, circuit.test_of(present));
+        if values.is_empty() {
+            has_text = circuit.test_of(present);
+        }
+        circuit.sites[site] = (report, present, values.iter().map(|bits| lasting(circuit, bits)).collect());
+    }
+    let comment = "Numbers the reports, so that a gap shows a loss.";
+    let register = circuit.builder.register("reports_sent", comment, 32, 1);
+    let (cell, number) = (circuit.placeholder("cell", 32), id(&circuit.placeholder("report_number", 32)));
+    let cases = vec![Case { test: Expr::truth(true), write: Some(&cell + 1), output: Some(cell.clone()) }];
+    circuit.guards.push(reports.clone());
+    registers::stateful(
+        circuit,
+        &Stateful { register, index: Expr::zero(1), cell: id(&cell), result: Some(number), cases },
+    );
+    let Bit::Of(number, _) = circuit.values[&number][0] else { unreachable!("a step gives it") };
+    let numbering = circuit.wires[&number].step;
+
+    let [dropped, done, mirror] =
+        [("dropped", Fate::DropInIngress), ("done", Fate::DropInEgress), ("session", Fate::Mirror)]
+            .map(|(name, fate)| id(&circuit.builder.field(name, 8, Place::Fate(fate))));
+    let set = |field: FieldId, value: u8| Operation::Assign(field, Expr::constant(value, 8));
+    circuit.hint = "recirculates".into();
+    let again =
+        if circuit.again.key_bytes() > 6 { circuit.stored_test(&circuit.again.clone()) } else { circuit.again.clone() };
+    let stays = circuit.or(reports.clone(), again.clone());
+    circuit.hint = "in_ingress".into();
+    let drops = [circuit.dropped.clone(), stays.not()]
+        .map(|test| circuit.add_cases("end", &test.map(|&drops| drops.then_some(())), |()| vec![set(dropped, 1)]));
+    let ways = circuit.combine([again, has_text, reports], |[again, has_text, reports]| {
+        let session =
+            has_text.choose(&Rules::always(NAME_SESSION), &reports.map(|&any| if any { ROW_SESSION } else { 0 }));
+        session.then(|&session| again.map(|&again| Some((again, session))))
+    });
+    circuit.hint = "frame".into();
+    let sending = circuit.add_cases("send", &ways, |(again, session)| {
+        [set(done, (!again).into())].into_iter().chain((session != 0).then(|| set(mirror, session))).collect()
+    });
+    Ending { drops, numbering, sending, number }
 }

@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use p4cep_ir::pipeline::{Binary, Comparison, Cube, Expr, Node, Place, Rules, Test};
 
 use super::circuit::{Bit, Bits, Circuit, ZERO, fits_table};
+use super::statements;
 use super::words::{container, is_small, padded, significant};
 
 pub const LIMB: usize = 32;
@@ -56,11 +57,14 @@ impl Circuit {
                 let bits = self.bits(value);
                 self.logic(Binary::Xor, &bits, &vec![Bit::Fixed(true); width])
             }
+            Node::Binary(Binary::Multiply, ..) | Node::Parameter(_) | Node::Valid(_) => {
+                self.refuse_for_software();
+                vec![ZERO; width]
+            }
             Node::Binary(operation, a, b) => {
                 let (a, b) = (self.bits(a), self.bits(b));
                 match operation {
                     Binary::Add | Binary::Subtract => self.sum(*operation, &a, &b),
-                    Binary::Multiply => unreachable!("lowering multiplies with tables"),
                     _ => self.logic(*operation, &a, &b),
                 }
             }
@@ -91,7 +95,6 @@ impl Circuit {
                 let crc = self.materialize(&Rules::always(self.joined(&bytes).crc(container(width))));
                 self.bits_in(&crc, width)
             }
-            Node::Parameter(_) | Node::Valid(_) => unreachable!("lowering keeps these from a chip's statements"),
         }
     }
 
@@ -276,7 +279,9 @@ impl Circuit {
             let order = |x, y| if is_ordered || x == y { number(x).cmp(&number(y)) } else { Ordering::Greater };
             return x.then(|&x| y.map(|&y| order(x, y)));
         }
-        let named = a.iter().find_map(|bit| if let Bit::Of(field, _) = *bit { Some(self.stem(field)) } else { None });
+        let named = a
+            .iter()
+            .find_map(|bit| if let Bit::Of(field, _) = *bit { Some(statements::stem(self, field)) } else { None });
         let outer = std::mem::replace(
             &mut self.hint,
             format!("compared_{}", named.unwrap_or_default().trim_start_matches("old_")),

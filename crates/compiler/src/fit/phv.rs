@@ -151,8 +151,8 @@ impl Phv<'_> {
         let mut groups: Vec<Group> = Vec::new();
         for job in (0..self.graph.jobs.len()).filter(|&job| half.contains(&self.schedule.times[job])) {
             let unit = &self.circuit.steps[self.graph.steps[job]].unit;
-            for statement in unit.statements().filter(|_| unit.hashed().is_none()) {
-                let Statement::Assign(field, value) = statement else { continue };
+            for operation in unit.operations().filter(|_| unit.hashed().is_none()) {
+                let Operation::Assign(field, value) = operation else { continue };
                 let mut fields = vec![*field];
                 value.visit(&mut |part| fields.extend(part.as_field()));
                 let value_in = |field| self.graph.fields.binary_search(&home(self.circuit, field)).ok();

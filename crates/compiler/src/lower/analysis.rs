@@ -74,7 +74,7 @@ impl<'a> Analysis<'a> {
     ) -> Result<Self> {
         let paths = paths(plan)?;
         let addressing =
-            Vec::from_iter((0..plan.stores.len()).map(|store| B::addressing(plan, store, target, options.slots)));
+            Vec::from_iter(plan.stores.indices().map(|store| B::addressing(plan, store, target, options.slots)));
         let after = stores_after(plan, looks_up);
         let mut triggers = movable.clone();
         for (operator, later) in plan.operators.iter().zip(&after) {
@@ -214,7 +214,7 @@ fn paths(plan: &Plan) -> Result<Vec<u64>> {
 /// By operator: the stores of the operators after it.
 fn stores_after(plan: &Plan, store_of: fn(&Operator) -> Option<StoreId>) -> Vec<BTreeSet<StoreId>> {
     let mut after = vec![BTreeSet::new(); plan.operators.len()];
-    for (id, operator) in plan.operators.iter().enumerate().rev() {
+    for (id, operator) in plan.operators.iter_enumerated().rev() {
         for &consumer in operator.outputs().iter().flat_map(|&output| &plan.streams[output].consumers) {
             let later = after[consumer].clone();
             after[id].extend(later.into_iter().chain(store_of(&plan.operators[consumer])));

@@ -27,5 +27,5 @@ pub fn carried_values<B: Backend>(
 /// A statement's operators are numbered together, so the nearest `repeat` before is this one's.
 pub fn repeat_of<B: Backend>(cx: &Context<B>, carry: OperatorId) -> OperatorId {
     let is_repeat = |id: &OperatorId| matches!(cx.plan.operators[*id].kind, OperatorKind::Repeat(_));
-    (0..carry).rfind(is_repeat).expect("`carry` ends a body")
+    (0..carry.index()).map(OperatorId::new).rfind(is_repeat).expect("`carry` ends a body")
 }

@@ -1,17 +1,10 @@
 //! Values packed side by side in registers, so that one access moves many.
 
 use p4cep_ir::pipeline::{Builder, Expr, RegisterId};
+use p4cep_ir::state::Piece;
 
 use crate::lower::backend::Backend;
 use crate::lower::context::Context;
-
-/// Some bits of a register's cell.
-#[derive(Clone, Copy, Debug)]
-pub struct Piece {
-    pub register: RegisterId,
-    pub low: u32,
-    pub width: u32,
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Cells {

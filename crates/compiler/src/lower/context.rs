@@ -4,11 +4,12 @@ use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 
 use p4cep_ir::diagnostic::Span;
+use p4cep_ir::ids::IndexVec;
 use p4cep_ir::pipeline;
 use p4cep_ir::pipeline::{Builder, Entries, Expr, RegisterId, ReportId, Statement};
 use p4cep_ir::target::Target;
 use p4cep_lang::plan;
-use p4cep_lang::plan::{Column, Plan, StoreId};
+use p4cep_lang::plan::{Column, Plan, StoreId, StreamId};
 
 use crate::lower::analysis::Analysis;
 use crate::lower::frames::{Frames, Input, Tally, constant_name};
@@ -30,11 +31,11 @@ pub struct Context<'a, B> {
     pub analysis: &'a Analysis<'a>,
     /// These three become those of [`crate::lower::Lowered`].
     pub entries: Vec<Entries>,
-    pub meanings: Vec<Meaning>,
+    pub meanings: IndexVec<ReportId, Meaning>,
     pub layout: Layout,
     pub frames: Option<Frames>,
     pub clock: Option<Global>,
-    pub stores: Vec<Slots>,
+    pub stores: IndexVec<StoreId, Slots>,
     /// As the plan numbers them.
     pub operators: Rc<[Operator<'a>]>,
     /// Set by the expressions that are being worked out, if they fail.
@@ -110,7 +111,7 @@ impl<'a, B> Context<'a, B> {
     }
 
     pub fn report_id(&self, meaning: Meaning) -> ReportId {
-        self.meanings.iter().position(|known| *known == meaning).expect("reports are declared first")
+        self.meanings.position(|known| *known == meaning).expect("reports are declared first")
     }
 
     pub fn report(&mut self, meaning: Meaning, values: Vec<Expr>) {
@@ -185,7 +186,7 @@ impl<'a, B> Context<'a, B> {
         self.stores[store].current.clone().expect("`Enter` comes first").1
     }
 
-    pub fn needed_columns(&self, stream: usize) -> impl Iterator<Item = (usize, &'a Column)> + use<'a, B> {
+    pub fn needed_columns(&self, stream: StreamId) -> impl Iterator<Item = (usize, &'a Column)> + use<'a, B> {
         let needed = &self.analysis.needed[stream];
         self.columns(stream).iter().enumerate().filter(move |&(index, _)| needed[index])
     }

@@ -223,6 +223,6 @@ fn arithmetic<B: Backend>(
 }
 
 pub fn lose_row<B: Backend>(cx: &mut Context<B>, operator: OperatorId, fault: Expr) {
-    cx.report(Meaning::Fault, vec![Expr::constant(operator, 16), fault]);
+    cx.report(Meaning::Fault, vec![Expr::constant(operator.index(), 16), fault]);
     B::after_loss(cx);
 }

@@ -35,12 +35,14 @@ mod values;
 
 use std::collections::BTreeMap;
 
-use p4cep_ir::diagnostic::Result;
-use p4cep_ir::pipeline::{self, CounterId, Entries, Expr, Pipeline, RegisterId};
-use p4cep_ir::target::TargetName;
-use p4cep_lang::plan::{OperatorId, Plan, StoreId};
+use crate::Error;
 
-pub use cells::Piece;
+use p4cep_ir::ids::IndexVec;
+use p4cep_ir::pipeline::{self, CounterId, Entries, Expr, Pipeline, RegisterId, ReportId, Verified};
+pub use p4cep_ir::state::{Piece, StoreLayout};
+use p4cep_ir::target::TargetName;
+use p4cep_lang::plan::{LookupTableId, OperatorId, Plan, StoreId};
+
 pub use frames::{Input, Tally};
 pub use settings::Settings;
 pub use software::{END_OF_TIME, FIRST_PORT_SESSION};
@@ -97,13 +99,21 @@ pub enum Meaning {
 
 #[derive(Debug)]
 pub struct Lowered {
-    pub switch: Pipeline,
-    pub host: Pipeline,
+    pub switch: Verified,
+    pub host: Verified,
     /// By table. The tables of the query are empty until their data is loaded, and `settings` until the program is.
     pub entries: Vec<Entries>,
-    /// By report.
-    pub meanings: Vec<Meaning>,
+    pub meanings: IndexVec<ReportId, Meaning>,
     pub layout: Layout,
+}
+
+/// What a backend gives, before the verifier has seen it.
+struct Draft {
+    switch: Pipeline,
+    host: Pipeline,
+    entries: Vec<Entries>,
+    meanings: IndexVec<ReportId, Meaning>,
+    layout: Layout,
 }
 
 /// Where the control plane and the host find things in the pipelines.
@@ -114,8 +124,7 @@ pub struct Layout {
     pub settings_parts: Vec<(&'static str, Expr)>,
     /// The names and types of the outputs.
     pub signature: String,
-    /// For each table of the plan.
-    pub data_tables: Vec<pipeline::TableId>,
+    pub data_tables: IndexVec<LookupTableId, pipeline::TableId>,
     /// Whether any packet predicate tests fields.
     pub guarded: bool,
     /// Indexed by `Tally`.
@@ -132,7 +141,7 @@ pub struct Layout {
     pub next_due: Option<RegisterId>,
     /// Nanoseconds from 1970 to the start of the switch.
     pub utc_offset: Option<RegisterId>,
-    pub stores: Vec<StoreLayout>,
+    pub stores: IndexVec<StoreId, StoreLayout>,
     /// For each pattern, its store and the bits that hold its positions, from the lowest.
     pub patterns: Vec<(StoreId, Vec<Piece>)>,
     /// For each source, the number that its packets carry.
@@ -141,23 +150,15 @@ pub struct Layout {
     pub chip: Option<Fitted>,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct StoreLayout {
-    pub slots: u64,
-    /// Whether keys are hashed to buckets of slots, so that they can overflow.
-    pub hashed: bool,
-    pub ways: u64,
-    /// A copy of each slot's key in cells that the control plane can read, from the lowest bits.
-    pub key: Vec<Piece>,
-    /// The time from which each slot is free.
-    pub expiry: Option<RegisterId>,
-}
-
-/// `source` is the query text, which the comments quote.
-pub fn lower(plan: &Plan, source: &str, options: &Options) -> Result<Lowered> {
+/// `source` is the query text, which the comments quote, and `file` is its name.
+pub fn lower(plan: &Plan, file: &str, source: &str, options: &Options) -> Result<Lowered, Error> {
     let target = options.target.target();
-    match &target.chip {
+    let draft = match &target.chip {
         Some(chip) => tofino::lower(plan, source, target, chip, options),
         None => software::lower(plan, source, target, options),
-    }
+    };
+    let Draft { switch, host, entries, meanings, layout } =
+        draft.map_err(|fault| Error::Target(fault.located(file, source).into()))?;
+    let verified = |pipeline| pipeline::verify(pipeline, target).map_err(Error::Bug);
+    Ok(Lowered { switch: verified(switch)?, host: verified(host)?, entries, meanings, layout })
 }

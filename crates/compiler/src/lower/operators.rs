@@ -57,7 +57,7 @@ pub fn declare<'a>(cx: &mut Context<'a, Software>, tables: &[DataTable]) {
         OperatorKind::Join { right, keys, outer } => Err((id, *right, keys, *outer)),
     };
     // A join may come before the operator whose rows it reads, so joins are made last.
-    let declared = Vec::from_iter(plan.operators.iter().enumerate().map(own_state));
+    let declared = Vec::from_iter(plan.operators.iter_enumerated().map(own_state));
     let latest = Vec::from_iter(
         declared
             .iter()

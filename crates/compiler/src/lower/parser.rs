@@ -6,7 +6,6 @@ use p4cep_ir::pipeline::{Expr, HeaderId, State, StateId, Step, id};
 
 use crate::lower::context::Context;
 
-pub const VLAN_TYPES: [u64; 3] = [0x8100, 0x88a8, 0x9100];
 /// Hop-by-hop options, routing, destination options and mobility.
 pub const EXTENSIONS: [u64; 4] = [0, 43, 60, 135];
 pub const FRAGMENT: u64 = 44;
@@ -30,7 +29,7 @@ impl<'c, 'a, B> States<'c, 'a, B> {
     pub fn id(&mut self, name: &str) -> Option<StateId> {
         if name != "accept" && !self.ids.contains_key(name) {
             let state = State { name: self.cx.name(&format!("parse_{name}")), ..State::default() };
-            self.ids.insert(name.into(), self.cx.pipeline.states.len());
+            self.ids.insert(name.into(), self.cx.pipeline.states.next_idx());
             self.cx.pipeline.states.push(state);
         }
         self.ids.get(name).copied()

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use num_bigint::BigUint;
 use p4cep_ir::pipeline::{Binary, Expr};
+use p4cep_ir::state::Piece;
 use p4cep_lang::automata::nfa::Nfa;
 use p4cep_lang::plan::{Alphabet, Class, OperatorId, Pattern, StoreId};
 
 use crate::lower::backend::Backend;
-use crate::lower::cells::{Cells, Piece};
+use crate::lower::cells::Cells;
 use crate::lower::context::Context;
 use crate::lower::store;
 use crate::lower::values::Row;

@@ -25,8 +25,6 @@ pub struct Slots {
     pub last_time: Option<Cells>,
     /// Cleared when a key starts afresh.
     pub heads: Vec<Cells>,
-    /// Every register of the store, with the cells that each slot takes in it, or 0.
-    pub registers: Vec<(RegisterId, u64)>,
     /// The slot and key of the row that is being lowered.
     pub current: Option<(Expr, Vec<Expr>)>,
 }
@@ -53,9 +51,9 @@ pub fn declare<B: Backend>(cx: &mut Context<B>) {
         let expiry = cx.analysis.timeouts[cx.stores.len()]
             .filter(|_| expires)
             .map(|_| cx.register(&format!("{name}_expiry"), "The time from which the slot is free.", 64, slots));
-        let mut state =
-            Slots { expiry, registers: Vec::from_iter(expiry.map(|expiry| (expiry, 1))), ..Slots::default() };
-        let mut layout = StoreLayout { slots, expiry, ways: 1, ..StoreLayout::default() };
+        let mut state = Slots { expiry, ..Slots::default() };
+        let registers = Vec::from_iter(expiry.map(|expiry| (expiry, 1)));
+        let mut layout = StoreLayout { slots, expiry, registers, ways: 1, ..StoreLayout::default() };
         if addressing == Addressing::Hashed {
             let (key_bits, ways) = (widths(&store.keys).iter().sum::<u32>(), cx.target.ways.min(slots));
             let comment = format!("The whole key of each slot, in buckets of {ways}.");
@@ -67,15 +65,15 @@ pub fn declare<B: Backend>(cx: &mut Context<B>) {
             let comment = "A bucket that has overflowed admits no key until those on the host have gone idle.";
             let closed = cx.register(&format!("{name}_closed_until"), comment, 64, slots / ways);
             layout = StoreLayout { hashed: true, ways, key: readable_owners.parts[0].1.clone(), ..layout };
-            state.registers.push((owners, 1));
+            layout.registers.push((owners, 1));
             state.hashed = Some(Buckets { owners, readable_owners, closed, map: cx.pipeline.maps.len() });
             cx.pipeline.maps.push(Map { owners, expiry, registers: Vec::new() });
         }
         cx.stores.push(state);
         cx.layout.stores.push(layout);
-        order::declare(cx, cx.stores.len() - 1);
+        order::declare(cx, cx.stores.last_idx());
     }
-    for (id, operator) in cx.plan.operators.iter().enumerate() {
+    for (id, operator) in cx.plan.operators.iter_enumerated() {
         if let Some(store) = looks_up(operator).filter(|&store| cx.can_spill(store)) {
             let carried = segment_extras(cx, id).into_iter().map(|extra| extra.width);
             let columns = widths(cx.needed_columns(operator.input).map(|(_, column)| column));
@@ -99,7 +97,7 @@ pub fn slot_cells<B: Backend>(
         (format!("{}_{name}", cx.plan.stores[store].name), (cx.layout.stores[store].slots * per_slot).max(1));
     let cells = Cells::up_to(cx, widest, &name, comment, parts, size);
     cells.registers.iter().for_each(|&register| cx.pipeline.registers[register].has_long_rings = per_slot > SHORT_RING);
-    cx.stores[store].registers.extend(cells.registers.iter().map(|&register| (register, per_slot)));
+    cx.layout.stores[store].registers.extend(cells.registers.iter().map(|&register| (register, per_slot)));
     cells
 }
 

@@ -1,6 +1,6 @@
 //! Values in their commonest spellings, parsed eight bytes at a time. Any other spelling gives None.
 
-use p4cep_ir::record::time::{DAY_SECONDS, SECOND, day_number};
+use p4cep_ir::record::time::{self, SECOND};
 
 const ONES: u64 = u64::MAX / 0xff;
 const POWERS: [u64; 19] = {
@@ -43,7 +43,7 @@ impl Clock {
     /// Takes on a date of ten bytes in any spelling, from a time that has been read, so that its day reads fast.
     pub fn learn(&mut self, text: &[u8], nanoseconds: i64) {
         if let Some((date @ [.., b'0'..=b'9'], [b' ', clock @ ..])) = text.split_first_chunk::<10>()
-            && let Some(seconds) = clock.try_into().ok().and_then(clock_seconds)
+            && let Some(seconds) = clock.try_into().ok().and_then(time::quick_seconds)
             && !date.contains(&b':')
         {
             *self = Self { date: *date, midnight: nanoseconds / SECOND - seconds };
@@ -60,7 +60,7 @@ impl Clock {
             self.date = *date;
         }
         let (clock, mut rest) = rest.split_first_chunk()?;
-        let (mut seconds, mut fraction) = (self.midnight + clock_seconds(*clock)?, 0);
+        let (mut seconds, mut fraction) = (self.midnight + time::quick_seconds(*clock)?, 0);
         if let [b'.', after @ ..] = rest {
             let (value, count) = digits(after).filter(|(_, count)| *count <= 9)?;
             (fraction, rest) = ((value * POWERS[9 - count]) as i64, &after[count..]);
@@ -68,7 +68,7 @@ impl Clock {
         match *rest {
             [b'Z', ref after @ ..] => rest = after,
             [sign @ (b'+' | b'-'), h1, h2, colon, m1, m2, ref after @ ..] => {
-                let offset = clock_seconds([h1, h2, colon, m1, m2, b':', b'0', b'0'])?;
+                let offset = time::quick_seconds([h1, h2, colon, m1, m2, b':', b'0', b'0'])?;
                 (seconds, rest) = (if sign == b'+' { seconds - offset } else { seconds + offset }, after);
             }
             _ => {}
@@ -80,19 +80,7 @@ impl Clock {
 fn midnight(date: &[u8; 10]) -> Option<i64> {
     let [y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = *date else { return None };
     let (packed, _) = eight_digits(&[y1, y2, y3, y4, m1, m2, d1, d2]).filter(|(_, count)| *count == 8)?;
-    Some(day_number((packed / 10_000) as i16, (packed / 100 % 100) as i8, (packed % 100) as i8)? * DAY_SECONDS)
-}
-
-#[inline(always)]
-fn clock_seconds(clock: [u8; 8]) -> Option<i64> {
-    let values = u64::from_le_bytes(clock) ^ u64::from_le_bytes(*b"00:00:00");
-    // Adding these sets the top bit of any byte that is above its limit.
-    let headroom = u64::from_le_bytes([2, 9, 0, 5, 9, 0, 5, 9].map(|limit| 0x7f - limit));
-    if (values | values.wrapping_add(headroom)) & (ONES * 0x80) != 0 {
-        return None;
-    }
-    let [hour, _, _, minute, _, _, second, _] = (values * 10 + (values >> 8)).to_le_bytes().map(i64::from);
-    (hour < 24).then_some(hour * 3600 + minute * 60 + second)
+    time::midnight((packed / 10_000) as i16, (packed / 100 % 100) as i8, (packed % 100) as i8)
 }
 
 /// Whole seconds or milliseconds since 1970, from 2001 on.

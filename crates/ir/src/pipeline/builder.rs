@@ -70,7 +70,7 @@ impl Builder {
     pub fn field(&mut self, name: &str, width: u32, place: Place) -> Expr {
         let name = self.name(name);
         self.pipeline.fields.push(Field { name, width, place, parts: Vec::new(), values: Vec::new() });
-        self.pipeline.field(self.pipeline.fields.len() - 1)
+        self.pipeline.field(self.pipeline.fields.last_idx())
     }
 
     pub fn local(&mut self, name: &str, width: u32) -> Expr {
@@ -87,16 +87,15 @@ impl Builder {
 
     /// The fields have names of their own, which no other header's can clash with.
     pub fn header(&mut self, name: &str, layout: &[(&str, u32)], elements: usize) -> (HeaderId, Vec<Expr>) {
-        let (header, mut offset, mut own_names) = (self.pipeline.headers.len(), 0, Self::default());
-        let first = self.pipeline.fields.len();
+        let (header, mut offset, mut own_names) = (self.pipeline.headers.next_idx(), 0, Self::default());
+        let mut fields = Vec::new();
         for &(name, width) in layout {
             let place = Place::Header { header, offset };
             let name = own_names.name(name);
             self.names.insert(name.clone());
-            self.pipeline.fields.push(Field { name, width, place, parts: Vec::new(), values: Vec::new() });
+            fields.push(self.pipeline.fields.push(Field { name, width, place, parts: Vec::new(), values: Vec::new() }));
             offset += width;
         }
-        let fields = Vec::from_iter(first..self.pipeline.fields.len());
         let values = fields.iter().map(|&field| self.pipeline.field(field)).collect();
         let name = self.name(name);
         self.pipeline.headers.push(Header { name, fields, bytes: offset / 8, elements, kept: Kept::Never });
@@ -105,14 +104,12 @@ impl Builder {
 
     pub fn register(&mut self, name: &str, comment: &str, width: u32, size: u64) -> RegisterId {
         let name = self.name(name);
-        self.pipeline.registers.push(Register { name, comment: comment.into(), width, size, has_long_rings: false });
-        self.pipeline.registers.len() - 1
+        self.pipeline.registers.push(Register { name, comment: comment.into(), width, size, has_long_rings: false })
     }
 
     pub fn counter(&mut self, name: &str, comment: &str, size: usize) -> CounterId {
         let name = self.name(name);
-        self.pipeline.counters.push(Counter { name, comment: comment.into(), size });
-        self.pipeline.counters.len() - 1
+        self.pipeline.counters.push(Counter { name, comment: comment.into(), size })
     }
 
     pub fn action(
@@ -129,20 +126,17 @@ impl Builder {
         let body = self.close(outer);
         let parameters = parameters.iter().map(|&(name, width)| (self.name(name), width)).collect();
         let name = self.name(name);
-        self.pipeline.actions.push(Action { name, parameters, body });
-        self.pipeline.actions.len() - 1
+        self.pipeline.actions.push(Action { name, parameters, body })
     }
 
     pub fn table(&mut self, table: Table) -> TableId {
         let name = self.name(&table.name);
-        self.pipeline.tables.push(Table { name, ..table });
-        self.pipeline.tables.len() - 1
+        self.pipeline.tables.push(Table { name, ..table })
     }
 
     pub fn routine(&mut self, name: &str, comment: &str, body: Vec<Statement>) -> RoutineId {
         let name = self.name(name);
-        self.pipeline.routines.push(Routine { name, comment: comment.into(), body });
-        self.pipeline.routines.len() - 1
+        self.pipeline.routines.push(Routine { name, comment: comment.into(), body })
     }
 
     /// Starts an inner block, and gives back the outer one for [`Self::close`].

@@ -111,8 +111,8 @@ pub fn tcam_size_for(entries: usize) -> u64 {
 fn look_up(pipeline: &Pipeline, unit: &Unit, lookup: &Lookup) -> Resources {
     let (table, key_bytes) = (&pipeline.tables[lookup.table], bytes_fetched(&lookup.keys));
     let size = declared_size(table, lookup);
-    let written = |action: &Vec<Statement>| {
-        let given = action.iter().flat_map(Statement::expressions).filter(|value| value.value().is_none());
+    let written = |action: &Vec<Operation>| {
+        let given = action.iter().flat_map(Operation::expressions).filter(|value| value.value().is_none());
         given.map(|value| u64::from(value.width)).sum()
     };
     let data_bits: u64 = unit.actions.iter().map(written).max().unwrap_or(0);
@@ -166,7 +166,7 @@ pub fn of(pipeline: &Pipeline, unit: &Unit) -> (usize, Resources) {
         let sram = blocks(size, width.into()) + 1;
         cost = cost + Resources { alus: 1, sram, map_ram: sram, exact_bytes: 8, ..Resources::default() };
     }
-    if let Some(Statement::Count(_, index)) = unit.statements().next() {
+    if let Some(Operation::Count(_, index)) = unit.operations().next() {
         cost = cost + indexed(index) + Resources { counters: 1, sram: 2, map_ram: 2, ..Resources::default() };
     }
     if let Some(value) = unit.hashed() {

@@ -18,32 +18,26 @@ pub use comparison::Comparison;
 pub use entries::{Entries, Entry, Key, Rows, entries_id};
 pub use expr::{Binary, Expr, Node, limbs, ones};
 pub use rules::{Cube, Rules, Test};
-pub use stages::{Case, Fate, Frame, Intrinsic, Lookup, Site, Stage, Staged, Stateful, Unit};
-pub use verify::verify;
+pub use stages::{Case, Fate, Frame, Intrinsic, Lookup, Operation, Site, Stage, Staged, Stateful, Unit};
+pub use verify::{Verified, verify};
 
-pub type FieldId = usize;
-pub type HeaderId = usize;
-pub type StateId = usize;
-pub type TableId = usize;
-pub type ActionId = usize;
-pub type RegisterId = usize;
-pub type CounterId = usize;
-pub type ReportId = usize;
-pub type RoutineId = usize;
+use crate::ids::{IndexVec, index_vec};
+
+crate::ids!(FieldId, HeaderId, StateId, TableId, ActionId, RegisterId, CounterId, ReportId, RoutineId);
 
 #[derive(Clone, Debug, Default)]
 pub struct Pipeline {
-    pub fields: Vec<Field>,
-    pub headers: Vec<Header>,
-    pub states: Vec<State>,
+    pub fields: IndexVec<FieldId, Field>,
+    pub headers: IndexVec<HeaderId, Header>,
+    pub states: IndexVec<StateId, State>,
     /// Where the parser starts on a packet's first pass, and on its later ones. The host's pipeline has no parser.
     pub start: Option<(StateId, StateId)>,
-    pub actions: Vec<Action>,
-    pub tables: Vec<Table>,
-    pub registers: Vec<Register>,
-    pub counters: Vec<Counter>,
-    pub reports: Vec<Report>,
-    pub routines: Vec<Routine>,
+    pub actions: IndexVec<ActionId, Action>,
+    pub tables: IndexVec<TableId, Table>,
+    pub registers: IndexVec<RegisterId, Register>,
+    pub counters: IndexVec<CounterId, Counter>,
+    pub reports: IndexVec<ReportId, Report>,
+    pub routines: IndexVec<RoutineId, Routine>,
     pub maps: Vec<Map>,
     /// Values that a switch in software may replace with the quotient of these two, which they come within one of.
     pub quotients: Vec<(Expr, [Expr; 2])>,
@@ -289,11 +283,7 @@ impl Statement {
             Self::Access { index, write, .. } => std::iter::once(index).chain(write).collect(),
             Self::Report(_, values) => values.iter().collect(),
             Self::Claim { key, now, .. } => vec![key, now],
-            Self::Stateful(Stateful { index, cases, .. }) => {
-                let parts =
-                    cases.iter().flat_map(|case| [&case.test].into_iter().chain(&case.write).chain(&case.output));
-                parts.chain([index]).collect()
-            }
+            Self::Stateful(stateful) => stateful.expressions(),
             _ => Vec::new(),
         }
     }
@@ -327,8 +317,8 @@ impl Pipeline {
     }
 
     /// In how many places each table is applied.
-    pub fn table_copies(&self) -> Vec<usize> {
-        let mut copies = vec![0; self.tables.len()];
+    pub fn table_copies(&self) -> IndexVec<TableId, usize> {
+        let mut copies = index_vec![0; self.tables.len()];
         self.visit(|statement| {
             if let Statement::Apply(table, _) = statement {
                 copies[*table] += 1;

@@ -119,7 +119,7 @@ impl Printer<'_> {
         }
         for (number, action) in unit.actions.iter().enumerate() {
             writeln!(out, "    action {number}")?;
-            self.block(out, action, 3)?;
+            self.block(out, &Vec::from_iter(action.iter().map(Statement::from)), 3)?;
         }
         Ok(())
     }

@@ -203,7 +203,7 @@ mod tests {
         if depth == 0 {
             let (position, value) = (rng.u32(..6), rng.bool());
             let truths = (0..64).map(|input: u64| u64::from((input >> position & 1 == 1) == value) << input).sum();
-            return (Test::of(Cube::bit(position as usize / 3, position % 3, value)), truths);
+            return (Test::of(Cube::bit(FieldId::new(position as usize / 3), position % 3, value)), truths);
         }
         let ((a, x), (b, y)) = (random(rng, depth - 1), random(rng, depth - 1));
         match rng.u32(..3) {

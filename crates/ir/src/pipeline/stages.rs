@@ -34,8 +34,35 @@ pub struct Unit {
     pub comment: String,
     pub rules: Rules<Option<usize>>,
     /// With a look-up, these stand in for the actions of its table, and have their parameters.
-    pub actions: Vec<Vec<Statement>>,
+    pub actions: Vec<Vec<Operation>>,
     pub lookup: Option<Lookup>,
+}
+
+/// What one action of a stage can do.
+#[derive(Clone, Debug)]
+pub enum Operation {
+    Assign(FieldId, Expr),
+    Count(CounterId, Expr),
+    Stateful(Stateful),
+}
+
+impl Operation {
+    pub fn expressions(&self) -> Vec<&Expr> {
+        match self {
+            Self::Assign(_, value) | Self::Count(_, value) => vec![value],
+            Self::Stateful(stateful) => stateful.expressions(),
+        }
+    }
+}
+
+impl From<&Operation> for Statement {
+    fn from(operation: &Operation) -> Self {
+        match operation.clone() {
+            Operation::Assign(field, value) => Self::Assign(field, value),
+            Operation::Count(counter, index) => Self::Count(counter, index),
+            Operation::Stateful(stateful) => Self::Stateful(stateful),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +81,13 @@ pub struct Stateful {
     pub cell: FieldId,
     pub result: Option<FieldId>,
     pub cases: Vec<Case>,
+}
+
+impl Stateful {
+    pub fn expressions(&self) -> Vec<&Expr> {
+        let parts = self.cases.iter().flat_map(|case| [&case.test].into_iter().chain(&case.write).chain(&case.output));
+        parts.chain([&self.index]).collect()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -134,23 +168,23 @@ impl Pipeline {
     }
 
     pub fn fate(&self, fate: Fate) -> FieldId {
-        self.fields.iter().position(|field| field.place == Place::Fate(fate)).expect("a fitted pipeline has them all")
+        self.fields.position(|field| field.place == Place::Fate(fate)).expect("a fitted pipeline has them all")
     }
 }
 
 impl Unit {
-    pub fn statements(&self) -> impl Iterator<Item = &Statement> {
+    pub fn operations(&self) -> impl Iterator<Item = &Operation> {
         self.actions.iter().flatten()
     }
 
     pub fn stateful(&self) -> Option<&Stateful> {
-        self.statements().find_map(|statement| if let Statement::Stateful(it) = statement { Some(it) } else { None })
+        self.operations().find_map(|operation| if let Operation::Stateful(it) = operation { Some(it) } else { None })
     }
 
     pub fn reads(&self) -> BTreeSet<FieldId> {
         let mut fields = BTreeSet::from_iter(self.rules.key().into_keys());
         let keys = self.lookup.iter().flat_map(|lookup| &lookup.keys);
-        for value in self.statements().flat_map(Statement::expressions).chain(keys) {
+        for value in self.operations().flat_map(Operation::expressions).chain(keys) {
             value.visit(&mut |part| fields.extend(part.as_field()));
         }
         self.stateful().map(|stateful| fields.remove(&stateful.cell));
@@ -158,18 +192,18 @@ impl Unit {
     }
 
     pub fn writes(&self) -> BTreeSet<FieldId> {
-        let written = |statement: &Statement| match statement {
-            Statement::Assign(field, _) => Some(*field),
-            Statement::Stateful(stateful) => stateful.result,
+        let written = |operation: &Operation| match operation {
+            Operation::Assign(field, _) => Some(*field),
+            Operation::Stateful(stateful) => stateful.result,
             _ => None,
         };
-        self.statements().filter_map(written).collect()
+        self.operations().filter_map(written).collect()
     }
 
     /// The value that goes through the hash unit, which alone can join and move bits of several fields.
     pub fn hashed(&self) -> Option<&Expr> {
-        self.statements().find_map(|statement| match statement {
-            Statement::Assign(_, value) if self.lookup.is_none() && value.needs_hash_unit() => Some(value),
+        self.operations().find_map(|operation| match operation {
+            Operation::Assign(_, value) if self.lookup.is_none() && value.needs_hash_unit() => Some(value),
             _ => None,
         })
     }
@@ -177,7 +211,7 @@ impl Unit {
     /// Whether the actions only give the same fields different constants, so that they can be one with parameters.
     pub fn only_sets_constants(&self) -> bool {
         let is_constant =
-            |statement: &Statement| matches!(statement, Statement::Assign(_, value) if value.value().is_some());
+            |operation: &Operation| matches!(operation, Operation::Assign(_, value) if value.value().is_some());
         self.lookup.is_none()
             && self.actions.len() > 2
             && self.actions.iter().all(|action| action.len() == 1 && is_constant(&action[0]))
@@ -193,7 +227,7 @@ impl Unit {
     fn has_else(&self) -> bool {
         self.actions.len() == 2
             && self.rules.all().iter().all(|(_, action)| action.is_some())
-            && self.statements().all(|statement| matches!(statement, Statement::Assign(..)))
+            && self.operations().all(|operation| matches!(operation, Operation::Assign(..)))
             && self.hashed().is_none()
     }
 

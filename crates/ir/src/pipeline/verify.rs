@@ -1,5 +1,8 @@
 //! Checks that a pipeline is well formed and within what its target can do. A failure is a bug in lowering.
 
+use std::ops::Deref;
+use std::sync::Arc;
+
 use super::*;
 use crate::target::Target;
 
@@ -9,11 +12,42 @@ pub fn require(holds: bool, fault: impl FnOnce() -> String) -> Checked {
     if holds { Ok(()) } else { Err(fault()) }
 }
 
-pub fn verify(pipeline: &Pipeline, target: &Target) -> Checked {
+/// A pipeline that has passed [`verify`]. The built-in switch and the P4 text take no other.
+#[derive(Clone, Debug)]
+pub struct Verified(Arc<Pipeline>);
+
+impl Deref for Verified {
+    type Target = Pipeline;
+
+    fn deref(&self) -> &Pipeline {
+        &self.0
+    }
+}
+
+impl std::fmt::Display for Verified {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+pub fn verify(pipeline: Pipeline, target: &Target) -> Result<Verified, String> {
+    check(&pipeline, target).map(|()| Verified(pipeline.into()))
+}
+
+fn check(pipeline: &Pipeline, target: &Target) -> Checked {
+    let has_stages = pipeline.staged.is_some();
+    require(!has_stages || target.chip.is_some(), || "only a chip has stages".into())?;
     let verifier = Verifier { pipeline, target };
     for register in &pipeline.registers {
         let fits = (1..=target.max_width).contains(&register.width) && register.size <= u32::MAX.into();
         require(fits, || format!("the register {} does not fit", register.name))?;
+    }
+    for field in &pipeline.fields {
+        // The built-in switch checks a packet's length once for each header, and then reads its fields unchecked.
+        if let Place::Header { header, offset } = field.place {
+            let is_inside = offset + field.width <= 8 * pipeline.headers[header].bytes;
+            require(is_inside, || format!("the field {} lies outside its header", field.name))?;
+        }
     }
     for header in &pipeline.headers {
         let bits: u32 = header.fields.iter().map(|&field| pipeline.fields[field].width).sum();
@@ -89,6 +123,7 @@ impl Verifier<'_> {
             Node::Field(field) => self.pipeline.fields[*field].width == width,
             Node::Slice(whole, low) => low + width <= whole.width,
             Node::Extend { value, .. } => value.width < width,
+            Node::Crc(_) => self.target.chip.is_some(),
             Node::Binary(_, a, b) => a.width == width && b.width == width,
             Node::Compare { left, right, .. } => left.width == right.width,
             Node::Select(test, yes, no) => test.width == 1 && yes.width == width && no.width == width,

@@ -43,9 +43,9 @@ pub fn verify_stages(pipeline: &Pipeline, staged: &Staged, chip: &Chip) -> Check
         }
         ready.extend(unit.writes().into_iter().map(|field| (field, (stage.egress, stage.number + span))));
         require(unit.lookup.is_none() || unit.rules.fits_gateway(), || fault("has too long a condition"))?;
-        require(unit.hashed().is_none() || unit.statements().count() == 1, || fault("does more than hash"))?;
-        for statement in unit.statements() {
-            require(is_one_operation(pipeline, statement, unit.lookup.is_some()), || {
+        require(unit.hashed().is_none() || unit.operations().count() == 1, || fault("does more than hash"))?;
+        for operation in unit.operations() {
+            require(is_one_operation(pipeline, operation, unit.lookup.is_some()), || {
                 fault("is more than one operation")
             })?;
         }
@@ -66,11 +66,11 @@ pub fn verify_stages(pipeline: &Pipeline, staged: &Staged, chip: &Chip) -> Check
     }
 }
 
-fn is_one_operation(pipeline: &Pipeline, statement: &Statement, has_parameters: bool) -> bool {
+fn is_one_operation(pipeline: &Pipeline, operation: &Operation, has_parameters: bool) -> bool {
     let is_piece = |value: &Expr| value.value().is_some() || value.as_slice().is_some();
     let is_word = |value: &Expr| value.value().is_some() || value.as_field().is_some();
-    match statement {
-        Statement::Assign(field, value) => {
+    match operation {
+        Operation::Assign(field, value) => {
             let is_single = match &*value.node {
                 Node::Binary(operation, a, b) => *operation != Binary::Multiply && is_word(a) && is_word(b),
                 Node::ShiftLeft(shifted, _) | Node::ShiftRight(shifted, _) => is_word(shifted),
@@ -81,18 +81,17 @@ fn is_one_operation(pipeline: &Pipeline, statement: &Statement, has_parameters: 
                 && pipeline.fields[*field].width == value.width
                 && (is_single || has_parameters)
         }
-        Statement::Count(_, index) => is_piece(index),
-        Statement::Stateful(Stateful { register, index, cases, .. }) => {
+        Operation::Count(_, index) => is_piece(index),
+        Operation::Stateful(Stateful { register, index, cases, .. }) => {
             [8, 16, 32, 64].contains(&pipeline.registers[*register].width) && is_piece(index) && cases.len() == 1
         }
-        _ => false,
     }
 }
 
 fn fits_alu(unit: &Unit, cell: FieldId) -> bool {
     let mut inputs = BTreeSet::new();
-    let is_plain = |statement: &Statement| {
-        let Statement::Stateful(Stateful { cases, .. }) = statement else { return false };
+    let is_plain = |operation: &Operation| {
+        let Operation::Stateful(Stateful { cases, .. }) = operation else { return false };
         let (mut comparisons, mut is_known) = (Vec::new(), true);
         for value in cases[0].write.iter().chain(&cases[0].output) {
             value.visit(&mut |part| match &*part.node {
@@ -107,5 +106,5 @@ fn fits_alu(unit: &Unit, cell: FieldId) -> bool {
         }
         is_known && comparisons.len() <= ALU_COMPARISONS
     };
-    unit.actions.len() <= ALU_PROGRAMS && unit.statements().all(is_plain) && inputs.len() <= ALU_INPUTS
+    unit.actions.len() <= ALU_PROGRAMS && unit.operations().all(is_plain) && inputs.len() <= ALU_INPUTS
 }

@@ -1,6 +1,10 @@
 //! The usual spellings of time, as nanoseconds since 1970 UTC.
+//!
+//! nom splits the text into its numbers, and jiff decides what they mean. [`quick_time_of_day`] is the one fast path.
 
-use jiff::civil::Date;
+use jiff::SignedDuration;
+use jiff::civil::{Date, Time};
+use jiff::tz::Offset;
 use nom::branch::alt;
 use nom::bytes::complete::{tag_no_case, take_until, take_while_m_n};
 use nom::character::complete::{char, digit1, one_of, space0, space1};
@@ -12,7 +16,6 @@ use super::number::{self, all_digits};
 use super::{DAY_FIRST, MONTH_FIRST, Readings};
 
 pub const SECOND: i64 = 1_000_000_000;
-pub const DAY_SECONDS: i64 = 86_400;
 /// From July 1979 on, a count of seconds, ms, us or ns cannot be taken for another, nor for a date without dashes.
 const EARLIEST_EPOCH: i64 = 300_000_000 * SECOND;
 const MONTHS: [&str; 12] = [
@@ -42,10 +45,39 @@ pub fn readings(text: &str) -> Readings<i128> {
         return readings(&spelled_out);
     }
     let (date, clock) = text.split_at(clock_start(text).unwrap_or(text.len()));
-    let parsed = if clock.is_empty() { Some((0, None)) } else { time_of_day(clock) };
-    let Some((nanoseconds, late_year)) = parsed else { return [None; 2] };
-    let days = days(date, late_year).unwrap_or_default();
-    days.map(|day| Some(i128::from(day? * DAY_SECONDS) * i128::from(SECOND) + i128::from(nanoseconds)))
+    let parsed = if clock.is_empty() { Some((SignedDuration::ZERO, None)) } else { time_of_day(clock) };
+    let Some((since_midnight, late_year)) = parsed else { return [None; 2] };
+    dates(date, late_year).unwrap_or_default().map(|date| Some((since_1970(date?) + since_midnight).as_nanos()))
+}
+
+fn since_1970(date: Date) -> SignedDuration {
+    date.duration_since(Date::constant(1970, 1, 1))
+}
+
+/// Nanoseconds since midnight from `13:55:36` and up to nine places, with the text that follows. A test holds it to
+/// the same results as [`readings`].
+#[inline(always)]
+pub fn quick_time_of_day(text: &[u8]) -> Option<(i64, &[u8])> {
+    let (&clock, rest) = text.split_first_chunk()?;
+    let whole = quick_seconds(clock)? * SECOND;
+    let [b'.', fraction @ ..] = rest else { return Some((whole, rest)) };
+    let places = fraction.iter().take(10).take_while(|byte| byte.is_ascii_digit()).count();
+    let (digits, rest) = Some(fraction.split_at(places)).filter(|_| (1..=9).contains(&places))?;
+    let fraction = digits.iter().fold(0, |high, digit| high * 10 + i64::from(digit - b'0'));
+    Some((whole + fraction * 10i64.pow(9 - places as u32), rest))
+}
+
+/// Seconds since midnight from `13:55:36`, with all eight bytes checked at once.
+#[inline(always)]
+pub fn quick_seconds(clock: [u8; 8]) -> Option<i64> {
+    let values = u64::from_le_bytes(clock) ^ u64::from_le_bytes(*b"00:00:00");
+    // Adding these sets the top bit of any byte that is above its limit.
+    let headroom = u64::from_le_bytes([2, 9, 0, 5, 9, 0, 5, 9].map(|limit| 0x7f - limit));
+    if (values | values.wrapping_add(headroom)) & 0x8080_8080_8080_8080 != 0 {
+        return None;
+    }
+    let [hour, _, _, minute, _, _, second, _] = (values * 10 + (values >> 8)).to_le_bytes().map(i64::from);
+    (hour < 24).then_some(hour * 3600 + minute * 60 + second)
 }
 
 /// Reads a count since 1970 in the one unit that makes it a recent time.
@@ -100,21 +132,22 @@ fn fraction(input: &str) -> Parsed<'_, i64> {
     preceded(one_of(".,"), digit1).map_opt(nanoseconds).parse(input)
 }
 
-/// Seconds east of Greenwich. Names such as CST are refused, since they stand for several zones.
-fn zone(input: &str) -> Parsed<'_, i64> {
+/// Names such as CST are refused, since they stand for several zones.
+fn zone(input: &str) -> Parsed<'_, Offset> {
     let utc = || opt((space0, alt((tag_no_case("utc"), tag_no_case("gmt"), tag_no_case("z")))));
     let offset = (space0, one_of("+-"), digits(1, 2), opt(preceded(opt(char(':')), sixtieths)));
     let seconds = offset.map_opt(|(_, sign, hours, minutes)| {
-        (hours < 24).then_some((hours * 3600 + minutes.unwrap_or(0) * 60) * if sign == '-' { -1 } else { 1 })
+        let east = SignedDuration::from_mins(hours * 60 + minutes.unwrap_or(0));
+        Offset::try_from(if sign == '-' { -east } else { east }).ok().filter(|_| hours < 24)
     });
     let region = opt(delimited(char('['), take_until("]"), char(']')));
     let (rest, (_, offset)) = (utc(), opt((seconds, region, utc()))).parse(input)?;
-    Ok((rest, offset.map_or(0, |(seconds, ..)| seconds)))
+    Ok((rest, offset.map_or(Offset::UTC, |(seconds, ..)| seconds)))
 }
 
-/// Nanoseconds since midnight UTC, and the year if it comes last, as `date` prints it.
-fn time_of_day(text: &str) -> Option<(i64, Option<&str>)> {
-    let seconds = opt((preceded(char(':'), sixtieths), opt(fraction)));
+/// The time since midnight UTC, and the year if it comes last, as `date` prints it.
+fn time_of_day(text: &str) -> Option<(SignedDuration, Option<&str>)> {
+    let seconds = opt((preceded(char(':'), digits(2, 2)), opt(fraction)));
     let half_day = opt(preceded(
         (space0, opt(one_of("\u{a0}\u{202f}"))),
         alt((
@@ -126,10 +159,13 @@ fn time_of_day(text: &str) -> Option<(i64, Option<&str>)> {
     let (_, (hour, minute, seconds, half_day, offset, year)) = all_consuming(parts).parse(text).ok()?;
     let hour = match half_day {
         Some(start) => (1..=12).contains(&hour).then_some(hour % 12 + start)?,
-        None => (hour < 24).then_some(hour)?,
+        None => hour,
     };
     let (second, fraction) = seconds.unwrap_or_default();
-    Some(((hour * 3600 + minute * 60 + second - offset) * SECOND + fraction.unwrap_or(0), year))
+    // Unix time has no leap seconds, so one counts as the start of the next minute.
+    let leap = i64::from(second == 60);
+    let time = Time::new(hour as i8, minute as i8, (second - leap) as i8, fraction.unwrap_or(0) as i32).ok()?;
+    Some((time.duration_since(Time::MIN) + SignedDuration::from_secs(leap) - offset.duration_since(Offset::UTC), year))
 }
 
 fn position_by_name(names: &[&str], word: &str) -> Option<usize> {
@@ -137,7 +173,7 @@ fn position_by_name(names: &[&str], word: &str) -> Option<usize> {
     names.iter().position(abbreviates).filter(|_| word.len() >= 3)
 }
 
-fn days(date: &str, late_year: Option<&str>) -> Option<Readings<i64>> {
+fn dates(date: &str, late_year: Option<&str>) -> Option<Readings<Date>> {
     let before_t = date.strip_suffix(['T', 't']).filter(|rest| rest.ends_with(|last: char| last.is_ascii_digit()));
     let words = before_t.unwrap_or(date).split([' ', '-', '/', '.', ',', ':', '_']).chain(late_year);
     let (mut numbers, mut count, mut month) = ([""; 3], 0, None);
@@ -153,7 +189,7 @@ fn days(date: &str, late_year: Option<&str>) -> Option<Readings<i64>> {
         }
     }
     let on = |year: &str, month: i8, day: &str| {
-        day_number(year.parse().ok().filter(|_| year.len() == 4)?, month, day.parse().ok()?)
+        Date::new(year.parse().ok().filter(|_| year.len() == 4)?, month, day.parse().ok()?).ok()
     };
     Some(match (month, &numbers[..count]) {
         (Some(month), [first, second]) => [on(first, month, second).or_else(|| on(second, month, first)); 2],
@@ -168,9 +204,9 @@ fn days(date: &str, late_year: Option<&str>) -> Option<Readings<i64>> {
     })
 }
 
-/// Days since 1970, if the date exists.
-pub fn day_number(year: i16, month: i8, day: i8) -> Option<i64> {
-    Some(Date::new(year, month, day).ok()?.duration_since(Date::constant(1970, 1, 1)).as_secs() / DAY_SECONDS)
+/// Seconds from 1970 to the start of that day, if it exists.
+pub fn midnight(year: i16, month: i8, day: i8) -> Option<i64> {
+    Some(since_1970(Date::new(year, month, day).ok()?).as_secs())
 }
 
 /// Reads one time, in any spelling that leaves no doubt, as nanoseconds since 1970 UTC.
@@ -179,5 +215,31 @@ pub fn parse_time(text: &str) -> Result<i128, String> {
         [Some(a), Some(b)] if a != b => Err(format!("`{text}` may have the day or the month first")),
         [Some(time), _] | [_, Some(time)] => Ok(time),
         _ => Err(format!("`{text}` is not a time")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_fast_path_agrees_with_the_general_one() {
+        let (mut rng, mut taken) = (fastrand::Rng::with_seed(13), 0);
+        for _ in 0..20_000 {
+            let places = String::from_iter((0..rng.usize(..12)).map(|_| rng.digit(10)));
+            let clock = format!("{:02}:{:02}:{:02}", rng.u8(..26), rng.u8(..63), rng.u8(..63));
+            let clock = if rng.bool() { clock } else { format!("{clock}.{places}") };
+            if let Some((nanoseconds, b"")) = quick_time_of_day(clock.as_bytes()) {
+                assert_eq!(parse_time(&format!("1970-01-01 {clock}")), Ok(nanoseconds.into()), "{clock}");
+                taken += 1;
+            }
+        }
+        assert!(taken > 10_000);
+    }
+
+    #[test]
+    fn a_leap_second_starts_the_next_minute() {
+        assert_eq!(parse_time("2016-12-31T23:59:60Z"), Ok(1_483_228_800 * i128::from(SECOND)));
+        assert!(parse_time("2016-12-31T23:59:61Z").is_err());
     }
 }

@@ -86,7 +86,7 @@ impl FrameLayout {
             range.map(|byte| Piece::Field { start: 8 * (frame_bytes + SPARE_BYTES + byte), bits: 8 }).collect()
         };
         let places = frame.reports.iter().map(|site| Place {
-            kind: site.report,
+            kind: site.report.index(),
             present: start_of(&site.present),
             values: if site.values.is_empty() {
                 name.clone().map(bytes).to_vec()

@@ -1,6 +1,7 @@
 //! The formats on the wire, which docs/formats.md specifies: tagged frames and record packets in, reports out.
 
 pub mod chip_reports;
+pub mod headers;
 mod key;
 pub mod reports;
 
@@ -72,7 +73,8 @@ pub fn is_tagged(frame: &[u8]) -> bool {
 /// The layout, the number of records and the records of a packet of p4cep's own making.
 #[inline]
 pub fn batch_of(frame: &[u8]) -> Option<(u32, u8, &[u8])> {
-    let (head, records) = frame.split_at_checked(BATCH_START).filter(|(head, _)| head[12..14] == [0x08, 0x00])?;
+    let (head, records) =
+        frame.split_at_checked(BATCH_START).filter(|(head, _)| head[12..14] == headers::IPV4.to_be_bytes())?;
     let layout = u32::from_be_bytes(*head[BATCH_START - BATCH_BYTES..].first_chunk()?);
     Some((layout, head[BATCH_START - 1], records))
 }

@@ -74,7 +74,7 @@ pub struct Assembler {
 impl Assembler {
     pub fn new(pipeline: &Pipeline, words: Words, first_word: Option<u32>) -> Self {
         let chip = pipeline.staged.as_ref().map(|staged| FrameLayout::of(pipeline, staged));
-        Self { reports: pipeline.reports.clone(), words, chip, due: first_word, open: None, bytes: Vec::new() }
+        Self { reports: pipeline.reports.raw.clone(), words, chip, due: first_word, open: None, bytes: Vec::new() }
     }
 
     /// The number of the next word, once one has come.

@@ -171,7 +171,7 @@ impl<'a> Strides<'a> {
             sizes[parent] += sizes[state];
             children[parent].push(state);
         }
-        (sizes[top] <= STOPPED.into()).then_some(())?;
+        (sizes[top] <= usize::from(STOPPED)).then_some(())?;
         let mut firsts = vec![0; top + 1];
         for &parent in [top].iter().chain(&self.order) {
             children[parent].sort_by_key(|&child| std::cmp::Reverse(sizes[child]));

@@ -154,154 +154,155 @@ impl Aggregate {
     }
 }
 
-impl Planner<'_> {
-    /// Works out the arguments of the calls, and adds their accumulators to `aggregates`.
-    pub fn aggregates(
-        &mut self,
-        chain: &mut Chain,
-        scope: &Scope,
-        calls: &[&ast::Expr],
-        mut aggregates: Aggregates,
-    ) -> Result<Aggregates> {
-        for call in calls {
-            let ast::ExprKind::Call { function, arguments } = &call.kind else { unreachable!("only calls are listed") };
-            let known = self.plan.operators.len();
-            let formula =
-                self.formula(chain, scope, &mut aggregates, &function.text.to_lowercase(), arguments, call.span)?;
-            for operator in &mut self.plan.operators[known..] {
-                operator.parts = vec![Some(call.span); self.plan.streams[chain.stream].columns.len()];
-            }
-            aggregates.spans.resize(aggregates.columns.len(), Some(call.span));
-            aggregates.calls.push((call.span, formula));
+/// Works out the arguments of the calls, and adds their accumulators to `aggregates`.
+pub fn aggregates(
+    planner: &mut Planner,
+    chain: &mut Chain,
+    scope: &Scope,
+    calls: &[&ast::Expr],
+    mut aggregates: Aggregates,
+) -> Result<Aggregates> {
+    for call in calls {
+        let ast::ExprKind::Call { function, arguments } = &call.kind else { unreachable!("only calls are listed") };
+        let known = planner.plan.operators.next_idx();
+        let formula =
+            formula(planner, chain, scope, &mut aggregates, &function.text.to_lowercase(), arguments, call.span)?;
+        for operator in &mut planner.plan.operators[known..] {
+            operator.parts = vec![Some(call.span); planner.plan.streams[chain.stream].columns.len()];
         }
-        Ok(aggregates)
+        aggregates.spans.resize(aggregates.columns.len(), Some(call.span));
+        aggregates.calls.push((call.span, formula));
     }
+    Ok(aggregates)
+}
 
-    fn accumulator(
-        &mut self,
-        chain: &mut Chain,
-        all: &mut Aggregates,
-        kind: fn(usize) -> Aggregate,
-        value: Expr,
-    ) -> usize {
-        let column = self.extend(chain, &[value])[0];
-        all.add(kind(column), self.rows(chain))
+fn accumulator(
+    planner: &mut Planner,
+    chain: &mut Chain,
+    all: &mut Aggregates,
+    kind: fn(usize) -> Aggregate,
+    value: Expr,
+) -> usize {
+    let column = planner.extend(chain, &[value])[0];
+    all.add(kind(column), planner.rows(chain))
+}
+
+fn sum(planner: &mut Planner, chain: &mut Chain, all: &mut Aggregates, value: Expr) -> usize {
+    let value = signed(value.or(Value::of(0)), all);
+    accumulator(planner, chain, all, Aggregate::Sum, value)
+}
+
+/// Counts the rows for which the test holds.
+pub fn count(planner: &mut Planner, chain: &mut Chain, all: &mut Aggregates, test: Expr) -> usize {
+    match test.constant().is_some_and(Value::is_true) && all.retracts.is_none() {
+        true => all.add(Aggregate::Count, planner.rows(chain)),
+        false => sum(planner, chain, all, test.one_if_true()),
     }
+}
 
-    fn sum(&mut self, chain: &mut Chain, all: &mut Aggregates, value: Expr) -> usize {
-        let value = signed(value.or(Value::of(0)), all);
-        self.accumulator(chain, all, Aggregate::Sum, value)
+/// `first` and `last` give their row's value, even if that is null.
+fn value_of_row(
+    planner: &mut Planner,
+    chain: &mut Chain,
+    all: &mut Aggregates,
+    kind: fn(usize) -> Aggregate,
+    value: Expr,
+) -> Formula {
+    let values = match value.nullable {
+        true => Some(accumulator(planner, chain, all, kind, value.is_not_null().one_if_true())),
+        false => all.may_be_empty.then(|| count(planner, chain, all, Expr::truth(true))),
+    };
+    Formula { total: accumulator(planner, chain, all, kind, value.or_filler()), values, ..Formula::default() }
+}
+
+pub fn last_value(planner: &mut Planner, chain: &mut Chain, all: &mut Aggregates, value: Expr) -> Formula {
+    value_of_row(planner, chain, all, Aggregate::Last, value)
+}
+
+fn formula(
+    planner: &mut Planner,
+    chain: &mut Chain,
+    scope: &Scope,
+    all: &mut Aggregates,
+    name: &str,
+    arguments: &[ast::Expr],
+    span: Span,
+) -> Result<Formula> {
+    let plain = |total: usize| Formula { total, ..Formula::default() };
+    if name == "count" && arguments.is_empty() {
+        return Ok(plain(count(planner, chain, all, Expr::truth(true))));
+    } else if arguments.len() != if name == "ewma" { 2 } else { 1 } {
+        let shape = if name == "ewma" { "ewma(x, 0.25)".into() } else { format!("{name}(x)") };
+        return Err(
+            span.error(format!("`{name}` does not take {} values", arguments.len()), format!("write `{shape}`"))
+        );
     }
-
-    /// Counts the rows for which the test holds.
-    pub fn count(&mut self, chain: &mut Chain, all: &mut Aggregates, test: Expr) -> usize {
-        match test.constant().is_some_and(Value::is_true) && all.retracts.is_none() {
-            true => all.add(Aggregate::Count, self.rows(chain)),
-            false => self.sum(chain, all, test.one_if_true()),
+    let mut typed = planner.resolver(scope).typed(&arguments[0])?;
+    if ["sum", "avg", "mean", "ewma"].contains(&name) {
+        typed = typed.require_number(arguments[0].span)?;
+    }
+    let is_value = match &typed {
+        Typed::Plain(value) => value.is_not_null(),
+        Typed::Quotient(quotient) => quotient.is_not_null(),
+    };
+    let (value, unit) = typed.clone().for_state();
+    let formula = match (name, typed) {
+        ("count", _) => return Ok(plain(count(planner, chain, all, is_value))),
+        ("first", _) => return Ok(Formula { unit, ..value_of_row(planner, chain, all, Aggregate::First, value) }),
+        ("last", _) => return Ok(Formula { unit, ..last_value(planner, chain, all, value) }),
+        ("approx_count_distinct", _) => return Ok(plain(accumulator(planner, chain, all, Aggregate::Distinct, value))),
+        ("ewma", typed) => plain(ewma(planner, chain, all, typed.rounded(), &arguments[1])?),
+        ("min", _) => Formula {
+            unit,
+            ..plain(accumulator(planner, chain, all, Aggregate::Min, value.clone().or(value.ty.greatest())))
+        },
+        ("max", _) => Formula {
+            unit,
+            ..plain(accumulator(planner, chain, all, Aggregate::Max, value.clone().or(value.ty.least())))
+        },
+        (_, Typed::Quotient(ratio)) if ratio.is_ratio && ratio.denominator.constant().is_none() => {
+            let total = sum_of_ratios(planner, chain, all, ratio.clone().positive());
+            let unit = Some(Quotient { scale: quotient_scale(Number::between(0, 0)), ..ratio });
+            Formula { unit, has_denominator: true, ..plain(total) }
         }
-    }
+        _ => Formula { unit, ..plain(sum(planner, chain, all, value)) },
+    };
+    let (is_mean, may_be_null) = (["avg", "mean"].contains(&name), is_value.constant().is_none() || all.may_be_empty);
+    let count = (is_mean || may_be_null).then(|| count(planner, chain, all, is_value));
+    let values = count.filter(|_| may_be_null);
+    Ok(Formula { count: count.filter(|_| is_mean).map(|count| (count, name == "mean")), values, ..formula })
+}
 
-    /// `first` and `last` give their row's value, even if that is null.
-    fn value_of_row(
-        &mut self,
-        chain: &mut Chain,
-        all: &mut Aggregates,
-        kind: fn(usize) -> Aggregate,
-        value: Expr,
-    ) -> Formula {
-        let values = match value.nullable {
-            true => Some(self.accumulator(chain, all, kind, value.is_not_null().one_if_true())),
-            false => all.may_be_empty.then(|| self.count(chain, all, Expr::truth(true))),
-        };
-        Formula { total: self.accumulator(chain, all, kind, value.or_filler()), values, ..Formula::default() }
-    }
+fn sum_of_ratios(planner: &mut Planner, chain: &mut Chain, all: &mut Aggregates, ratio: Quotient) -> usize {
+    let narrowed = |value: Expr, neutral: u8| {
+        let value = digits(value).null_unless(ratio.is_not_null()).or(Value::of(neutral));
+        let range = value.ty.number();
+        let clamp = |bound: Int| bound.clamp((-i64::MAX).into(), i64::MAX.into());
+        value.fit(Type::Number(Number::between(clamp(range.min), clamp(range.max))), Fault::Overflow)
+    };
+    let parts = [signed(narrowed(ratio.numerator.clone(), 0), all), narrowed(ratio.denominator.clone(), 1)];
+    let columns = planner.extend(chain, &parts);
+    all.add(Aggregate::SumOfRatios { numerator: columns[0], denominator: columns[1] }, planner.rows(chain))
+}
 
-    pub fn last_value(&mut self, chain: &mut Chain, all: &mut Aggregates, value: Expr) -> Formula {
-        self.value_of_row(chain, all, Aggregate::Last, value)
+fn ewma(
+    planner: &mut Planner,
+    chain: &mut Chain,
+    all: &mut Aggregates,
+    value: Expr,
+    written: &ast::Expr,
+) -> Result<usize> {
+    let alpha = planner.resolver(&Scope::default()).constant(written)?;
+    let (weight, whole) = match (alpha.constant(), alpha.ty) {
+        (Some(Value::Int(weight)), Type::Number(number)) if number.scale <= 18 => (*weight, power_of_ten(number.scale)),
+        _ => (Int::ZERO, Int::ONE),
+    };
+    if weight <= 0 || weight > whole {
+        return Err(written.span.error("this is no weight", "give the newest value's share: above 0 and up to 1"));
     }
-
-    fn formula(
-        &mut self,
-        chain: &mut Chain,
-        scope: &Scope,
-        all: &mut Aggregates,
-        name: &str,
-        arguments: &[ast::Expr],
-        span: Span,
-    ) -> Result<Formula> {
-        let plain = |total: usize| Formula { total, ..Formula::default() };
-        if name == "count" && arguments.is_empty() {
-            return Ok(plain(self.count(chain, all, Expr::truth(true))));
-        } else if arguments.len() != if name == "ewma" { 2 } else { 1 } {
-            let shape = if name == "ewma" { "ewma(x, 0.25)".into() } else { format!("{name}(x)") };
-            return Err(
-                span.error(format!("`{name}` does not take {} values", arguments.len()), format!("write `{shape}`"))
-            );
-        }
-        let mut typed = self.resolver(scope).typed(&arguments[0])?;
-        if ["sum", "avg", "mean", "ewma"].contains(&name) {
-            typed = typed.require_number(arguments[0].span)?;
-        }
-        let is_value = match &typed {
-            Typed::Plain(value) => value.is_not_null(),
-            Typed::Quotient(quotient) => quotient.is_not_null(),
-        };
-        let (value, unit) = typed.clone().for_state();
-        let formula = match (name, typed) {
-            ("count", _) => return Ok(plain(self.count(chain, all, is_value))),
-            ("first", _) => return Ok(Formula { unit, ..self.value_of_row(chain, all, Aggregate::First, value) }),
-            ("last", _) => return Ok(Formula { unit, ..self.last_value(chain, all, value) }),
-            ("approx_count_distinct", _) => return Ok(plain(self.accumulator(chain, all, Aggregate::Distinct, value))),
-            ("ewma", typed) => plain(self.ewma(chain, all, typed.rounded(), &arguments[1])?),
-            ("min", _) => Formula {
-                unit,
-                ..plain(self.accumulator(chain, all, Aggregate::Min, value.clone().or(value.ty.greatest())))
-            },
-            ("max", _) => Formula {
-                unit,
-                ..plain(self.accumulator(chain, all, Aggregate::Max, value.clone().or(value.ty.least())))
-            },
-            (_, Typed::Quotient(ratio)) if ratio.is_ratio && ratio.denominator.constant().is_none() => {
-                let total = self.sum_of_ratios(chain, all, ratio.clone().positive());
-                let unit = Some(Quotient { scale: quotient_scale(Number::between(0, 0)), ..ratio });
-                Formula { unit, has_denominator: true, ..plain(total) }
-            }
-            _ => Formula { unit, ..plain(self.sum(chain, all, value)) },
-        };
-        let (is_mean, may_be_null) =
-            (["avg", "mean"].contains(&name), is_value.constant().is_none() || all.may_be_empty);
-        let count = (is_mean || may_be_null).then(|| self.count(chain, all, is_value));
-        let values = count.filter(|_| may_be_null);
-        Ok(Formula { count: count.filter(|_| is_mean).map(|count| (count, name == "mean")), values, ..formula })
-    }
-
-    fn sum_of_ratios(&mut self, chain: &mut Chain, all: &mut Aggregates, ratio: Quotient) -> usize {
-        let narrowed = |value: Expr, neutral: u8| {
-            let value = digits(value).null_unless(ratio.is_not_null()).or(Value::of(neutral));
-            let range = value.ty.number();
-            let clamp = |bound: Int| bound.clamp((-i64::MAX).into(), i64::MAX.into());
-            value.fit(Type::Number(Number::between(clamp(range.min), clamp(range.max))), Fault::Overflow)
-        };
-        let parts = [signed(narrowed(ratio.numerator.clone(), 0), all), narrowed(ratio.denominator.clone(), 1)];
-        let columns = self.extend(chain, &parts);
-        all.add(Aggregate::SumOfRatios { numerator: columns[0], denominator: columns[1] }, self.rows(chain))
-    }
-
-    fn ewma(&mut self, chain: &mut Chain, all: &mut Aggregates, value: Expr, written: &ast::Expr) -> Result<usize> {
-        let alpha = self.resolver(&Scope::default()).constant(written)?;
-        let (weight, whole) = match (alpha.constant(), alpha.ty) {
-            (Some(Value::Int(weight)), Type::Number(number)) if number.scale <= 18 => {
-                (*weight, power_of_ten(number.scale))
-            }
-            _ => (Int::ZERO, Int::ONE),
-        };
-        if weight <= 0 || weight > whole {
-            return Err(written.span.error("this is no weight", "give the newest value's share: above 0 and up to 1"));
-        }
-        let scale = quotient_scale(value.ty.number());
-        let column = self.extend(chain, &[value.scaled_to(scale)])[0];
-        Ok(all.add(Aggregate::Ewma { column, weight, whole }, self.rows(chain)))
-    }
+    let scale = quotient_scale(value.ty.number());
+    let column = planner.extend(chain, &[value.scaled_to(scale)])[0];
+    Ok(all.add(Aggregate::Ewma { column, weight, whole }, planner.rows(chain)))
 }
 
 /// What a row adds to a sum: the value, or for a retraction its opposite.

@@ -7,51 +7,49 @@ use super::resolve::Scope;
 use super::*;
 use crate::syntax::ast::{self, Comparison};
 
-impl Planner<'_> {
-    /// The inputs that a stream's rows come from.
-    fn inputs_of(&self, stream: StreamId) -> Vec<StreamId> {
-        let mut is_upstream = vec![false; self.plan.streams.len()];
-        is_upstream[stream] = true;
-        for operator in self.plan.operators.iter().rev() {
-            is_upstream[operator.input] |= operator.outputs().iter().any(|&output| is_upstream[output]);
-        }
-        self.plan.sources.iter().map(|source| source.stream).filter(|&input| is_upstream[input]).collect()
+/// The inputs that a stream's rows come from.
+fn inputs_of(planner: &Planner, stream: StreamId) -> Vec<StreamId> {
+    let mut is_upstream = vec![false; planner.plan.streams.len()];
+    is_upstream[stream] = true;
+    for operator in planner.plan.operators.iter().rev() {
+        is_upstream[operator.input] |= operator.outputs().iter().any(|&output| is_upstream[output]);
     }
+    planner.plan.sources.iter().map(|source| source.stream).filter(|&input| is_upstream[input]).collect()
+}
 
-    /// `tests` are those of the join with `right`, whose columns start at `first` in the rows of `scope`.
-    pub fn order_ties(
-        &mut self,
-        scope: &Scope,
-        [left, right]: [StreamId; 2],
-        first: usize,
-        tests: &[&ast::Expr],
-    ) -> Result<()> {
-        let [Some(own), Some(other)] = [left, right].map(|stream| self.plan.streams[stream].time) else {
-            return Ok(());
+/// `tests` are those of the join with `right`, whose columns start at `first` in the rows of `scope`.
+pub fn order_ties(
+    planner: &mut Planner,
+    scope: &Scope,
+    [left, right]: [StreamId; 2],
+    first: usize,
+    tests: &[&ast::Expr],
+) -> Result<()> {
+    let [Some(own), Some(other)] = [left, right].map(|stream| planner.plan.streams[stream].time) else {
+        return Ok(());
+    };
+    let times = [own.column, first + other.column].map(Some);
+    for test in tests {
+        let ast::ExprKind::Binary(ast::Operator::Compare(comparison), a, b) = &test.kind else { continue };
+        let comparison = match [a, b].map(|side| planner.resolver(scope).value(side).ok()?.as_column()) {
+            sides if sides == times => *comparison,
+            [a, b] if [b, a] == times => comparison.mirrored(),
+            _ => continue,
         };
-        let times = [own.column, first + other.column].map(Some);
-        for test in tests {
-            let ast::ExprKind::Binary(ast::Operator::Compare(comparison), a, b) = &test.kind else { continue };
-            let comparison = match [a, b].map(|side| self.resolver(scope).value(side).ok()?.as_column()) {
-                sides if sides == times => *comparison,
-                [a, b] if [b, a] == times => comparison.mirrored(),
-                _ => continue,
-            };
-            let sides = match comparison {
-                Comparison::Equal | Comparison::NotEqual => continue,
-                _ if self.upgrade.wrap(test.span, "(", ") = true") => continue,
-                Comparison::GreaterOrEqual => [right, left],
-                Comparison::Greater => [left, right],
-                _ => {
-                    let cause = "this asks for a later row, and a switch has only those that have come";
-                    return Err(test.span.error(cause, "exchange the two sides, so that a row meets an earlier one"));
-                }
-            };
-            let [earlier, later] = sides.map(|stream| self.inputs_of(stream));
-            self.plan.ties.extend(earlier.iter().flat_map(|&a| later.iter().map(move |&b| [a, b])));
-        }
-        Ok(())
+        let sides = match comparison {
+            Comparison::Equal | Comparison::NotEqual => continue,
+            _ if planner.upgrade.wrap(test.span, "(", ") = true") => continue,
+            Comparison::GreaterOrEqual => [right, left],
+            Comparison::Greater => [left, right],
+            _ => {
+                let cause = "this asks for a later row, and a switch has only those that have come";
+                return Err(test.span.error(cause, "exchange the two sides, so that a row meets an earlier one"));
+            }
+        };
+        let [earlier, later] = sides.map(|stream| inputs_of(planner, stream));
+        planner.plan.ties.extend(earlier.iter().flat_map(|&a| later.iter().map(move |&b| [a, b])));
     }
+    Ok(())
 }
 
 impl Plan {

@@ -15,12 +15,11 @@ pub struct Chain {
 
 impl Planner<'_> {
     pub fn add_stream(&mut self, stream: Stream) -> StreamId {
-        self.plan.streams.push(stream);
-        self.plan.streams.len() - 1
+        self.plan.streams.push(stream)
     }
 
     pub fn add_operator(&mut self, input: StreamId, kind: OperatorKind, output: Option<StreamId>, span: Span) {
-        self.plan.streams[input].consumers.push(self.plan.operators.len());
+        self.plan.streams[input].consumers.push(self.plan.operators.next_idx());
         self.plan.operators.push(Operator { input, output, kind, span, parts: Vec::new() });
     }
 
@@ -104,7 +103,7 @@ impl Planner<'_> {
         }
         let keys = self.extend(chain, keys);
         let columns = keys.iter().map(|&key| self.rows(chain).columns[key].clone()).collect();
-        let store = self.plan.stores.len();
+        let store = self.plan.stores.next_idx();
         self.plan.stores.push(Store { name: name.into(), keys: columns, timeout, useless_after: None, order: None });
         self.append(chain, OperatorKind::Enter { store, keys }, Vec::new());
         Ok(store)

@@ -44,37 +44,35 @@ fn visit_qualifiers(written: &Expr, visit: &mut impl FnMut(&Name)) {
     written.children().into_iter().for_each(|child| visit_qualifiers(child, visit));
 }
 
-impl Planner<'_> {
-    /// `streams` are those after `from`.
-    pub fn refuse_comma_join(&self, select: &Select, streams: &[StreamId]) -> Result<()> {
-        let [first, .., last] = &select.from[..] else { return Ok(()) };
-        let scope = |(from, &stream): (&Aliased, _)| self.scope_of(stream, &from.input, from.alias.as_ref());
-        let parts = Vec::from_iter(select.from.iter().zip(streams).map(scope));
-        let tests = select.joins.iter().map(|join| &join.on).chain(&select.filter).chain(&select.group);
-        let written = Vec::from_iter(results(select).into_iter().chain(tests));
-        let Some(span) = written.iter().find_map(|written| streams_of(written, &parts).err()) else { return Ok(()) };
-        if !self.upgrade.wrap(first.span.to(last.span), "(select * from ", ") as merged") {
-            let name = |input: &Input, other: &str| qualifiers(input, None).first().map_or(other.into(), String::clone);
-            let (a, b) = (name(&first.input, "A"), name(&last.input, "B"));
-            return Err(span.error(
-                "this needs a row of two streams at once, but a comma after `from` merges their rows and does not join them",
-                format!("write `from {a} asof join {b} on ...` to meet the latest row of {b} with a key, or `join` a TABLE"),
-            ));
-        }
-        let names = Vec::from_iter(select.from.iter().flat_map(|from| qualifiers(&from.input, from.alias.as_ref())));
-        let mut rename = |name: &Name| {
-            if names.iter().any(|known| name.is(known)) {
-                self.upgrade.replace(name.span, "merged");
-            }
-        };
-        written.iter().for_each(|written| visit_qualifiers(written, &mut rename));
-        for item in &select.items {
-            if let Item::All { of: Some(name), span } = item
-                && names.iter().any(|known| name.is(known))
-            {
-                self.upgrade.replace(*span, "merged.*");
-            }
-        }
-        Ok(())
+/// `streams` are those after `from`.
+pub fn refuse_comma_join(planner: &Planner, select: &Select, streams: &[StreamId]) -> Result<()> {
+    let [first, .., last] = &select.from[..] else { return Ok(()) };
+    let scope = |(from, &stream): (&Aliased, _)| planner.scope_of(stream, &from.input, from.alias.as_ref());
+    let parts = Vec::from_iter(select.from.iter().zip(streams).map(scope));
+    let tests = select.joins.iter().map(|join| &join.on).chain(&select.filter).chain(&select.group);
+    let written = Vec::from_iter(results(select).into_iter().chain(tests));
+    let Some(span) = written.iter().find_map(|written| streams_of(written, &parts).err()) else { return Ok(()) };
+    if !planner.upgrade.wrap(first.span.to(last.span), "(select * from ", ") as merged") {
+        let name = |input: &Input, other: &str| qualifiers(input, None).first().map_or(other.into(), String::clone);
+        let (a, b) = (name(&first.input, "A"), name(&last.input, "B"));
+        return Err(span.error(
+            "this needs a row of two streams at once, but a comma after `from` merges their rows and does not join them",
+            format!("write `from {a} asof join {b} on ...` to meet the latest row of {b} with a key, or `join` a TABLE"),
+        ));
     }
+    let names = Vec::from_iter(select.from.iter().flat_map(|from| qualifiers(&from.input, from.alias.as_ref())));
+    let mut rename = |name: &Name| {
+        if names.iter().any(|known| name.is(known)) {
+            planner.upgrade.replace(name.span, "merged");
+        }
+    };
+    written.iter().for_each(|written| visit_qualifiers(written, &mut rename));
+    for item in &select.items {
+        if let Item::All { of: Some(name), span } = item
+            && names.iter().any(|known| name.is(known))
+        {
+            planner.upgrade.replace(*span, "merged.*");
+        }
+    }
+    Ok(())
 }

@@ -36,6 +36,7 @@ mod window_join;
 use std::collections::BTreeMap;
 
 use p4cep_ir::diagnostic::Span;
+use p4cep_ir::ids::IndexVec;
 use p4cep_ir::record;
 use regex_syntax::hir::Hir;
 
@@ -47,10 +48,7 @@ pub use texts::LongTexts;
 pub use types::{Column, Int, Number, Type, Value, int_bits};
 pub use upgrade::upgraded;
 
-pub type StreamId = usize;
-pub type OperatorId = usize;
-pub type StoreId = usize;
-pub type TableId = usize;
+p4cep_ir::ids!(StreamId, OperatorId, StoreId, LookupTableId);
 
 pub use p4cep_ir::NANOS_PER_SECOND;
 /// Rows that one aggregate can count: a century at the fastest rate measured.
@@ -91,10 +89,10 @@ fn yes() -> bool {
 
 #[derive(Debug, Default)]
 pub struct Plan {
-    pub streams: Vec<Stream>,
-    pub operators: Vec<Operator>,
-    pub stores: Vec<Store>,
-    pub tables: Vec<Table>,
+    pub streams: IndexVec<StreamId, Stream>,
+    pub operators: IndexVec<OperatorId, Operator>,
+    pub stores: IndexVec<StoreId, Store>,
+    pub tables: IndexVec<LookupTableId, Table>,
     /// The built-in stream, if the query reads it.
     pub packets: Option<StreamId>,
     pub predicates: Vec<PacketPredicate>,
@@ -261,7 +259,7 @@ pub enum OperatorKind {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Joined {
-    Table(TableId),
+    Table(LookupTableId),
     Latest(StoreId),
 }
 
@@ -378,7 +376,7 @@ impl Plan {
 
     /// The time windows, each after those that feed it.
     pub fn windows(&self) -> impl Iterator<Item = (OperatorId, &Window)> {
-        self.operators.iter().enumerate().filter_map(|(id, operator)| match &operator.kind {
+        self.operators.iter_enumerated().filter_map(|(id, operator)| match &operator.kind {
             OperatorKind::Window(window) => Some((id, window)),
             _ => None,
         })

@@ -129,11 +129,11 @@ impl<'a> Planner<'a> {
             depths: HashMap::new(),
             open: Vec::new(),
         };
-        planner.read_settings()?;
+        declarations::read_settings(&mut planner)?;
         for statement in statements {
             let Some(name) = written_name(statement) else { continue };
             let shared = |statement: &Statement| matches!(statement, Statement::Select(_) | Statement::Union { .. });
-            let taken = name.is(packets::NAME) || planner.declaration(&name.text).is_some();
+            let taken = name.is(packets::NAME) || declarations::declaration(&planner, &name.text).is_some();
             let writers = planner.writers.entry(name.text.to_lowercase()).or_default();
             if taken || writers.first().is_some_and(|first| !shared(first) || !shared(statement)) {
                 return Err(name
@@ -146,21 +146,21 @@ impl<'a> Planner<'a> {
     }
 
     pub fn plan_statements(&mut self) -> Result<()> {
-        self.check_idle_timeout()?;
-        self.plan_packet_patterns()?;
+        patterns::check_idle_timeout(self)?;
+        patterns::plan_packet_patterns(self)?;
         let mut written = Vec::new();
         for (_, writers) in self.writers.clone() {
             let name = written_name(writers[0]).expect("only writers are listed");
-            if !self.is_table(&name.text) {
+            if !tables::is_table(self, &name.text) {
                 written.push((self.stream(&name)?, name.span));
             }
         }
-        self.choose_outputs(written)?;
-        self.assign_ports()
+        outputs::choose_outputs(self, written)?;
+        outputs::assign_ports(self)
     }
 
     pub fn finish(mut self) -> Plan {
-        self.drop_superseded_operators();
+        latest::drop_superseded_operators(&mut self);
         for stream in &mut self.plan.streams {
             stream.consumers.sort_by_key(|&consumer| self.plan.operators[consumer].span.start);
         }
@@ -177,7 +177,7 @@ impl<'a> Planner<'a> {
             Input::Named(name) => self.stream(name),
             Input::Nested(select) => match &select.to {
                 Some(to) => Err(to.span.error("a nested query has no `to`", "drop it, or make the query a statement")),
-                None => self.select(select, at_end),
+                None => select::select(self, select, at_end),
             },
         }
     }
@@ -185,7 +185,7 @@ impl<'a> Planner<'a> {
     pub fn stream(&mut self, name: &Name) -> Result<StreamId> {
         let key = name.text.to_lowercase();
         if let Some((prefix, value)) = name.text.split_once(':').filter(|_| !self.writers.contains_key(&key)) {
-            return self.decoupled_part(&Name { text: prefix.into(), span: name.span }, value);
+            return outputs::decoupled_part(self, &Name { text: prefix.into(), span: name.span }, value);
         }
         if !self.named.contains_key(&key) {
             if self.open.iter().any(|(open, _)| *open == key) {
@@ -207,20 +207,24 @@ impl<'a> Planner<'a> {
     }
 
     fn define(&mut self, name: &Name) -> Result<StreamId> {
-        if self.is_table(&name.text) {
+        if tables::is_table(self, &name.text) {
             return Err(name.span.error(format!("`{}` is a table", name.text), "read it with `join ... on` its key"));
         }
-        let Some(writers) = self.writers.get(&name.text.to_lowercase()).cloned() else { return self.source(name) };
+        let Some(writers) = self.writers.get(&name.text.to_lowercase()).cloned() else {
+            return declarations::source(self, name);
+        };
         let mut parts = Vec::new();
         for &writer in &writers {
             match writer {
-                Statement::Select(select) => parts.push((self.select(select, false)?, select.span)),
-                Statement::Pattern(pattern) => parts.push((self.pattern(pattern)?, pattern.span)),
-                Statement::Decouple { input, by, span, .. } => parts.push((self.decouple(input, by, *span)?, *span)),
+                Statement::Select(select) => parts.push((select::select(self, select, false)?, select.span)),
+                Statement::Pattern(pattern) => parts.push((patterns::pattern(self, pattern)?, pattern.span)),
+                Statement::Decouple { input, by, span, .. } => {
+                    parts.push((outputs::decouple(self, input, by, *span)?, *span))
+                }
                 Statement::Union { inputs, span, .. } => {
                     for input in inputs {
                         let stream = self.input(input)?;
-                        self.require_whole_rows(stream, *span)?;
+                        declarations::require_whole_rows(self, stream, *span)?;
                         parts.push((stream, *span));
                     }
                 }

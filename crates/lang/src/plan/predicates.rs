@@ -78,80 +78,81 @@ impl Events {
     }
 }
 
-impl Planner<'_> {
-    /// The pattern over the positions of its predicates among the definitions.
-    pub fn events(&self, definitions: &Definitions, pattern: &ast::Pattern) -> Result<Events> {
-        let events = self.part_of_pattern(definitions, &pattern.body)?;
-        if events.matches_nothing() {
-            let cause = format!("`{}` matches a run of no events", pattern.name.text);
-            return Err(pattern.span.error(cause, "make some part needed: `A+` in place of `A*`, say"));
-        }
-        if events.positions() > MAX_POSITIONS {
-            let cause = format!(
-                "`{}` has more than {MAX_POSITIONS} steps once its repetitions are written out",
-                pattern.name.text
-            );
-            return Err(pattern.span.error(cause, "use smaller counts, or `+`"));
-        }
-        Ok(events)
+/// The pattern over the positions of its predicates among the definitions.
+pub fn events(planner: &Planner, definitions: &Definitions, pattern: &ast::Pattern) -> Result<Events> {
+    let events = part_of_pattern(planner, definitions, &pattern.body)?;
+    if events.matches_nothing() {
+        let cause = format!("`{}` matches a run of no events", pattern.name.text);
+        return Err(pattern.span.error(cause, "make some part needed: `A+` in place of `A*`, say"));
     }
+    if events.positions() > MAX_POSITIONS {
+        let cause =
+            format!("`{}` has more than {MAX_POSITIONS} steps once its repetitions are written out", pattern.name.text);
+        return Err(pattern.span.error(cause, "use smaller counts, or `+`"));
+    }
+    Ok(events)
+}
 
-    fn part_of_pattern(&self, definitions: &Definitions, written: &ast::Events) -> Result<Events> {
-        let all = |parts: &[ast::Events]| {
-            parts.iter().map(|part| self.part_of_pattern(definitions, part)).collect::<Result<_>>()
-        };
-        let count = |count: &Count, least: u32| match count {
-            Count::Fixed(count) => Ok(*count),
-            Count::Written(count) => self.whole_number(count, least.into()..=MAX_POSITIONS).map(|count| count as u32),
-        };
-        Ok(match written {
-            ast::Events::Sequence(parts) => Events::Sequence(all(parts)?),
-            ast::Events::Choice(parts) => Events::Choice(all(parts)?),
-            ast::Events::Repeat { body, min, max } => {
-                let min = count(min, 0)?;
-                let max = max.as_ref().map(|max| count(max, min)).transpose()?;
-                match self.part_of_pattern(definitions, body)? {
-                    empty if empty.positions() == 0 => Events::Sequence(Vec::new()),
-                    body => Events::Repeat { body: body.into(), min, max },
-                }
+fn part_of_pattern(planner: &Planner, definitions: &Definitions, written: &ast::Events) -> Result<Events> {
+    let all = |parts: &[ast::Events]| {
+        parts.iter().map(|part| part_of_pattern(planner, definitions, part)).collect::<Result<_>>()
+    };
+    let count = |count: &Count, least: u32| match count {
+        Count::Fixed(count) => Ok(*count),
+        Count::Written(count) => {
+            declarations::whole_number(planner, count, least.into()..=MAX_POSITIONS).map(|count| count as u32)
+        }
+    };
+    Ok(match written {
+        ast::Events::Sequence(parts) => Events::Sequence(all(parts)?),
+        ast::Events::Choice(parts) => Events::Choice(all(parts)?),
+        ast::Events::Repeat { body, min, max } => {
+            let min = count(min, 0)?;
+            let max = max.as_ref().map(|max| count(max, min)).transpose()?;
+            match part_of_pattern(planner, definitions, body)? {
+                empty if empty.positions() == 0 => Events::Sequence(Vec::new()),
+                body => Events::Repeat { body: body.into(), min, max },
             }
-            ast::Events::Class { ranges, negated } => {
-                let mut predicates = BTreeSet::new();
-                for (first, last) in ranges {
-                    let range = definitions.index(first)?..=definitions.index(last)?;
-                    if range.is_empty() {
-                        let cause = format!("`{}` is defined after `{}`", first.text, last.text);
-                        return Err(first
-                            .span
-                            .to(last.span)
-                            .error(cause, format!("write `[{}-{}]`", last.text, first.text)));
-                    }
-                    predicates.extend(range);
+        }
+        ast::Events::Class { ranges, negated } => {
+            let mut predicates = BTreeSet::new();
+            for (first, last) in ranges {
+                let range = definitions.index(first)?..=definitions.index(last)?;
+                if range.is_empty() {
+                    let cause = format!("`{}` is defined after `{}`", first.text, last.text);
+                    return Err(first
+                        .span
+                        .to(last.span)
+                        .error(cause, format!("write `[{}-{}]`", last.text, first.text)));
                 }
-                Events::Class(Class { predicates: predicates.into_iter().collect(), negated: *negated })
+                predicates.extend(range);
             }
-        })
-    }
+            Events::Class(Class { predicates: predicates.into_iter().collect(), negated: *negated })
+        }
+    })
+}
 
-    pub fn packet_predicate(&self, scope: &Scope, (name, written): &(Name, ast::Expr)) -> Result<PacketPredicate> {
-        let (regexes, tests): (Vec<_>, Vec<_>) =
-            written.conjuncts().into_iter().partition(|part| mentions_payload(part));
-        let regex = match regexes.as_slice() {
-            [] => Hir::empty(),
-            [test] => payload_regex(test)?,
-            [_, second, ..] => {
-                return Err(second.span.error("a predicate has one regex", "join the two, as in `/first.*second/s`"));
-            }
-        };
-        let tests = tests.into_iter().map(|test| self.resolver(scope).condition(test)).collect::<Result<_>>()?;
-        Ok(PacketPredicate {
-            name: name.text.clone(),
-            regex,
-            guard: Expr::all(tests),
-            span: name.span.to(written.span),
-            definition: written.span,
-        })
-    }
+pub fn packet_predicate(
+    planner: &Planner,
+    scope: &Scope,
+    (name, written): &(Name, ast::Expr),
+) -> Result<PacketPredicate> {
+    let (regexes, tests): (Vec<_>, Vec<_>) = written.conjuncts().into_iter().partition(|part| mentions_payload(part));
+    let regex = match regexes.as_slice() {
+        [] => Hir::empty(),
+        [test] => payload_regex(test)?,
+        [_, second, ..] => {
+            return Err(second.span.error("a predicate has one regex", "join the two, as in `/first.*second/s`"));
+        }
+    };
+    let tests = tests.into_iter().map(|test| planner.resolver(scope).condition(test)).collect::<Result<_>>()?;
+    Ok(PacketPredicate {
+        name: name.text.clone(),
+        regex,
+        guard: Expr::all(tests),
+        span: name.span.to(written.span),
+        definition: written.span,
+    })
 }
 
 fn payload_regex(test: &ast::Expr) -> Result<Hir> {

@@ -182,7 +182,7 @@ impl Resolver<'_> {
                     .then(|| Value::Int(scaled / divisor))
             }
             (Type::Text(_), Type::Text(room), Value::Text(text)) => {
-                (text.len() <= room.into()).then_some(Value::Text(text))
+                (text.len() <= usize::from(room)).then_some(Value::Text(text))
             }
             (from, to, value) if from == to => Some(value),
             (from, to, _) => return Err(mismatch(written.span, to, from)),

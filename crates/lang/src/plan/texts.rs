@@ -39,7 +39,7 @@ impl LongTexts {
     }
 
     pub fn literal(&self, text: &str) -> Expr {
-        let (prefix, mut bytes) = (self.prefix.unwrap_or(Kind::MAX_TEXT_BYTES).into(), text.as_bytes().to_vec());
+        let (prefix, mut bytes) = (usize::from(self.prefix.unwrap_or(Kind::MAX_TEXT_BYTES)), text.as_bytes().to_vec());
         if bytes.len() > prefix {
             let suffix = self.stand_ins.suffix(text);
             bytes.splice(prefix.., suffix.to_be_bytes());

@@ -20,7 +20,7 @@ impl Window {
     /// With no store, time column or aggregates yet.
     pub fn by_clock(size: u64, every: u64, lateness: u64, clause: Span) -> Self {
         Self {
-            store: 0,
+            store: StoreId::default(),
             time: 0,
             size,
             every,
@@ -50,177 +50,167 @@ impl Window {
     }
 }
 
-impl Planner<'_> {
-    /// In nanoseconds, and 0 if none is stated.
-    pub fn lateness(&mut self, written: Option<&ast::Expr>) -> Result<u64> {
-        let lateness = written.map(|written| self.duration(written, 0)).transpose()?;
-        self.plan.lateness = self.plan.lateness.max(lateness);
-        Ok(lateness.unwrap_or(0))
-    }
+/// In nanoseconds, and 0 if none is stated.
+pub fn lateness(planner: &mut Planner, written: Option<&ast::Expr>) -> Result<u64> {
+    let lateness = written.map(|written| declarations::duration(planner, written, 0)).transpose()?;
+    planner.plan.lateness = planner.plan.lateness.max(lateness);
+    Ok(lateness.unwrap_or(0))
+}
 
-    /// The window of this clause, over the chain's rows.
-    pub fn time_window(
-        &mut self,
-        chain: &mut Chain,
-        size: &ast::Expr,
-        every: Option<&ast::Expr>,
-        lateness: Option<&ast::Expr>,
-        span: Span,
-    ) -> Result<Window> {
-        let size = self.duration(size, 1)?;
-        let every = every.map_or(Ok(size), |every| self.duration(every, 1))?;
-        if every > size {
-            return Err(span.error("these windows leave gaps", "make `every` no longer than the window"));
-        }
-        let mut window = Window::by_clock(size, every, self.lateness(lateness)?, span);
-        let mut clause = Chain { span, ..*chain };
-        window.time = self.nanos(&mut clause, "a time window")?;
-        chain.stream = clause.stream;
-        let (time, unit) = self.time_and_unit(chain);
-        if !window.pane().is_multiple_of(NANOS_PER_SECOND / 10u64.pow(unit.scale.min(9).into())) {
-            let unit = if unit.scale == 0 { "whole seconds".into() } else { format!("steps of 1e-{} s", unit.scale) };
-            return Err(span.error(
-                format!("this stream counts time in {unit}"),
-                format!("make the window's length and step {unit}"),
-            ));
-        }
-        // Rows of an earlier window carry its start, and come only when it has closed.
-        if time.grain > 0 {
-            window.lateness += time.delay.saturating_sub(num_integer::gcd(time.grain, window.pane()));
-        }
-        window.check_size().map(|()| window)
+/// The window of this clause, over the chain's rows.
+pub fn time_window(
+    planner: &mut Planner,
+    chain: &mut Chain,
+    size: &ast::Expr,
+    every: Option<&ast::Expr>,
+    lateness: Option<&ast::Expr>,
+    span: Span,
+) -> Result<Window> {
+    let size = declarations::duration(planner, size, 1)?;
+    let every = every.map_or(Ok(size), |every| declarations::duration(planner, every, 1))?;
+    if every > size {
+        return Err(span.error("these windows leave gaps", "make `every` no longer than the window"));
     }
-
-    fn time_and_unit(&self, chain: &Chain) -> (Time, Number) {
-        let time = self.rows(chain).time.expect("its nanoseconds were found");
-        let unit = self.rows(chain).columns[time.column].ty.number();
-        (time, if unit.epoch.is_some() { Number::timestamp() } else { unit })
+    let mut window = Window::by_clock(size, every, self::lateness(planner, lateness)?, span);
+    let mut clause = Chain { span, ..*chain };
+    window.time = planner.nanos(&mut clause, "a time window")?;
+    chain.stream = clause.stream;
+    let (time, unit) = time_and_unit(planner, chain);
+    if !window.pane().is_multiple_of(NANOS_PER_SECOND / 10u64.pow(unit.scale.min(9).into())) {
+        let unit = if unit.scale == 0 { "whole seconds".into() } else { format!("steps of 1e-{} s", unit.scale) };
+        return Err(span
+            .error(format!("this stream counts time in {unit}"), format!("make the window's length and step {unit}")));
     }
-
-    /// With `takes_latest`, the rows are running ones, of which each key's last in a window counts.
-    #[expect(clippy::too_many_arguments, reason = "each is a clause of the statement")]
-    pub fn aggregate_over_time(
-        &mut self,
-        chain: &mut Chain,
-        scope: &mut Scope,
-        name: &str,
-        keys: &[Expr],
-        calls: &[&ast::Expr],
-        mut window: Window,
-        takes_latest: bool,
-    ) -> Result<()> {
-        let Window { size, every, lateness, clause, .. } = window;
-        let (_, unit) = self.time_and_unit(chain);
-        if takes_latest {
-            let time = self.keep_latest(chain, name, window)?;
-            window = Window { time, ..Window::by_clock(every, every, size + lateness - every, clause) };
-        }
-        let aggregates = self.aggregates(chain, scope, calls, Aggregates::over(MAX_COUNT))?;
-        limit_overlap(&aggregates, window.size.div_ceil(every), clause)?;
-        self.close_windows(chain, name, keys, window, &aggregates)?;
-        let mut fields = self.named_columns(chain.stream);
-        let start = &mut fields[keys.len()].1;
-        let in_unit = |nanos: Expr| Typed::Plain(nanos).at_scale(unit.scale, Arithmetic::DivideDown);
-        *start = in_unit(start.clone());
-        self.project(chain, fields);
-        let end =
-            Expr::arithmetic(Arithmetic::Add, self.rows(chain).column(keys.len()), in_unit(Expr::decimal(size, 9)));
-        let end = end.read_as(|range| Number { scale: unit.scale, timestamp: unit.timestamp, ..range });
-        self.plan.streams[chain.stream].time = Some(Time { column: keys.len(), delay: size + lateness, grain: every });
-        *scope = self.scope_after_window(chain, scope, keys, &aggregates);
-        for (name, value) in [("window_start", self.rows(chain).column(keys.len())), ("window_end", end)] {
-            scope.fields.push(Binding { qualifiers: Vec::new(), name: name.into(), value });
-        }
-        Ok(())
+    // Rows of an earlier window carry its start, and come only when it has closed.
+    if time.grain > 0 {
+        window.lateness += time.delay.saturating_sub(num_integer::gcd(time.grain, window.pane()));
     }
+    window.check_size().map(|()| window)
+}
 
-    /// `emit final`. A plain field is that of the key's newest row, as it is in the rows of a running aggregate.
-    pub fn aggregate_at_end(
-        &mut self,
-        chain: &mut Chain,
-        scope: &mut Scope,
-        select: &Select,
-        keys: &[Expr],
-    ) -> Result<()> {
-        let mut newest = Vec::new();
-        for written in results(select) {
-            let is_having = select.having.as_ref().is_some_and(|having| std::ptr::eq(having, written));
-            let is_key = |part: &ast::Expr| {
-                self.resolver(scope).value(part).is_ok_and(|value| keys.iter().any(|key| key.stands_for(&value)))
-            };
-            let is_field = |part: &ast::Expr| match &part.kind {
-                ast::ExprKind::Path(path) => {
-                    !(scope.candidates(path).is_empty() || (is_having && scope.alias(path).is_some()))
-                }
-                _ => is_prev(part),
-            };
-            let parts = find_all(&[written], &|part| is_aggregate_call(part) || is_key(part) || is_field(part));
-            newest.extend(parts.into_iter().filter(|part| is_field(part) && !is_key(part)).map(|part| {
-                let function = Name { text: "last".into(), span: part.span };
-                ast::Expr { kind: ast::ExprKind::Call { function, arguments: vec![part.clone()] }, span: part.span }
-            }));
-        }
-        let calls = Vec::from_iter(find_all(&results(select), &is_aggregate_call).into_iter().chain(&newest));
-        let mut aggregates = Aggregates::over(MAX_COUNT);
-        aggregates.may_be_empty = keys.is_empty();
-        let aggregates = self.aggregates(chain, scope, &calls, aggregates)?;
-        let clause = select.emit.map_or(select.span, |(_, clause)| clause);
-        let time = self.extend(chain, &[Expr::integer(0)])[0];
-        let window = Window { time, writes_when_empty: keys.is_empty(), ..Window::at_end(clause) };
-        self.close_windows(chain, stream_name(select), keys, window, &aggregates)?;
-        *scope = self.scope_after_window(chain, scope, keys, &aggregates);
-        Ok(())
+fn time_and_unit(planner: &Planner, chain: &Chain) -> (Time, Number) {
+    let time = planner.rows(chain).time.expect("its nanoseconds were found");
+    let unit = planner.rows(chain).columns[time.column].ty.number();
+    (time, if unit.epoch.is_some() { Number::timestamp() } else { unit })
+}
+
+/// With `takes_latest`, the rows are running ones, of which each key's last in a window counts.
+#[expect(clippy::too_many_arguments, reason = "each is a clause of the statement")]
+pub fn aggregate_over_time(
+    planner: &mut Planner,
+    chain: &mut Chain,
+    scope: &mut Scope,
+    name: &str,
+    keys: &[Expr],
+    calls: &[&ast::Expr],
+    mut window: Window,
+    takes_latest: bool,
+) -> Result<()> {
+    let Window { size, every, lateness, clause, .. } = window;
+    let (_, unit) = time_and_unit(planner, chain);
+    if takes_latest {
+        let time = latest::keep_latest(planner, chain, name, window)?;
+        window = Window { time, ..Window::by_clock(every, every, size + lateness - every, clause) };
     }
-
-    /// Adds the window operator, with a store of its own that frees a key when its last window closes.
-    pub fn close_windows(
-        &mut self,
-        chain: &mut Chain,
-        name: &str,
-        keys: &[Expr],
-        window: Window,
-        aggregates: &Aggregates,
-    ) -> Result<()> {
-        let times = self.rows(chain).columns[window.time].ty.number();
-        let earliest = times.min.min(Int::ZERO) - Int::from((window.size - 1) / window.every * window.every);
-        let earliest = earliest.div_euclid(window.every.into()) * Int::from(window.every);
-        let start =
-            Type::Number(Number { scale: 9, timestamp: times.timestamp, ..Number::between(earliest, times.max) });
-        let store = self.enter(chain, name, keys, (!window.at_end).then_some(window.size + window.lateness))?;
-        let columns = [
-            self.plan.stores[store].keys.clone(),
-            vec![Column::new("window_start", start)],
-            aggregates.columns.clone(),
-        ]
-        .concat();
-        let mut bounds = vec![None; columns.len()];
-        bounds[keys.len()] = (!window.at_end).then(|| Expr::new(ExprKind::Column(0), start, false));
-        let rows = Windows { operator: self.plan.operators.len(), keys: (0..keys.len()).map(Some).collect(), bounds };
-        self.then(
-            chain,
-            OperatorKind::Window(Window { store, aggregates: aggregates.list.clone(), ..window }),
-            columns,
-            None,
-        );
-        self.set_parts(aggregates.spans.clone());
-        self.origins.insert(chain.stream, Origin::Windows(rows));
-        Ok(())
+    let aggregates = aggregates::aggregates(planner, chain, scope, calls, Aggregates::over(MAX_COUNT))?;
+    limit_overlap(&aggregates, window.size.div_ceil(every), clause)?;
+    close_windows(planner, chain, name, keys, window, &aggregates)?;
+    let mut fields = planner.named_columns(chain.stream);
+    let start = &mut fields[keys.len()].1;
+    let in_unit = |nanos: Expr| Typed::Plain(nanos).at_scale(unit.scale, Arithmetic::DivideDown);
+    *start = in_unit(start.clone());
+    planner.project(chain, fields);
+    let end =
+        Expr::arithmetic(Arithmetic::Add, planner.rows(chain).column(keys.len()), in_unit(Expr::decimal(size, 9)));
+    let end = end.read_as(|range| Number { scale: unit.scale, timestamp: unit.timestamp, ..range });
+    planner.plan.streams[chain.stream].time = Some(Time { column: keys.len(), delay: size + lateness, grain: every });
+    *scope = scope_after_window(planner, chain, scope, keys, &aggregates);
+    for (name, value) in [("window_start", planner.rows(chain).column(keys.len())), ("window_end", end)] {
+        scope.fields.push(Binding { qualifiers: Vec::new(), name: name.into(), value });
     }
+    Ok(())
+}
 
-    pub fn scope_after_window<'s>(
-        &self,
-        chain: &Chain,
-        before: &Scope<'s>,
-        keys: &[Expr],
-        aggregates: &Aggregates,
-    ) -> Scope<'s> {
-        let keyed = keys.iter().cloned().zip(self.rows(chain).all_columns()).collect();
-        let mut after = Scope {
-            aliases: before.aliases.clone(),
-            grouped: Some((before.clone().into(), keyed)),
-            ..Scope::default()
+/// `emit final`. A plain field is that of the key's newest row, as it is in the rows of a running aggregate.
+pub fn aggregate_at_end(
+    planner: &mut Planner,
+    chain: &mut Chain,
+    scope: &mut Scope,
+    select: &Select,
+    keys: &[Expr],
+) -> Result<()> {
+    let mut newest = Vec::new();
+    for written in results(select) {
+        let is_having = select.having.as_ref().is_some_and(|having| std::ptr::eq(having, written));
+        let is_key = |part: &ast::Expr| {
+            planner.resolver(scope).value(part).is_ok_and(|value| keys.iter().any(|key| key.stands_for(&value)))
         };
-        aggregates.bind(self.rows(chain), keys.len() + 1, &mut after);
-        after
+        let is_field = |part: &ast::Expr| match &part.kind {
+            ast::ExprKind::Path(path) => {
+                !(scope.candidates(path).is_empty() || (is_having && scope.alias(path).is_some()))
+            }
+            _ => is_prev(part),
+        };
+        let parts = find_all(&[written], &|part| is_aggregate_call(part) || is_key(part) || is_field(part));
+        newest.extend(parts.into_iter().filter(|part| is_field(part) && !is_key(part)).map(|part| {
+            let function = Name { text: "last".into(), span: part.span };
+            ast::Expr { kind: ast::ExprKind::Call { function, arguments: vec![part.clone()] }, span: part.span }
+        }));
     }
+    let calls = Vec::from_iter(find_all(&results(select), &is_aggregate_call).into_iter().chain(&newest));
+    let mut aggregates = Aggregates::over(MAX_COUNT);
+    aggregates.may_be_empty = keys.is_empty();
+    let aggregates = aggregates::aggregates(planner, chain, scope, &calls, aggregates)?;
+    let clause = select.emit.map_or(select.span, |(_, clause)| clause);
+    let time = planner.extend(chain, &[Expr::integer(0)])[0];
+    let window = Window { time, writes_when_empty: keys.is_empty(), ..Window::at_end(clause) };
+    close_windows(planner, chain, stream_name(select), keys, window, &aggregates)?;
+    *scope = scope_after_window(planner, chain, scope, keys, &aggregates);
+    Ok(())
+}
+
+/// Adds the window operator, with a store of its own that frees a key when its last window closes.
+pub fn close_windows(
+    planner: &mut Planner,
+    chain: &mut Chain,
+    name: &str,
+    keys: &[Expr],
+    window: Window,
+    aggregates: &Aggregates,
+) -> Result<()> {
+    let times = planner.rows(chain).columns[window.time].ty.number();
+    let earliest = times.min.min(Int::ZERO) - Int::from((window.size - 1) / window.every * window.every);
+    let earliest = earliest.div_euclid(window.every.into()) * Int::from(window.every);
+    let start = Type::Number(Number { scale: 9, timestamp: times.timestamp, ..Number::between(earliest, times.max) });
+    let store = planner.enter(chain, name, keys, (!window.at_end).then_some(window.size + window.lateness))?;
+    let columns =
+        [planner.plan.stores[store].keys.clone(), vec![Column::new("window_start", start)], aggregates.columns.clone()]
+            .concat();
+    let mut bounds = vec![None; columns.len()];
+    bounds[keys.len()] = (!window.at_end).then(|| Expr::new(ExprKind::Column(0), start, false));
+    let rows =
+        Windows { operator: planner.plan.operators.next_idx(), keys: (0..keys.len()).map(Some).collect(), bounds };
+    planner.then(
+        chain,
+        OperatorKind::Window(Window { store, aggregates: aggregates.list.clone(), ..window }),
+        columns,
+        None,
+    );
+    planner.set_parts(aggregates.spans.clone());
+    planner.origins.insert(chain.stream, Origin::Windows(rows));
+    Ok(())
+}
+
+pub fn scope_after_window<'s>(
+    planner: &Planner,
+    chain: &Chain,
+    before: &Scope<'s>,
+    keys: &[Expr],
+    aggregates: &Aggregates,
+) -> Scope<'s> {
+    let keyed = keys.iter().cloned().zip(planner.rows(chain).all_columns()).collect();
+    let mut after =
+        Scope { aliases: before.aliases.clone(), grouped: Some((before.clone().into(), keyed)), ..Scope::default() };
+    aggregates.bind(planner.rows(chain), keys.len() + 1, &mut after);
+    after
 }

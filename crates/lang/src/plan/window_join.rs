@@ -50,99 +50,95 @@ fn shift([probe, stored]: [&Expr; 2], [left, right]: [&Window; 2]) -> Option<Int
     (left.every == right.every && tells_windows_apart && values == samples(stored, right.every)).then_some(Int::ZERO)
 }
 
-impl Planner<'_> {
-    fn window_of(&self, rows: &Windows) -> &Window {
-        match &self.plan.operators[rows.operator].kind {
-            OperatorKind::Window(window) => window,
-            _ => unreachable!("such rows come from a window"),
-        }
+fn window_of<'a>(planner: &'a Planner, rows: &Windows) -> &'a Window {
+    match &planner.plan.operators[rows.operator].kind {
+        OperatorKind::Window(window) => window,
+        _ => unreachable!("such rows come from a window"),
     }
+}
 
-    pub fn comes_at_end(&self, stream: StreamId) -> bool {
-        matches!(self.origin(stream), Origin::Windows(rows) if self.window_of(&rows).at_end)
-    }
+pub fn comes_at_end(planner: &Planner, stream: StreamId) -> bool {
+    matches!(planner.origin(stream), Origin::Windows(rows) if window_of(planner, &rows).at_end)
+}
 
-    /// Whether one of the `keys`, each a column of `right` with its value on the left, pairs two time windows.
-    pub fn equates_windows(&self, left: StreamId, right: StreamId, keys: &[(usize, Expr)]) -> bool {
-        let (Origin::Windows(left), Origin::Windows(right)) = (self.origin(left), self.origin(right)) else {
-            return false;
-        };
-        keys.iter().any(|(column, probe)| left.bound(probe).is_some() && right.bounds[*column].is_some())
-    }
+/// Whether one of the `keys`, each a column of `right` with its value on the left, pairs two time windows.
+pub fn equates_windows(planner: &Planner, left: StreamId, right: StreamId, keys: &[(usize, Expr)]) -> bool {
+    let (Origin::Windows(left), Origin::Windows(right)) = (planner.origin(left), planner.origin(right)) else {
+        return false;
+    };
+    keys.iter().any(|(column, probe)| left.bound(probe).is_some() && right.bounds[*column].is_some())
+}
 
-    /// Holds the chain's rows back until the rows of `right` that they pair with have come.
-    pub fn pair_windows(
-        &mut self,
-        chain: &mut Chain,
-        right: StreamId,
-        keys: &[(usize, Expr)],
-        on: Span,
-    ) -> Result<Pairing> {
-        let at_end = self.comes_at_end(right);
-        if at_end && !self.comes_at_end(chain.stream) {
-            let remedy =
-                "a switch cannot keep these rows until then; write the other side to a file, and join that as a TABLE";
-            return Err(on.error("the joined rows come at the end of input, after all of these", remedy));
-        }
-        let (Origin::Windows(left_rows), Origin::Windows(right_rows)) = (self.origin(chain.stream), self.origin(right))
-        else {
-            return Ok(Pairing::Latest);
-        };
-        if !at_end && !self.equates_windows(chain.stream, right, keys) {
-            return Ok(Pairing::Latest);
-        }
-        if !right_rows.keys.iter().all(|key| keys.iter().any(|&(column, _)| Some(column) == *key)) {
-            let remedy = "select all its `group by` keys and equate them, exchange the two sides, or write `asof join`";
-            return Err(on.error("the right side may have several rows for this key, and a switch finds one", remedy));
-        }
-        let (left, right) = (self.window_of(&left_rows), self.window_of(&right_rows));
-        let (wait, timeout) = if at_end {
-            (Int::ZERO, None)
-        } else {
-            let shifts = keys.iter().filter_map(|(column, probe)| {
-                shift([&left_rows.bound(probe)?, right_rows.bounds[*column].as_ref()?], [left, right])
-            });
-            let lives = Int::from(right.size + right.lateness) - Int::from(left.size + left.lateness);
-            let wait =
-                shifts.map(|shift| shift + lives).next().filter(|wait| wait.abs() < 1 << 60).ok_or_else(|| {
-                    let remedy = "equate `window_start` or `window_end` of the two sides, plus a duration if need be";
-                    on.error("this does not tell which windows belong together", remedy)
-                })?;
-            (wait, Some((-wait).max(Int::ZERO).as_u64() + 1))
-        };
-        // Of the windows that close together, the one that was planned first goes first.
-        if wait > 0 || (wait == 0 && left_rows.operator <= right_rows.operator) {
-            self.hold_back(chain, left_rows, wait.as_u64(), on)?;
-        }
-        Ok(Pairing::Windows(timeout))
+/// Holds the chain's rows back until the rows of `right` that they pair with have come.
+pub fn pair_windows(
+    planner: &mut Planner,
+    chain: &mut Chain,
+    right: StreamId,
+    keys: &[(usize, Expr)],
+    on: Span,
+) -> Result<Pairing> {
+    let at_end = comes_at_end(planner, right);
+    if at_end && !comes_at_end(planner, chain.stream) {
+        let remedy =
+            "a switch cannot keep these rows until then; write the other side to a file, and join that as a TABLE";
+        return Err(on.error("the joined rows come at the end of input, after all of these", remedy));
     }
+    let (Origin::Windows(left_rows), Origin::Windows(right_rows)) =
+        (planner.origin(chain.stream), planner.origin(right))
+    else {
+        return Ok(Pairing::Latest);
+    };
+    if !at_end && !equates_windows(planner, chain.stream, right, keys) {
+        return Ok(Pairing::Latest);
+    }
+    if !right_rows.keys.iter().all(|key| keys.iter().any(|&(column, _)| Some(column) == *key)) {
+        let remedy = "select all its `group by` keys and equate them, exchange the two sides, or write `asof join`";
+        return Err(on.error("the right side may have several rows for this key, and a switch finds one", remedy));
+    }
+    let (left, right) = (window_of(planner, &left_rows), window_of(planner, &right_rows));
+    let (wait, timeout) = if at_end {
+        (Int::ZERO, None)
+    } else {
+        let shifts = keys.iter().filter_map(|(column, probe)| {
+            shift([&left_rows.bound(probe)?, right_rows.bounds[*column].as_ref()?], [left, right])
+        });
+        let lives = Int::from(right.size + right.lateness) - Int::from(left.size + left.lateness);
+        let wait = shifts.map(|shift| shift + lives).next().filter(|wait| wait.abs() < 1 << 60).ok_or_else(|| {
+            let remedy = "equate `window_start` or `window_end` of the two sides, plus a duration if need be";
+            on.error("this does not tell which windows belong together", remedy)
+        })?;
+        (wait, Some((-wait).max(Int::ZERO).as_u64() + 1))
+    };
+    // Of the windows that close together, the one that was planned first goes first.
+    if wait > 0 || (wait == 0 && left_rows.operator <= right_rows.operator) {
+        hold_back(planner, chain, left_rows, wait.as_u64(), on)?;
+    }
+    Ok(Pairing::Windows(timeout))
+}
 
-    fn hold_back(&mut self, chain: &mut Chain, rows: Windows, wait: u64, on: Span) -> Result<()> {
-        let (own, stream) = (self.window_of(&rows), self.rows(chain).clone());
-        let lacks = |what: &str| {
-            on.error(format!("the left rows must wait for the right ones, and they lack {what}"), "select that too")
-        };
-        let keys = rows.keys.iter().map(|key| key.map(|key| stream.column(key))).collect::<Option<Vec<_>>>();
-        let keys = keys.ok_or_else(|| lacks("a key of their `group by`"))?;
-        let (start, mut window) = if own.at_end {
-            (Expr::integer(0), Window::at_end(on))
-        } else {
-            let known = |(column, bound): (usize, &Option<Expr>)| Some((column, offset(bound.as_ref()?, own.every)?));
-            let (column, offset) =
-                rows.bounds.iter().enumerate().find_map(known).ok_or_else(|| lacks("`window_start`"))?;
-            let start =
-                Expr::unchecked(Arithmetic::Subtract, stream.column(column).scaled_to(9), Expr::integer(offset));
-            let lateness = own.size + own.lateness + wait - own.every;
-            (start, Window::by_clock(own.every, own.every, lateness, on))
-        };
-        window.check_size()?;
-        window.time = self.extend(chain, &[start])[0];
-        let mut fields = self.last_rows_of(chain, "waiting", &keys, stream.columns.len(), window)?;
-        let operator = self.plan.operators.len() - 1;
-        fields.pop();
-        self.project(chain, fields);
-        self.plan.streams[chain.stream].time = stream.time.map(|time| Time { delay: time.delay + wait, ..time });
-        self.origins.insert(chain.stream, Origin::Windows(Windows { operator, ..rows }));
-        Ok(())
-    }
+fn hold_back(planner: &mut Planner, chain: &mut Chain, rows: Windows, wait: u64, on: Span) -> Result<()> {
+    let (own, stream) = (window_of(planner, &rows), planner.rows(chain).clone());
+    let lacks = |what: &str| {
+        on.error(format!("the left rows must wait for the right ones, and they lack {what}"), "select that too")
+    };
+    let keys = rows.keys.iter().map(|key| key.map(|key| stream.column(key))).collect::<Option<Vec<_>>>();
+    let keys = keys.ok_or_else(|| lacks("a key of their `group by`"))?;
+    let (start, mut window) = if own.at_end {
+        (Expr::integer(0), Window::at_end(on))
+    } else {
+        let known = |(column, bound): (usize, &Option<Expr>)| Some((column, offset(bound.as_ref()?, own.every)?));
+        let (column, offset) = rows.bounds.iter().enumerate().find_map(known).ok_or_else(|| lacks("`window_start`"))?;
+        let start = Expr::unchecked(Arithmetic::Subtract, stream.column(column).scaled_to(9), Expr::integer(offset));
+        let lateness = own.size + own.lateness + wait - own.every;
+        (start, Window::by_clock(own.every, own.every, lateness, on))
+    };
+    window.check_size()?;
+    window.time = planner.extend(chain, &[start])[0];
+    let mut fields = latest::last_rows_of(planner, chain, "waiting", &keys, stream.columns.len(), window)?;
+    let operator = planner.plan.operators.last_idx();
+    fields.pop();
+    planner.project(chain, fields);
+    planner.plan.streams[chain.stream].time = stream.time.map(|time| Time { delay: time.delay + wait, ..time });
+    planner.origins.insert(chain.stream, Origin::Windows(Windows { operator, ..rows }));
+    Ok(())
 }

@@ -23,7 +23,7 @@ pub fn parse_with_names(source: &str) -> Result<(Vec<ast::Statement>, Vec<String
         return Err(Span::default().error("the query is longer than 1 MiB", "split it into several files"));
     }
     let mut cursor = Cursor::new(source);
-    Ok((cursor.statements()?, cursor.names.into_iter().collect()))
+    Ok((statement::statements(&mut cursor)?, cursor.names.into_iter().collect()))
 }
 
 /// Parses the value of `--set name=value`.

@@ -24,8 +24,7 @@ pub fn entries(installation: &Installation) -> String {
     let listed = installation
         .program
         .tables
-        .iter()
-        .enumerate()
+        .iter_enumerated()
         .filter(|(id, _)| *id != layout.settings && !layout.data_tables.contains(id));
     let tables = listed.filter_map(|(id, copies)| {
         let entries = installation.table_entries(id, copies.first()?, false).into_iter().map(|entry| {
@@ -113,7 +112,7 @@ pub fn resources(query: &Query) -> String {
             plan.streams[source.stream].name.escape_debug()
         );
     }
-    for (id, (store, layout)) in plan.stores.iter().zip(&lowered.layout.stores).enumerate() {
+    for ((id, store), layout) in plan.stores.iter_enumerated().zip(&lowered.layout.stores) {
         let how = match &lowered.layout.chip {
             Some(chip) if chip.too_large.contains(&id) => {
                 "on the host, since a pattern is too large for the chip".into()

@@ -197,7 +197,7 @@ impl Bundle {
         let source = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
         let source = match manifest.format {
             FIRST_FORMAT => plan::upgraded(&source, &manifest.settings.bindings)
-                .map_err(|error| anyhow::anyhow!(error.render(&path.display().to_string(), &source)))?,
+                .map_err(|error| anyhow::anyhow!(error.located(&path.display().to_string(), &source)))?,
             _ => source,
         };
         let query = Query::compile(&path.display().to_string(), &source, manifest.settings.clone())?;

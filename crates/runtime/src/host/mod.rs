@@ -5,11 +5,12 @@ mod summary;
 
 use anyhow::Result;
 use p4cep_compiler::lower::{END_OF_TIME, Input, Lowered, Meaning};
-use p4cep_ir::pipeline::Entries;
+use p4cep_ir::pipeline::{Entries, RegisterId};
 use p4cep_ir::wire::{Kind, NAME_BYTES};
-use p4cep_lang::plan::{Fault, Plan};
+use p4cep_lang::plan::{Fault, OperatorId, Plan};
 use p4cep_switch::{Fusion, Switch};
 
+use crate::decoder::Kinds;
 use crate::output::RowSink;
 pub use summary::{Summary, counted};
 
@@ -17,7 +18,7 @@ pub use summary::{Summary, counted};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reply {
     Answer { kind: u8, argument: u64, clock: u64 },
-    Cell { register: usize, index: u32, value: u64 },
+    Cell { register: RegisterId, index: u32, value: u64 },
 }
 
 pub struct Host<'a> {
@@ -40,19 +41,12 @@ pub struct Host<'a> {
 
 /// Takes the reports that both pipelines make.
 struct Results<'a> {
-    /// By report: its meaning and its length.
-    kinds: Vec<(Meaning, usize)>,
+    kinds: Kinds,
     sink: &'a mut dyn RowSink,
     summary: Summary,
 }
 
 impl Results<'_> {
-    #[inline]
-    fn split<'r>(&self, reports: &mut &'r [u64]) -> Option<(Meaning, &'r [u64])> {
-        let (meaning, words) = self.kinds[*reports.first()? as usize];
-        Some((meaning, reports.split_off(..words)?))
-    }
-
     #[inline]
     fn take(&mut self, meaning: Meaning, values: &[u64]) {
         match meaning {
@@ -62,7 +56,7 @@ impl Results<'_> {
             }
             Meaning::Fault => {
                 let fault = Fault::ALL.into_iter().find(|&fault| fault as u64 == values[1]).unwrap_or(Fault::Overflow);
-                *self.summary.faults.entry((values[0] as usize, fault)).or_default() += 1;
+                *self.summary.faults.entry((OperatorId::new(values[0] as usize), fault)).or_default() += 1;
             }
             // A run that lost its first frames shows as a step back.
             Meaning::Gap => self.summary.lost_frames += values[2].checked_sub(values[1]).unwrap_or(values[2]),
@@ -81,7 +75,7 @@ impl Results<'_> {
     }
 
     fn take_all(&mut self, mut reports: &[u64]) {
-        while let Some((meaning, report)) = self.split(&mut reports) {
+        while let Some((meaning, report)) = self.kinds.split(&mut reports) {
             self.take(meaning, &report[1..]);
         }
     }
@@ -89,13 +83,7 @@ impl Results<'_> {
 
 impl<'a> Host<'a> {
     pub fn new(plan: &Plan, lowered: &'a Lowered, entries: Vec<Entries>, sink: &'a mut dyn RowSink) -> Self {
-        let kinds = lowered
-            .meanings
-            .iter()
-            .zip(&lowered.switch.reports)
-            .map(|(&meaning, report)| (meaning, report.words()))
-            .collect();
-        let results = Results { kinds, sink, summary: Summary::new(plan) };
+        let results = Results { kinds: Kinds::of(lowered), sink, summary: Summary::new(plan) };
         Self {
             lowered,
             entries,
@@ -136,12 +124,12 @@ impl<'a> Host<'a> {
     /// Follows a change of table data in the switch.
     pub fn set_entries(&mut self, entries: Vec<Entries>) -> Result<()> {
         self.entries = entries;
-        Ok(self.overflow.as_mut().map_or(Ok(()), |overflow| overflow.set_entries(&self.lowered.host, &self.entries))?)
+        Ok(self.overflow.as_mut().map_or(Ok(()), |overflow| overflow.set_entries(&self.entries))?)
     }
 
     /// Takes whole reports. A failure is kept for [`Self::check`], since this is called from generated code.
     pub fn take(&mut self, mut reports: &[u64]) {
-        while let Some((meaning, report)) = self.results.split(&mut reports) {
+        while let Some((meaning, report)) = self.results.kinds.split(&mut reports) {
             match meaning {
                 Meaning::Output(_) => self.results.take(meaning, &report[1..]),
                 _ if self.failure.is_some() => {}
@@ -201,9 +189,11 @@ impl<'a> Host<'a> {
                 }
                 self.replies.push(Reply::Answer { kind: kind as u8, argument, clock });
             }
-            (Meaning::Probe, &[register, index, value]) => {
-                self.replies.push(Reply::Cell { register: register as usize, index: index as u32, value })
-            }
+            (Meaning::Probe, &[register, index, value]) => self.replies.push(Reply::Cell {
+                register: RegisterId::new(register as usize),
+                index: index as u32,
+                value,
+            }),
             (Meaning::HandOver, [0]) => self.waiting = Some(Vec::new()),
             (Meaning::HandOver, _) => {
                 self.has_taken_over = true;

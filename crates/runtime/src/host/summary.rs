@@ -106,7 +106,8 @@ impl Summary {
             let (cause, remedy) = fault.explain();
             let span = query.plan.operators.get(operator).map(|operator| operator.span_of_faults()).unwrap_or_default();
             span.error(format!("{} lost to {cause}", counted(rows, "row was", "rows were")), remedy)
-                .render(&query.file, &query.source)
+                .located(&query.file, &query.source)
+                .to_string()
         };
         let others = [
             (

@@ -8,7 +8,7 @@ use p4cep_compiler::lower::Meaning;
 use p4cep_io::frames::Framer;
 use p4cep_ir::pipeline::{self, Statement, entries_id};
 use p4cep_ir::wire::Kind;
-use p4cep_ir::wire::reports::{Assembler, Header};
+use p4cep_ir::wire::reports::Header;
 
 use super::line::{Line, News};
 use super::poller::Poller;
@@ -17,6 +17,7 @@ use super::silence::Silence;
 use super::watch::{POLL, Watch};
 use super::{PATIENCE, drops, nonce, reports, unknown_layouts, utc_nanos};
 use crate::bundle::Bundle;
+use crate::decoder::{Decoded, Decoder};
 use crate::host::{Host, Reply, Summary, counted};
 use crate::output::RowSink;
 
@@ -30,7 +31,7 @@ pub struct Follower<'a> {
     pub query: &'a Query,
     pub line: Line,
     pub host: Host<'a>,
-    assembler: Assembler,
+    decoder: Decoder,
     /// The header of the first report.
     first: Option<Header>,
     /// The entries that the host was last given, or found to be missing. None if it reads no table.
@@ -62,7 +63,7 @@ impl<'a> Follower<'a> {
             line,
             entries: host_reads_tables(query).then(|| entries_id(&entries)),
             host: Host::new(&query.plan, &query.lowered, entries, sink),
-            assembler: reports::assembler(&query.lowered),
+            decoder: Decoder::new(&query.lowered, None),
             first: None,
             has_overflowed: false,
             opening: Some(0),
@@ -164,10 +165,9 @@ impl<'a> Follower<'a> {
             "the program was installed anew, so its state has started afresh and rows may be missing; watch it again"
         );
         self.asked = None;
-        let mut whole = Vec::new();
-        let missing = self.assembler.take(header, frame, &mut whole);
-        let numbers = (header.first_word, self.assembler.due().unwrap_or(header.first_word));
-        if let Some(words) = self.receipts.take(&self.query.lowered, &whole, numbers) {
+        let Decoded { reports: whole, missing, next_word } = self.decoder.take(header, frame);
+        let numbers = (header.first_word, next_word);
+        if let Some(words) = self.receipts.take(&self.query.lowered, self.decoder.kinds.each(&whole), numbers) {
             let words = counted(words.into(), "word", "words");
             self.note_trouble(if self.query.target().chip.is_some() && !self.query.plan.predicates.is_empty() {
                 format!(
@@ -185,7 +185,7 @@ impl<'a> Follower<'a> {
             self.host.summary().lost_words += u64::from(missing);
             self.host.give_up_overflow();
         }
-        let meanings = || reports::each(&self.query.lowered, &whole).map(|(meaning, _)| meaning);
+        let meanings = || self.decoder.kinds.each(&whole).map(|(meaning, _)| meaning);
         self.has_overflowed |= meanings().any(|meaning| matches!(meaning, Meaning::Spill(_) | Meaning::HandOver));
         let runs_on_host = self.has_overflowed || meanings().any(|meaning| matches!(meaning, Meaning::Unfinished(_)));
         if runs_on_host && self.entries.is_some_and(|held| held != header.entries) {

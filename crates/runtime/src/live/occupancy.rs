@@ -136,7 +136,7 @@ impl Occupancy {
         host: &mut Host,
     ) {
         self.switches += 1;
-        for store in 0..lowered.layout.stores.len() {
+        for store in lowered.layout.stores.indices() {
             let on_host = Signs::in_memory(lowered, store);
             let moves = |&register: &RegisterId| lowered.meanings.contains(&Meaning::Cell(register));
             if !(host.has_taken_over && on_host.marks.iter().chain(&on_host.states).any(moves)) {

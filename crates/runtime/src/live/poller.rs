@@ -37,7 +37,7 @@ pub struct Poller {
 
 impl Poller {
     pub fn new(lowered: &Lowered) -> Self {
-        let stores = lowered.layout.stores.iter().enumerate().filter(|_| lowered.layout.chip.is_none());
+        let stores = lowered.layout.stores.iter_enumerated().filter(|_| lowered.layout.chip.is_none());
         let stores = stores.map(|(store, layout)| (Signs::of(lowered, store), layout.slots as u32));
         let stores = Vec::from_iter(stores.filter(|(signs, _)| !signs.marks.is_empty() || !signs.states.is_empty()));
         Self {

@@ -6,8 +6,6 @@
 use p4cep_compiler::lower::{Input, Lowered, Meaning};
 use p4cep_ir::wire::{Kind, RECEIPTS};
 
-use super::reports::each;
-
 /// Answers to other processes can keep overtaking the last receipt.
 const ATTEMPTS: u32 = 8;
 
@@ -28,9 +26,14 @@ pub struct Receipts {
 impl Receipts {
     /// Takes a packet's whole reports, and the numbers of its first word and of the next packet's.
     /// Gives the words that were missed before this watch, when it learns of them.
-    pub fn take(&mut self, lowered: &Lowered, reports: &[u64], (first, due): (u32, u32)) -> Option<u32> {
+    pub fn take<'r>(
+        &mut self,
+        lowered: &Lowered,
+        reports: impl Iterator<Item = (Meaning, &'r [u64])>,
+        (first, due): (u32, u32),
+    ) -> Option<u32> {
         let (first, mut missed) = (self.words.map_or(first, |(first, _)| first), None);
-        for report in each(lowered, reports) {
+        for report in reports {
             match report {
                 (Meaning::Probe, &[register, _, count]) if register == u64::from(RECEIPTS) && !self.has_compared => {
                     self.has_compared = true;

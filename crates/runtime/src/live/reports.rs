@@ -7,37 +7,24 @@ use p4cep_compiler::lower::{Lowered, Meaning};
 use p4cep_controlplane::{Listener, P4Runtime, PacketIn};
 use p4cep_io::frames::Framer;
 use p4cep_ir::pipeline::RegisterId;
-use p4cep_ir::wire::reports::{Assembler, Header};
+use p4cep_ir::wire::reports::Header;
 use p4cep_ir::wire::{Key, Kind};
 
 use super::{nonce, utc_nanos};
+use crate::decoder::Decoder;
 
 const GREETING_PATIENCE: Duration = Duration::from_secs(1);
 
-/// An assembler that starts at whichever word comes first.
-pub fn assembler(lowered: &Lowered) -> Assembler {
-    Assembler::new(&lowered.switch, p4cep_compiler::emit::words(lowered), None)
-}
-
-/// The meaning and the values of each of these whole reports.
-pub fn each<'a>(lowered: &'a Lowered, mut reports: &'a [u64]) -> impl Iterator<Item = (Meaning, &'a [u64])> {
-    std::iter::from_fn(move || {
-        let kind = *reports.first()? as usize;
-        Some((lowered.meanings[kind], &reports.split_off(..lowered.switch.reports[kind].words())?[1..]))
-    })
-}
-
 /// The argument of a `Probe`.
 pub fn probe(register: RegisterId, first: u32, count: u16) -> u64 {
-    (register as u64) << 48 | u64::from(count) << 32 | u64::from(first)
+    (register.index() as u64) << 48 | u64::from(count) << 32 | u64::from(first)
 }
 
 /// Hears packet-ins beside a watcher, if there is one, without taking any from it.
-pub struct Visit<'a> {
-    lowered: &'a Lowered,
+pub struct Visit {
     key: Key,
     packets: PacketIn,
-    assembler: Assembler,
+    decoder: Decoder,
 }
 
 pub struct Answer {
@@ -48,9 +35,9 @@ pub struct Answer {
     pub whole: bool,
 }
 
-impl<'a> Visit<'a> {
-    pub async fn begin(client: &mut P4Runtime, lowered: &'a Lowered, key: Key) -> Result<Self> {
-        Ok(Self { lowered, key, packets: client.packet_in(Listener::Visitor).await?, assembler: assembler(lowered) })
+impl Visit {
+    pub async fn begin(client: &mut P4Runtime, lowered: &Lowered, key: Key) -> Result<Self> {
+        Ok(Self { key, packets: client.packet_in(Listener::Visitor).await?, decoder: Decoder::new(lowered, None) })
     }
 
     /// None if the switch does not answer in time.
@@ -69,12 +56,15 @@ impl<'a> Visit<'a> {
     async fn answer_to(&mut self, ours: u64) -> Result<Answer> {
         let (mut cells, mut whole) = (Vec::new(), true);
         loop {
-            let (frame, mut reports) = (self.packets.recv().await?, Vec::new());
+            let frame = self.packets.recv().await?;
             let Some(header) = Header::parse(&frame).filter(|_| self.key.is_source_of(&frame)) else { continue };
-            whole &= self.assembler.take(header, &frame, &mut reports) == 0;
-            for report in each(self.lowered, &reports) {
+            let decoded = self.decoder.take(header, &frame);
+            whole &= decoded.missing == 0;
+            for report in self.decoder.kinds.each(&decoded.reports) {
                 match report {
-                    (Meaning::Probe, &[register, index, value]) => cells.push((register as usize, index as u32, value)),
+                    (Meaning::Probe, &[register, index, value]) => {
+                        cells.push((RegisterId::new(register as usize), index as u32, value))
+                    }
                     (Meaning::Answer, &[_, argument, clock]) if argument == ours => {
                         return Ok(Answer { clock, cells, whole });
                     }

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
 use p4cep_ir::record::{Column, Kind, record_bytes};
-use p4cep_ir::wire::{ETHERNET_BYTES, FLAG_NAMED, TAG_BYTES};
+use p4cep_ir::wire::headers::Network;
+use p4cep_ir::wire::{ETHERNET_BYTES, FLAG_NAMED};
 use p4cep_lang::plan::{Expr, ExprKind, Joined, OperatorKind, Plan, StoreId, packets};
 
 /// Choices of a field for each source that are tried.
@@ -25,7 +26,7 @@ impl Split {
             columns
         }));
         let choices = candidates.iter().fold(1usize, |choices, columns| choices.saturating_mul(columns.len()));
-        let mut obstacle = 0;
+        let mut obstacle = StoreId::new(0);
         for mut choice in 0..choices.min(MAX_CHOICES) {
             let columns = Vec::from_iter(candidates.iter().map(|columns| {
                 let column = columns[choice % columns.len()];
@@ -77,18 +78,13 @@ impl Split {
 
 /// By the source address of a stamped frame. Frames that have none go to the first switch, to be counted.
 pub fn switch_for_packet(frame: &[u8], switches: usize) -> usize {
-    let (mut rest, mut address) = (&frame[ETHERNET_BYTES + TAG_BYTES - 2..], [0; 17]);
-    while let [0x81 | 0x91, 0x00, _, _, inner @ ..] | [0x88, 0xa8, _, _, inner @ ..] = rest {
-        rest = inner;
-    }
-    let (family, source) = match rest {
-        [0x08, 0x00, ip @ ..] => (4, ip.get(12..16)),
-        [0x86, 0xdd, ip @ ..] if frame[ETHERNET_BYTES + 2] & FLAG_NAMED != 0 => (packets::NAMED, ip.get(8..24)),
-        [0x86, 0xdd, ip @ ..] => (6, ip.get(8..24)),
-        _ => (0, None),
+    let Some(source) = Network::of_tagged(frame).and_then(Network::source) else { return 0 };
+    let mut address = [0; 17];
+    address[0] = match source.len() {
+        4 => 4,
+        _ if frame[ETHERNET_BYTES + 2] & FLAG_NAMED != 0 => packets::NAMED,
+        _ => 6,
     };
-    let Some(source) = source else { return 0 };
-    address[0] = family;
     address[17 - source.len()..].copy_from_slice(source);
     switch_for(&address, switches)
 }
@@ -146,7 +142,7 @@ fn first_unsplit_store(plan: &Plan, columns: &[usize]) -> Option<StoreId> {
             }
         }
     }
-    stores.iter().position(|holding| holding.as_ref().is_none_or(BTreeSet::is_empty))
+    stores.iter().position(|holding| holding.as_ref().is_none_or(BTreeSet::is_empty)).map(StoreId::new)
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! What a query needs of the order of its rows.
 
-use p4cep_lang::plan::{Aggregate, Operator, OperatorKind, Plan, Window};
+use p4cep_lang::plan::{Aggregate, Operator, OperatorId, OperatorKind, Plan, Window};
 
 /// What lies at and after an operator.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -45,11 +45,11 @@ pub fn needs_order(kind: &OperatorKind) -> bool {
 }
 
 /// The operators that take this one's rows.
-pub fn after<'a>(plan: &'a Plan, operator: &Operator) -> impl Iterator<Item = usize> + use<'a> {
+pub fn after<'a>(plan: &'a Plan, operator: &Operator) -> impl Iterator<Item = OperatorId> + use<'a> {
     operator.outputs().into_iter().flat_map(|stream| plan.streams[stream].consumers.iter().copied())
 }
 
-fn downstream(plan: &Plan, id: usize, known: &mut [Option<Downstream>]) -> Downstream {
+fn downstream(plan: &Plan, id: OperatorId, known: &mut [Option<Downstream>]) -> Downstream {
     if let Some(found) = known[id] {
         return found;
     }
@@ -65,7 +65,7 @@ fn downstream(plan: &Plan, id: usize, known: &mut [Option<Downstream>]) -> Downs
 impl Needs {
     pub fn of(plan: &Plan) -> Self {
         let mut known = vec![None; plan.operators.len()];
-        let downstream = Vec::from_iter((0..plan.operators.len()).map(|id| downstream(plan, id, &mut known)));
+        let downstream = Vec::from_iter(plan.operators.indices().map(|id| downstream(plan, id, &mut known)));
         let inputs = plan.sources.iter().map(|source| source.stream).chain(plan.packets);
         let mut first = inputs
             .map(|stream| &plan.streams[stream])

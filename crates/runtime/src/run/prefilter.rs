@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use p4cep_ir::wire::{ETHERNET_BYTES, Kind, TAG_BYTES, TAG_ETHER_TYPE};
+use p4cep_ir::wire::headers::Network;
+use p4cep_ir::wire::{ETHERNET_BYTES, Kind, is_tagged};
 use p4cep_switch::{Automaton, Scan};
 
 #[derive(Clone, Default)]
@@ -65,22 +66,6 @@ impl Prefilter {
 /// The payload of a usual stamped segment. For any other frame, the switch scans for itself.
 #[inline(always)]
 pub(super) fn likely_payload(frame: &[u8]) -> Option<&[u8]> {
-    let number = |at: usize| Some(usize::from(u16::from_be_bytes(*frame.get(at..)?.first_chunk()?)));
-    let mut ip = ETHERNET_BYTES + TAG_BYTES;
-    if number(ETHERNET_BYTES - 2)? != usize::from(TAG_ETHER_TYPE)
-        || *frame.get(ETHERNET_BYTES + 1)? != Kind::Stamped as u8
-    {
-        return None;
-    }
-    while let 0x8100 | 0x88a8 = number(ip - 2)? {
-        ip += 4;
-    }
-    let (tcp, end) = match (number(ip - 2)?, frame.get(ip..)?.first_chunk::<10>()?) {
-        (0x0800, [0x45, .., 6]) => (ip + 20, ip + number(ip + 2)?),
-        (0x86dd, [.., 6, _, _, _]) => (ip + 40, ip + 40 + number(ip + 4)?),
-        _ => return None,
-    };
-    // A shorter header is damage, and none of it may be left out as payload.
-    let start = tcp + 4 * usize::from(Some(frame.get(tcp + 12)? >> 4).filter(|&words| words >= 5)?);
-    frame.get(start..end.min(frame.len())).filter(|payload| !payload.is_empty())
+    let is_stamped = is_tagged(frame) && *frame.get(ETHERNET_BYTES + 1)? == Kind::Stamped as u8;
+    Network::of_tagged(frame).filter(|_| is_stamped)?.plain_tcp_payload().filter(|payload| !payload.is_empty())
 }

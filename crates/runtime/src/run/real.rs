@@ -10,11 +10,12 @@ use p4cep_compiler::Query;
 use p4cep_controlplane::{FrameReceiver, FrameSender, LocalSwitch, Mininet, Switch, cpu_time, toolchain};
 use p4cep_io::frames::Framer;
 use p4cep_ir::wire::Kind;
-use p4cep_ir::wire::reports::{Assembler, Header};
+use p4cep_ir::wire::reports::Header;
 
 use super::feed::{Feed, Frames};
 use super::tables::TableData;
 use super::{Engine, Outcome};
+use crate::decoder::Decoder;
 use crate::host::{Host, Reply, Summary};
 use crate::install::{self, Installation};
 use crate::output::RowSink;
@@ -178,8 +179,8 @@ fn collect(
 ) -> Result<Summary> {
     let query = installation.query;
     let mut host = Host::new(&query.plan, &query.lowered, installation.entries.clone(), sink);
-    let mut assembler = Assembler::new(&query.lowered.switch, p4cep_compiler::emit::words(&query.lowered), Some(0));
-    let (mut reports, mut owed, mut silence, mut used) = (Vec::new(), 0, Duration::ZERO, Duration::ZERO);
+    let mut decoder = Decoder::new(&query.lowered, Some(0));
+    let (mut owed, mut silence, mut used) = (0, Duration::ZERO, Duration::ZERO);
     let mut flushed = Instant::now();
     loop {
         if flushed.elapsed() > POLL {
@@ -203,9 +204,9 @@ fn collect(
         };
         let Some(header) = Header::parse(&frame.bytes).filter(|_| frame.port == REPORT_PORT) else { continue };
         silence = Duration::ZERO;
-        reports.clear();
-        host.summary().lost_words += u64::from(assembler.take(header, &frame.bytes, &mut reports));
-        host.take(&reports);
+        let decoded = decoder.take(header, &frame.bytes);
+        host.summary().lost_words += u64::from(decoded.missing);
+        host.take(&decoded.reports);
         host.check()?;
         for reply in std::mem::take(&mut host.replies) {
             if matches!(reply, Reply::Answer { kind, .. } if kind == Kind::End as u8) {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use hashbrown::HashTable;
+use p4cep_compiler::Query;
 use p4cep_compiler::lower::Options;
-use p4cep_compiler::{Query, lower_and_verify};
+use p4cep_compiler::lower::lower;
 use p4cep_ir::pipeline::{Entries, Rows};
 use p4cep_lang::plan::{Column, InputKind, Table};
 use p4cep_switch::Fusion;
@@ -68,7 +69,7 @@ impl TableData {
 
 fn load(query: &Query, table: &Table, files: Vec<Input>) -> Result<Rows> {
     let name = files.iter().map(|file| file.path.display().to_string()).collect::<Vec<_>>().join(", ");
-    let lowered = lower_and_verify(&table.loader, &query.file, &query.source, &Options::default())?;
+    let lowered = lower(&table.loader, &query.file, &query.source, &Options::default())?;
     let mut rows = empty_rows(table);
     let mut loader = Embedded::new(&table.loader, &lowered, lowered.entries.clone(), Fusion::Fused, &mut rows)?;
     if let (_, Some(damage)) =
@@ -82,7 +83,8 @@ fn load(query: &Query, table: &Table, files: Vec<Input>) -> Result<Rows> {
             table
                 .span
                 .error(format!("{name} has {cause} in {count} of its rows"), remedy)
-                .render(&query.file, &query.source)
+                .located(&query.file, &query.source)
+                .to_string()
         );
     }
     drop(loader);

@@ -1,6 +1,6 @@
 //! Registers, and the small programs that their ALUs run.
 
-use p4cep_ir::pipeline::{Binary, Expr, FieldId, Node, Stateful, Statement, Unit};
+use p4cep_ir::pipeline::{Binary, Expr, FieldId, Node, Operation, Stateful, Unit};
 
 use super::units::Control;
 use crate::emit::expressions::literal;
@@ -15,7 +15,7 @@ struct Alu<'c, 'a> {
 
 fn is_signed(unit: &Unit) -> bool {
     let mut signed = false;
-    for value in unit.statements().flat_map(Statement::expressions) {
+    for value in unit.operations().flat_map(Operation::expressions) {
         value.visit(&mut |part| signed |= matches!(*part.node, Node::Compare { signed: true, .. }));
     }
     signed
@@ -42,7 +42,7 @@ impl Alu<'_, '_> {
                 let sign = comparison.symbol();
                 format!("{} {sign} {}", self.value(left), self.value(right))
             }
-            _ => unreachable!("the verifier allows no other conditions"),
+            _ => format!("{} != 0", self.value(test)),
         }
     }
 

@@ -50,7 +50,7 @@ impl<'a> Spelling<'a> {
                 _ => format!("meta.{}", field.name),
             }
         };
-        Self { pipeline, whole: pipeline.fields.iter().enumerate().map(&mut spell).collect(), parts }
+        Self { pipeline, whole: pipeline.fields.iter_enumerated().map(&mut spell).collect(), parts }
     }
 
     fn names(&self) -> Names<'_> {

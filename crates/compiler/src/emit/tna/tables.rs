@@ -2,7 +2,7 @@
 
 use num_bigint::BigUint;
 use p4cep_ir::pipeline::{
-    Entries, Entry, Expr, FieldId, Lookup, MatchKind, Node, Statement, TableId, Unit, costs, ones,
+    ActionId, Entries, Entry, Expr, FieldId, Lookup, MatchKind, Node, Operation, TableId, Unit, costs, ones,
 };
 use serde_json::{Map, Value, json};
 
@@ -158,11 +158,14 @@ impl Control<'_> {
         self.listings.push((format!("{}.{}", self.name, unit.name), listing));
     }
 
-    fn action_of_table(&mut self, table: &str, action: usize, body: &[Statement]) -> (String, Vec<Parameter>) {
+    fn action_of_table(&mut self, table: &str, action: ActionId, body: &[Operation]) -> (String, Vec<Parameter>) {
         let (pipeline, mut parameters, mut declared, mut lines) =
             (self.spelling.pipeline, Vec::new(), Vec::new(), Vec::new());
-        for statement in body {
-            let Statement::Assign(field, value) = statement else { unreachable!("a chip's tables only assign") };
+        for operation in body {
+            let Operation::Assign(field, value) = operation else {
+                lines.extend(self.operations(table, table, std::slice::from_ref(operation)));
+                continue;
+            };
             let given = parameter_of(value).map(|(parameter, low, width)| {
                 let name = format!("new_{}", pipeline.fields[*field].name);
                 declared.push(format!("bit<{}> {name}", value.width));

@@ -1,6 +1,6 @@
 //! The steps of ingress or egress as P4: an action or a table for each, applied in the order of the stages.
 
-use p4cep_ir::pipeline::{Cube, Expr, Fate, FieldId, Node, Place, Stage, Statement, Test, Unit};
+use p4cep_ir::pipeline::{Cube, Expr, Fate, FieldId, Node, Operation, Place, Stage, Test, Unit};
 use serde_json::{Value, json};
 
 use super::Spelling;
@@ -139,13 +139,13 @@ impl<'a> Control<'a> {
     }
 
     /// The lines of an action. What they need is declared first, under names that start with `name`.
-    fn statements(&mut self, table: &str, name: &str, statements: &[Statement]) -> Vec<String> {
+    pub fn operations(&mut self, table: &str, name: &str, operations: &[Operation]) -> Vec<String> {
         let (spelling, names) = (self.spelling, self.spelling.names());
-        let mut line = |statement: &Statement| match statement {
-            Statement::Assign(field, value) if spelling.pipeline.fields[*field].place == Place::Fate(Fate::Mirror) => {
+        let mut line = |operation: &Operation| match operation {
+            Operation::Assign(field, value) if spelling.pipeline.fields[*field].place == Place::Fate(Fate::Mirror) => {
                 format!("deparsing.mirror_type = REPORT_MIRROR; meta.session = {};", names.value(value))
             }
-            Statement::Assign(field, value) if value.needs_hash_unit() => {
+            Operation::Assign(field, value) if value.needs_hash_unit() => {
                 let (algorithm, hashed) =
                     if let Node::Crc(hashed) = &*value.node { ("CRC32", hashed) } else { ("IDENTITY", value) };
                 self.declare(format!("Hash<bit<{}>>(HashAlgorithm_t.{algorithm}) {name}_hash;", value.width));
@@ -153,12 +153,11 @@ impl<'a> Control<'a> {
                 let pieces = Vec::from_iter(pieces.map(|piece| self.operand(&piece)));
                 format!("{} = {name}_hash.get({{ {} }});", spelling.whole[*field], pieces.join(", "))
             }
-            Statement::Assign(field, value) => format!("{} = {};", spelling.whole[*field], names.value(value)),
-            Statement::Count(_, index) => format!("{table}_counter.count({});", self.operand(index)),
-            Statement::Stateful(stateful) => self.stateful(name, stateful),
-            _ => unreachable!("steps hold no other statements"),
+            Operation::Assign(field, value) => format!("{} = {};", spelling.whole[*field], names.value(value)),
+            Operation::Count(_, index) => format!("{table}_counter.count({});", self.operand(index)),
+            Operation::Stateful(stateful) => self.stateful(name, stateful),
         };
-        statements.iter().map(&mut line).collect()
+        operations.iter().map(&mut line).collect()
     }
 
     /// A constant with its width, or some bits of a field.
@@ -169,7 +168,7 @@ impl<'a> Control<'a> {
                 format!("(bit<1>){}", self.spelling.whole[field])
             }
             (_, Some((field, low))) => self.spelling.slice(field, low, value.width),
-            _ => unreachable!("fitting leaves no other operands"),
+            _ => self.spelling.names().value(value),
         }
     }
 
@@ -177,7 +176,7 @@ impl<'a> Control<'a> {
         let (pipeline, name) = (self.spelling.pipeline, &unit.name);
         if let Some(stateful) = unit.stateful() {
             self.register(unit, stateful);
-        } else if let Some(Statement::Count(counter, index)) = unit.statements().next() {
+        } else if let Some(Operation::Count(counter, index)) = unit.operations().next() {
             let counter = &pipeline.counters[*counter];
             self.declare(format!("// {}", counter.comment));
             self.declare(format!(
@@ -187,7 +186,7 @@ impl<'a> Control<'a> {
         }
         let mut calls = Vec::new();
         for (number, action) in unit.actions.iter().enumerate() {
-            if let ([Statement::Assign(field, value)], true) = (&action[..], unit.only_sets_constants()) {
+            if let ([Operation::Assign(field, value)], true) = (&action[..], unit.only_sets_constants()) {
                 if number == 0 {
                     self.declare(format!(
                         "action {name}_to(bit<{}> value) {{ {} = value; }}",
@@ -202,7 +201,7 @@ impl<'a> Control<'a> {
                 (_, true, _) => format!("do_{name}_else"),
                 _ => format!("{name}_case_{}", number + 1),
             };
-            let lines = self.statements(name, &own, action);
+            let lines = self.operations(name, &own, action);
             self.declare_block(format!("action {own}()"), &lines, "}");
             calls.push((own, String::new()));
         }

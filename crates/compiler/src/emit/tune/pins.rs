@@ -34,6 +34,7 @@ fn is_computed(value: &str, field: &str) -> bool {
 #[test]
 fn only_computed_values_of_kept_fields_are_pinned() {
     let text = "  meta.a = b +\n    c;\n  meta.a = 0;\n  meta.a = meta.a + 1;\n  meta.ab = b + c;\n";
-    let program = Program { text: text.into(), identity: 0, tables: Vec::new(), kept: ["meta.a".into()].into() };
+    let program =
+        Program { text: text.into(), identity: 0, tables: Default::default(), kept: ["meta.a".into()].into() };
     assert_eq!(pin_values(&program), text.replacen("  meta.a = b +\n    c;", &pinned("meta.a", "b +\n    c"), 1));
 }

@@ -83,7 +83,7 @@ fn probe(cx: &mut Context<Software>, answer: impl FnOnce(&mut Context<Software>)
     cx.either(count.is(0u8), answer, |cx| {
         for readable in readable {
             let pipeline::Register { width, size, .. } = cx.pipeline.registers[readable];
-            cx.when(register.is(readable) & index.below(&index.like(size)), |cx| {
+            cx.when(register.is(readable.index()) & index.below(&index.like(size)), |cx| {
                 let cell = passes::shared(cx, "cell", width);
                 cx.read_into(&cell, readable, &index);
                 cx.when(cell.is_set(), |cx| {

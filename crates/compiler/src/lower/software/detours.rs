@@ -1,7 +1,7 @@
 //! A table can be applied only once a pass. So a row that needs one waits in fields until the records are done.
 
 use p4cep_ir::pipeline::{Expr, Place};
-use p4cep_lang::plan::{Column, Joined, OperatorId, OperatorKind};
+use p4cep_lang::plan::{Column, Joined, OperatorId, OperatorKind, StreamId};
 
 use crate::lower::context::Context;
 use crate::lower::software::Software;
@@ -24,7 +24,7 @@ impl Detour {
 }
 
 /// Sets up a detour for each table join that a record reaches in one way, and that only leads to outputs.
-pub fn plan(cx: &mut Context<Software>, source: usize) -> Vec<(OperatorId, Detour)> {
+pub fn plan(cx: &mut Context<Software>, source: StreamId) -> Vec<(OperatorId, Detour)> {
     let (mut streams, mut detours) = (vec![source], Vec::new());
     while let Some(stream) = streams.pop() {
         for &id in &cx.plan.streams[stream].consumers {

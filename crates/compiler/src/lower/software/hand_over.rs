@@ -11,7 +11,12 @@ use crate::lower::software::{Software, passes, window};
 const CELLS_PER_PASS: u64 = 4;
 
 fn movable_registers(cx: &Context<Software>) -> Vec<RegisterId> {
-    cx.analysis.movable.iter().flat_map(|&store| &cx.stores[store].registers).map(|&(register, _)| register).collect()
+    cx.analysis
+        .movable
+        .iter()
+        .flat_map(|&store| &cx.layout.stores[store].registers)
+        .map(|&(register, _)| register)
+        .collect()
 }
 
 pub fn declare(cx: &mut Context<Software>) {

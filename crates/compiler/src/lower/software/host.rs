@@ -11,9 +11,10 @@ use crate::lower::{Layout, Meaning, store};
 
 /// Makes the host's registers grow with its maps. Those of a store that never moves there start empty.
 pub fn size_for_host(cx: &mut Context<Software>) {
-    for (store, slots) in cx.stores.clone().into_iter().enumerate() {
+    for (store, slots) in cx.stores.clone().into_iter_enumerated() {
         let Some(buckets) = slots.hashed else { continue };
-        let per_slot = Vec::from_iter(slots.registers.into_iter().filter(|&(_, cells)| cells > 0));
+        let per_slot =
+            Vec::from_iter(cx.layout.stores[store].registers.iter().copied().filter(|&(_, cells)| cells > 0));
         if !cx.analysis.movable.contains(&store) {
             per_slot.iter().for_each(|&(register, cells)| cx.pipeline.registers[register].size = cells);
         }
@@ -83,7 +84,7 @@ fn take_clock_as_given(cx: &mut Context<Software>, time: &Expr) {
 }
 
 fn take_on_spills(cx: &mut Context<Software>, kind: &Expr, sender: &dyn Sender) {
-    for (report, meaning) in cx.meanings.clone().into_iter().enumerate() {
+    for (report, meaning) in cx.meanings.clone().into_iter_enumerated() {
         let (Meaning::Spill(operator) | Meaning::Unfinished(operator)) = meaning else { continue };
         let mut word = 1;
         let mut values = Vec::new();
@@ -92,17 +93,17 @@ fn take_on_spills(cx: &mut Context<Software>, kind: &Expr, sender: &dyn Sender) 
             word += limbs(width);
         }
         if let Some(row) = sender.closed_window(cx, operator, &values[1..]) {
-            cx.when(kind.is(report), |cx| cx.send(cx.plan.operators[operator].outputs()[0], &row));
+            cx.when(kind.is(report.index()), |cx| cx.send(cx.plan.operators[operator].outputs()[0], &row));
             continue;
         }
         let mut values = values.into_iter().skip(1);
         let input = cx.plan.operators[operator].input;
         let column = |(column, &needed)| if needed { unflatten(column, &mut values) } else { Bits::unused(column) };
         let mut row = cx.columns(input).iter().zip(&cx.analysis.needed[input]).map(column).collect();
-        cx.when(kind.is(report), |cx| {
+        cx.when(kind.is(report.index()), |cx| {
             if let Some(store) = looks_up(&cx.plan.operators[operator]).filter(|_| !sender.counts_overflow()) {
                 let overflow = cx.layout.overflow;
-                cx.count(overflow, store);
+                cx.count(overflow, store.index());
             }
             for (extra, value) in store::segment_extras(cx, operator).iter().zip(values) {
                 cx.assign(extra, value);

@@ -35,7 +35,7 @@ use crate::lower::context::Context;
 use crate::lower::joins::DataTable;
 use crate::lower::operators::{self, Operator};
 use crate::lower::values::{Row, widths};
-use crate::lower::{Lowered, Meaning, Options, frames, store};
+use crate::lower::{Draft, Meaning, Options, frames, store};
 pub use history::LastRows;
 pub use passes::END_OF_TIME;
 pub use repeat::Queue;
@@ -54,7 +54,7 @@ pub struct Software {
     detours: HashMap<OperatorId, detours::Detour>,
 }
 
-pub fn lower(plan: &Plan, source: &str, target: &Target, options: &Options) -> Result<Lowered> {
+pub fn lower(plan: &Plan, source: &str, target: &Target, options: &Options) -> Result<Draft> {
     let analysis = Analysis::of::<Software>(plan, source, target, options, Default::default())?;
     let mut declared = declare_frames(&analysis, &[]);
     declared.backend.scanner = scanner::Scan::declare(&mut declared)?;
@@ -65,7 +65,7 @@ pub fn lower(plan: &Plan, source: &str, target: &Target, options: &Options) -> R
     let host = host::pipeline(&declared, &declared.layout, &declared.backend);
     arrival::write_pipeline(&mut declared);
     let Context { builder, entries, meanings, layout, .. } = declared;
-    Ok(Lowered { switch: builder.finish(), host, entries, meanings, layout })
+    Ok(Draft { switch: builder.finish(), host, entries, meanings, layout })
 }
 
 /// The lengths of time that the query's statements add and compare.
@@ -160,7 +160,10 @@ impl Backend for Software {
             Operator::Repeat(ref queue) => queue.enqueue(cx, row),
             Operator::Carry { step, next } => {
                 let operators = cx.operators.clone();
-                repeat::queues(&operators[..id]).next().expect("`carry` ends a body").carry(cx, id, step, next, row);
+                repeat::queues(&operators[..id.index()])
+                    .next()
+                    .expect("`carry` ends a body")
+                    .carry(cx, id, step, next, row);
             }
         }
     }

@@ -7,11 +7,12 @@ use std::ops::{Deref, DerefMut};
 use p4cep_ir::pipeline::{Expr, HeaderId, Place, StateId, Step};
 use p4cep_ir::wire;
 use p4cep_ir::wire::Kind;
+use p4cep_ir::wire::headers;
 use p4cep_lang::plan::packets;
 
 use crate::lower::context::Context;
 use crate::lower::frames::{Frames, Input};
-use crate::lower::parser::{AUTHENTICATION, EXTENSIONS, FRAGMENT, States, VLAN_TYPES, set};
+use crate::lower::parser::{AUTHENTICATION, EXTENSIONS, FRAGMENT, States, set};
 use crate::lower::software::{Software, passes};
 use crate::lower::values::{Bits, Row};
 
@@ -69,7 +70,9 @@ impl<'c, 'a> Parser<'c, 'a> {
     fn by_ether_type(&mut self, name: &str, steps: Vec<Step>, ether_type: Expr, tagged: bool) {
         let tag = tagged.then_some((wire::TAG_ETHER_TYPE.into(), "tag"));
         let cases = Vec::from_iter(
-            tag.into_iter().chain([(0x0800, "ipv4"), (0x86dd, "ipv6")]).chain(VLAN_TYPES.map(|vlan| (vlan, "vlan"))),
+            tag.into_iter()
+                .chain([(headers::IPV4.into(), "ipv4"), (headers::IPV6.into(), "ipv6")])
+                .chain(headers::VLAN_TYPES.map(|vlan| (vlan.into(), "vlan"))),
         );
         self.states.select(name, steps, Some(ether_type), &cases, "accept");
     }
@@ -93,7 +96,7 @@ impl<'c, 'a> Parser<'c, 'a> {
     fn link_layer(&mut self) -> Parsed {
         let frames = self.frames.clone();
         let bytes = |count: usize| Expr::constant(count, 32);
-        let (ethernet, [addresses, ether_type]) = self.header("ethernet", [("addresses", 96), ("ether_type", 16)]);
+        let (ethernet, [addresses, ether_type]) = self.header("ethernet", headers::ETHERNET);
         self.by_ether_type(
             "ethernet",
             vec![Step::Extract(ethernet, 0), set(&frames.offset, bytes(wire::ETHERNET_BYTES))],
@@ -125,9 +128,19 @@ impl<'c, 'a> Parser<'c, 'a> {
             self.states.go("host_name", vec![Step::Extract(header, 0)], "command");
             fields
         });
-        let (vlan, [_, ether_type]) = self.header("vlan", [("tag_control", 16), ("ether_type", 16)]);
+        let (vlan, [_, ether_type]) = self.header("vlan", headers::VLAN);
         self.by_ether_type("vlan", vec![Step::Extract(vlan, 0), self.skipped(bytes(4))], ether_type, false);
-        Parsed { tag, addresses, kind, sender, sequence, name, batch: None, window: 0, records: Vec::new() }
+        Parsed {
+            tag,
+            addresses,
+            kind,
+            sender,
+            sequence,
+            name,
+            batch: None,
+            window: StateId::default(),
+            records: Vec::new(),
+        }
     }
 
     fn network_layer(&mut self) {
@@ -213,7 +226,7 @@ impl<'c, 'a> Parser<'c, 'a> {
         );
         self.by_protocol("ipv6_payload", Vec::new(), next_header, true);
         self.states.go("ipv6_offloaded", vec![set(&ip_end, &unstated_end)], "ipv6_payload");
-        let (extension, [next_header, length]) = self.header("extension", [("next_header", 8), ("length", 8)]);
+        let (extension, [next_header, length]) = self.header("extension", headers::EXTENSION);
         for (name, unit) in [("extension", 8), ("authentication", 4)] {
             let bytes = length.to(32) * unit + 8;
             self.by_protocol(

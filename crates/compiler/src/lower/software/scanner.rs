@@ -6,7 +6,9 @@ use std::collections::HashMap;
 
 use num_bigint::BigUint;
 use p4cep_ir::diagnostic::Result;
-use p4cep_ir::pipeline::{Entry, Expr, HeaderId, Key, MatchKind, Place, Statement, Table, TableId, Walk, id};
+use p4cep_ir::pipeline::{
+    ActionId, Entry, Expr, HeaderId, Key, MatchKind, Place, StateId, Statement, Table, TableId, Walk, id,
+};
 use p4cep_lang::automata::nfa::Nfa;
 use p4cep_lang::automata::scanner::{Scanner, Step};
 use p4cep_lang::automata::undecided::rules_left;
@@ -28,7 +30,7 @@ pub struct Scan {
     cut: Expr,
     guards: Vec<TableId>,
     /// The action that also tests fields.
-    branch: usize,
+    branch: ActionId,
     /// The table, and the field that counts its hits.
     multibyte: (TableId, Expr),
     stages: TableId,
@@ -273,7 +275,7 @@ pub fn test_fields(cx: &mut Context<Software>) {
 }
 
 /// Scans this pass's bytes, and tells whether the scan needs another pass.
-pub fn scan(cx: &mut Context<Software>, first_state: usize) -> Expr {
+pub fn scan(cx: &mut Context<Software>, first_state: StateId) -> Expr {
     let Some(scan) = cx.backend.scanner.clone() else { return Expr::truth(false) };
     let (offset, left, window) = (cx.frames().offset.clone(), cx.frames().left.clone(), cx.target.scan_bytes);
     // An entry that reaches a verdict also sets `left` to zero, so that each stage needs only this one test.

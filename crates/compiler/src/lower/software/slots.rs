@@ -196,11 +196,11 @@ pub fn spill(cx: &mut Context<Software>, operator: OperatorId, store: StoreId, r
     }
     store::report_overflow(cx, operator, row);
     let overflow = cx.layout.overflow;
-    cx.count(overflow, store);
+    cx.count(overflow, store.index());
     let timeout = cx.analysis.timeouts[store].filter(|_| !cx.analysis.triggers.contains(&store));
     let until = timeout.map_or(Expr::constant(u64::MAX, 64), |timeout| cx.clock() + timeout);
     let register = cx.layout.on_host_until;
-    cx.write(register, &Expr::constant(store, 32), until);
+    cx.write(register, &Expr::constant(store.index(), 32), until);
 }
 
 fn direct_index(key: &[Expr], columns: &[Column]) -> Expr {

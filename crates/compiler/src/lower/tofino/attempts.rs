@@ -13,7 +13,7 @@ use crate::lower::analysis::Analysis;
 use crate::lower::context::Context;
 use crate::lower::tofino::scanner::{LEAST_TABLES, Scanning};
 use crate::lower::tofino::{Attempt, Tofino, frames, limits};
-use crate::lower::{Lowered, Options, software};
+use crate::lower::{Draft, Options, software};
 
 /// No stream, table or register of a query may take these.
 const NAMES_OF_TEMPLATES: &str = "admit bridged carried consume head_report pair ports results scanned spare";
@@ -33,7 +33,7 @@ struct Search<'a> {
     writes_back: bool,
 }
 
-pub fn lower(plan: &Plan, source: &str, target: &Target, chip: &Chip, options: &Options) -> Result<Lowered> {
+pub fn lower(plan: &Plan, source: &str, target: &Target, chip: &Chip, options: &Options) -> Result<Draft> {
     let scanning = Scanning::of(plan, chip)?;
     let search = |hosted| {
         Search { plan, source, target, chip, options, scanning: scanning.as_ref(), hosted, writes_back: false }.best()
@@ -71,7 +71,7 @@ impl Search<'_> {
     }
 
     /// The least size goes second, so that a refusal does not wait for all the others.
-    fn best(&mut self) -> Result<Lowered> {
+    fn best(&mut self) -> Result<Draft> {
         let sizes = self.sizes();
         let first = self.build(sizes[0]);
         let (Err(_), [_, between @ .., least]) = (&first, &sizes[..]) else { return first };
@@ -79,7 +79,7 @@ impl Search<'_> {
         Ok(between.iter().find_map(|&size| self.build(size).ok()).unwrap_or(least))
     }
 
-    fn build(&mut self, (slots, scan_tables): (u64, usize)) -> Result<Lowered> {
+    fn build(&mut self, (slots, scan_tables): (u64, usize)) -> Result<Draft> {
         let options = Options { slots, ..self.options.clone() };
         let analysis = Analysis::of::<Tofino>(self.plan, self.source, self.target, &options, self.hosted.clone())?;
         limits::check(self.plan, &analysis, self.chip)?;
@@ -99,7 +99,7 @@ impl Search<'_> {
                 Ok(switch) => {
                     let host = software::host::pipeline(&declared, &layout, &fitted);
                     layout.chip = Some(fitted);
-                    return Ok(Lowered { switch, host, entries, meanings, layout });
+                    return Ok(Draft { switch, host, entries, meanings, layout });
                 }
                 Err(Misfit::NeedsWriteBack) => self.writes_back = true,
                 Err(Misfit::TooLarge(_)) if short_guards => short_guards = false,

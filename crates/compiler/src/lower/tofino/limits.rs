@@ -31,12 +31,12 @@ pub fn left_to_host(plan: &Plan, analysis: &Analysis) -> Vec<OperatorId> {
         }
         false
     };
-    (0..plan.operators.len()).filter(|&id| is_left(id)).collect()
+    plan.operators.indices().filter(|&id| is_left(id)).collect()
 }
 
 pub fn check(plan: &Plan, analysis: &Analysis, chip: &Chip) -> Result<()> {
     let parser_rows: usize = plan.sources.iter().map(|source| 6 + record_bytes(&source.layout) / 16).sum();
-    for (id, operator) in plan.operators.iter().enumerate() {
+    for (id, operator) in plan.operators.iter_enumerated() {
         let clause = if let OperatorKind::Window(window) = &operator.kind { window.clause } else { operator.span };
         let refuse = |cause: &str, remedy: &str| Err(chip.refusal(clause, cause, &format!("{remedy}, {ON_BMV2}")));
         let is_source = plan.sources.iter().any(|source| source.stream == operator.input);

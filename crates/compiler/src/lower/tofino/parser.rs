@@ -4,9 +4,10 @@
 use p4cep_ir::pipeline::{Expr, HeaderId, Intrinsic, Place, Step};
 use p4cep_ir::wire;
 use p4cep_ir::wire::Kind;
+use p4cep_ir::wire::headers;
 
 use crate::lower::frames::Input;
-use crate::lower::parser::{AUTHENTICATION, EXTENSIONS, FRAGMENT, States, VLAN_TYPES, set};
+use crate::lower::parser::{AUTHENTICATION, EXTENSIONS, FRAGMENT, States, set};
 use crate::lower::tofino::Tofino;
 use crate::lower::tofino::frames::Fields;
 use crate::lower::tofino::segments::Segment;
@@ -72,13 +73,13 @@ impl States<'_, '_, Tofino<'_>> {
         let inner = |tags: usize| {
             let vlan = if tags < VLAN_TAGS { format!("vlan_{tags}") } else { "unread".into() };
             Cases::from_iter(
-                [(0x0800, "ipv4".into()), (0x86dd, "ipv6".into())]
+                [(headers::IPV4.into(), "ipv4".into()), (headers::IPV6.into(), "ipv6".into())]
                     .into_iter()
-                    .chain(VLAN_TYPES.map(|kind| (kind, vlan.clone()))),
+                    .chain(headers::VLAN_TYPES.map(|kind| (kind.into(), vlan.clone()))),
             )
         };
         // The template's table of ports, which checks the operator's key, takes these for the first two headers.
-        let (ethernet, [_, ether_type]) = self.header("ethernet", [("addresses", 96), ("ether_type", 16)]);
+        let (ethernet, [_, ether_type]) = self.header("ethernet", headers::ETHERNET);
         let layout = [
             ("version", 8),
             ("kind", 8),
@@ -94,7 +95,7 @@ impl States<'_, '_, Tofino<'_>> {
         self.switch("ethernet", vec![Step::Extract(ethernet, 0)], ether_type, &cases, "accept");
         for tags in 0..VLAN_TAGS {
             let name = format!("vlan_{tags}");
-            let (vlan, [_, ether_type]) = self.header(&name, [("tag_control", 16), ("ether_type", 16)]);
+            let (vlan, [_, ether_type]) = self.header(&name, headers::VLAN);
             self.switch(&name, vec![Step::Extract(vlan, 0)], ether_type, &inner(tags + 1), "accept");
             optional.push((self.has(vlan), 4));
         }
@@ -198,8 +199,7 @@ impl States<'_, '_, Tofino<'_>> {
         }
         self.switch("ipv6", steps, Expr::concat([version, next_header]), &cases, "accept");
         for headers in 0..EXTENSION_HEADERS {
-            let (header, [next_header, length]) =
-                self.header(&format!("extension_{headers}"), [("next_header", 8), ("length", 8)]);
+            let (header, [next_header, length]) = self.header(&format!("extension_{headers}"), headers::EXTENSION);
             let (after, of_size) =
                 (format!("after_extension_{headers}"), |bytes: u64| format!("extension_{headers}_of_{bytes}"));
             for (name, unit) in [("extension", 8), ("authentication", 4)] {

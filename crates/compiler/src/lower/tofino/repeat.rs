@@ -30,10 +30,11 @@ pub struct Steps {
 
 fn body_of<'a>(cx: &Context<'a, Tofino>, repeat: OperatorId) -> (&'a Repeat, OperatorId, &'a [usize]) {
     let OperatorKind::Repeat(planned) = &cx.plan.operators[repeat].kind else { unreachable!("it is a `repeat`") };
-    let ends = cx.plan.operators.iter().enumerate().skip(repeat).find_map(|(id, operator)| match &operator.kind {
-        OperatorKind::Carry { next, .. } => Some((planned, id, &next[..])),
-        _ => None,
-    });
+    let ends =
+        cx.plan.operators.iter_enumerated().skip(repeat.index()).find_map(|(id, operator)| match &operator.kind {
+            OperatorKind::Carry { next, .. } => Some((planned, id, &next[..])),
+            _ => None,
+        });
     ends.expect("`carry` ends a body")
 }
 
@@ -70,7 +71,7 @@ fn lasting(cx: &mut Context<Tofino>, name: &str, (width, bits): (u32, u32)) -> (
 /// Takes the step of each `repeat` that an earlier pass began. Later ones go first, since earlier ones may feed them.
 pub fn step_repeats(cx: &mut Context<Tofino>) {
     let is_repeat = |&id: &OperatorId| matches!(cx.plan.operators[id].kind, OperatorKind::Repeat(_));
-    for id in Vec::from_iter((0..cx.plan.operators.len()).rev().filter(is_repeat)) {
+    for id in Vec::from_iter(cx.plan.operators.indices().rev().filter(is_repeat)) {
         cx.in_clause(cx.plan.operators[id].span, |cx| take_step(cx, id));
     }
 }

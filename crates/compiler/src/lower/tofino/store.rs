@@ -197,7 +197,7 @@ fn holds_key(
 
 /// Those that no statement reads take no room.
 pub fn declare_started(cx: &mut Context<Tofino>) {
-    for (id, operator) in cx.plan.operators.iter().enumerate() {
+    for (id, operator) in cx.plan.operators.iter_enumerated() {
         let (store, count) = match &operator.kind {
             OperatorKind::Match { store, patterns } => (*store, patterns.len()),
             OperatorKind::Accumulate { store, .. } => (*store, 1),
@@ -233,7 +233,7 @@ pub fn is_first_row(cx: &mut Context<Tofino>, id: OperatorId, index: usize, stor
 /// Keeps until when the host has keys, and tells a watcher that asks.
 pub fn tell_of_overflow(cx: &mut Context<Tofino>, asks: Expr) {
     cx.comment("Remembers until when the host holds keys.");
-    let spilling = Vec::from_iter((0..cx.plan.stores.len()).filter(|&store| cx.can_spill(store)));
+    let spilling = Vec::from_iter(cx.plan.stores.indices().filter(|&store| cx.can_spill(store)));
     let timeouts =
         spilling.iter().map(|&store| cx.analysis.timeouts[store].filter(|_| cx.analysis.triggers.is_empty()));
     let Some(timeout) = timeouts.max_by_key(|timeout| timeout.unwrap_or(u64::MAX)) else { return };
@@ -249,7 +249,7 @@ pub fn tell_of_overflow(cx: &mut Context<Tofino>, asks: Expr) {
     } else {
         old.bit(0).resized(64, true)
     };
-    let register = Expr::constant(cx.layout.on_host_until, 16);
+    let register = Expr::constant(cx.layout.on_host_until.index(), 16);
     cx.when(asks, |cx| cx.report(Meaning::Probe, vec![register, Expr::zero(32), until]));
 }
 

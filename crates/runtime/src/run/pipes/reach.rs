@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use anyhow::Result;
-use p4cep_lang::plan::{Expr, OperatorKind, Plan, Source, StreamId, Value, Window};
+use p4cep_lang::plan::{Expr, OperatorId, OperatorKind, Plan, Source, StreamId, Value, Window};
 use p4cep_reference::segments::{self, Frame};
 use p4cep_reference::{Row, decode};
 use regex_automata::meta::Regex;
@@ -104,8 +104,7 @@ impl<'a> Evaluator<'a> {
             Ok((guard, Regex::builder().configure(config.clone()).build_many_from_hir(&regexes)?))
         };
         let mut known = vec![None; plan.streams.len()];
-        let deciding =
-            Vec::from_iter((0..plan.streams.len()).map(|stream| deciding(plan, stream, &mut known).to_vec()));
+        let deciding = Vec::from_iter(plan.streams.indices().map(|stream| deciding(plan, stream, &mut known).to_vec()));
         let key = |source: &Source| {
             let columns = source.layout.iter().zip(&deciding[source.stream]);
             let decides = columns.flat_map(|(column, &decides)| std::iter::repeat_n(decides, column.bytes()));
@@ -179,7 +178,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn operate(&self, id: usize, row: Option<&[Value]>, input: (u64, &[u8]), reach: &mut Reach) {
+    fn operate(&self, id: OperatorId, row: Option<&[Value]>, input: (u64, &[u8]), reach: &mut Reach) {
         let (operator, downstream) = (&self.plan.operators[id], self.needs.downstream[id]);
         let holds = |test: &Expr, row| test.evaluate(row).map(|value| value.is_true());
         let mut changed = None;
@@ -231,7 +230,7 @@ impl<'a> Evaluator<'a> {
         self.pass_on(id, changed.as_deref().or(row), input, reach);
     }
 
-    fn pass_on(&self, id: usize, row: Option<&[Value]>, input: (u64, &[u8]), reach: &mut Reach) {
+    fn pass_on(&self, id: OperatorId, row: Option<&[Value]>, input: (u64, &[u8]), reach: &mut Reach) {
         match &self.plan.operators[id] {
             operator if matches!(operator.kind, OperatorKind::Repeat(_)) => {
                 after(self.plan, operator).for_each(|next| self.operate(next, row, input, reach))
@@ -241,7 +240,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// The row with zeros for the columns that the operator appends.
-    fn widened(&self, id: usize, row: &[Value]) -> Row {
+    fn widened(&self, id: OperatorId, row: &[Value]) -> Row {
         let mut row = row.to_vec();
         row.resize(
             self.plan.operators[id].output.map_or(0, |output| self.plan.streams[output].columns.len()),

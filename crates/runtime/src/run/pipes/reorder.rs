@@ -54,11 +54,10 @@ impl Policy {
     fn of(plan: &Plan, needs: &Needs) -> Self {
         let windows = || by_clock(plan);
         let needs_order = needs.downstream.iter().any(|downstream| downstream.order);
-        let is_windows = |store: usize| windows().any(|window| window.store == store);
+        let is_windows = |store| windows().any(|window| window.store == store);
         let times_out = plan
             .stores
-            .iter()
-            .enumerate()
+            .iter_enumerated()
             .any(|(id, store)| store.timeout.or(store.useless_after).is_some() && !is_windows(id));
         let only_windows =
             plan.operators.iter().all(|one| is_stateless(&one.kind) || matches!(one.kind, OperatorKind::Window(_)));

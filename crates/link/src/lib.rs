@@ -21,7 +21,7 @@ use std::io;
 #[cfg(not(target_os = "linux"))]
 pub use unsupported::{Receiver, Sender};
 #[cfg(target_os = "linux")]
-pub use {receiver::Receiver, sender::Sender};
+pub use {receiver::Receiver, sender::Sender, socket::PacketSocket};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Frame<'a> {

@@ -7,16 +7,13 @@ use std::{io, slice};
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::Frame;
-use super::socket::PacketSocket;
-use crate::source::NANOS_PER_SECOND;
+use super::socket::{PacketSocket, VLAN_TAG_BYTES, restore_vlan_tag};
 
 /// A block must hold a whole frame.
 const BLOCK_BYTES: usize = 128 << 10;
 const BLOCKS: usize = 512;
 /// The kernel hands over a block that is not full after this long. Thin traffic thus fills the ring in two seconds.
 pub const BLOCK_TIMEOUT: Duration = Duration::from_millis(4);
-const MACS_BYTES: usize = 12;
-const VLAN_TAG_BYTES: usize = 4;
 
 pub struct Ring {
     memory: MmapRaw,
@@ -85,8 +82,12 @@ impl Ring {
         cursor.offset += header.tp_next_offset as usize;
         cursor.frames_left -= 1;
         Some(Frame {
-            time: u64::from(header.tp_sec) * NANOS_PER_SECOND + u64::from(header.tp_nsec),
-            bytes: restore_vlan_tag(&header, room_and_frame),
+            time: Duration::new(header.tp_sec.into(), header.tp_nsec).as_nanos() as u64,
+            bytes: restore_vlan_tag(
+                header.tp_status,
+                [header.hv1.tp_vlan_tpid, header.hv1.tp_vlan_tci as u16],
+                room_and_frame,
+            ),
             cut: header.tp_snaplen < header.tp_len,
         })
     }
@@ -103,16 +104,4 @@ impl Ring {
         // SAFETY: the word is aligned and mapped for as long as `self`, and is how both sides pass the block.
         unsafe { AtomicU32::from_ptr(&raw mut (*self.block_header()).block_status) }
     }
-}
-
-/// The kernel moves the outer tag from the frame to the header.
-#[inline]
-fn restore_vlan_tag<'a>(header: &libc::tpacket3_hdr, room_and_frame: &'a mut [u8]) -> &'a [u8] {
-    if header.tp_status & libc::TP_STATUS_VLAN_VALID == 0 || (header.tp_snaplen as usize) < MACS_BYTES {
-        return &room_and_frame[VLAN_TAG_BYTES..];
-    }
-    let tag = u32::from(header.hv1.tp_vlan_tpid) << 16 | header.hv1.tp_vlan_tci & 0xffff;
-    room_and_frame.copy_within(VLAN_TAG_BYTES..VLAN_TAG_BYTES + MACS_BYTES, 0);
-    room_and_frame[MACS_BYTES..][..VLAN_TAG_BYTES].copy_from_slice(&tag.to_be_bytes());
-    room_and_frame
 }

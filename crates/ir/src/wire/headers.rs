@@ -1,0 +1,82 @@
+//! The standard packet headers. The P4 parsers and the host's own look at a frame both take their numbers from here.
+//!
+//! The reference evaluator parses with pnet instead, so that it stays an independent judge.
+
+pub const IPV4: u16 = 0x0800;
+pub const IPV6: u16 = 0x86dd;
+/// 802.1Q, 802.1ad, and the type that switches used before 802.1ad.
+pub const VLAN_TYPES: [u16; 3] = [0x8100, 0x88a8, 0x9100];
+pub const TCP: u8 = 6;
+
+/// The fields of a header, with their widths in bits.
+pub type Layout<const FIELDS: usize> = [(&'static str, u32); FIELDS];
+
+pub const ETHERNET: Layout<2> = [("addresses", 96), ("ether_type", 16)];
+pub const VLAN: Layout<2> = [("tag_control", 16), ("ether_type", 16)];
+pub const EXTENSION: Layout<2> = [("next_header", 8), ("length", 8)];
+
+const IPV4_BYTES: usize = 20;
+const IPV6_BYTES: usize = 40;
+
+/// What follows a frame's VLAN tags.
+#[derive(Clone, Copy)]
+pub struct Network<'a> {
+    pub ether_type: u16,
+    pub packet: &'a [u8],
+}
+
+#[inline(always)]
+fn number(bytes: &[u8], at: usize) -> Option<u16> {
+    Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+impl<'a> Network<'a> {
+    /// `packet` is what follows `ether_type`. None if it ends inside a tag.
+    #[inline(always)]
+    pub fn behind_vlans(mut ether_type: u16, mut packet: &'a [u8]) -> Option<Self> {
+        while VLAN_TYPES.contains(&ether_type) {
+            (ether_type, packet) = (number(packet, 2)?, packet.get(4..)?);
+        }
+        Some(Self { ether_type, packet })
+    }
+
+    /// Of a frame that starts with p4cep's tag.
+    #[inline(always)]
+    pub fn of_tagged(frame: &'a [u8]) -> Option<Self> {
+        let start = super::ETHERNET_BYTES + super::TAG_BYTES;
+        Self::behind_vlans(number(frame, start - 2)?, frame.get(start..)?)
+    }
+
+    /// Four bytes, or sixteen.
+    pub fn source(self) -> Option<&'a [u8]> {
+        match self.ether_type {
+            IPV4 => self.packet.get(12..16),
+            IPV6 => self.packet.get(8..24),
+            _ => None,
+        }
+    }
+
+    /// As the IP header states it. A card that offloads segmentation leaves it at 0.
+    #[inline(always)]
+    pub fn stated_length(self) -> Option<u16> {
+        match self.ether_type {
+            IPV4 => number(self.packet, 2),
+            IPV6 => number(self.packet, 4),
+            _ => None,
+        }
+    }
+
+    /// The payload of a TCP segment with no IP options or extension headers.
+    #[inline(always)]
+    pub fn plain_tcp_payload(self) -> Option<&'a [u8]> {
+        let (packet, length) = (self.packet, usize::from(self.stated_length()?));
+        let (tcp, end) = match (self.ether_type, packet.first_chunk::<10>()?) {
+            (IPV4, [0x45, .., TCP]) => (IPV4_BYTES, length),
+            (IPV6, [.., TCP, _, _, _]) => (IPV6_BYTES, IPV6_BYTES + length),
+            _ => return None,
+        };
+        // A shorter header is damage, and none of it may be taken for payload.
+        let words = Some(packet.get(tcp + 12)? >> 4).filter(|&words| words >= 5)?;
+        packet.get(tcp + 4 * usize::from(words)..end.min(packet.len()))
+    }
+}
