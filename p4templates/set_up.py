@@ -52,7 +52,7 @@ def loop_port_of(ports: list[int], within_pipe: int) -> int:
         )
     loop_port = pipes[0] * PORTS_PER_PIPE + within_pipe
     if loop_port in ports:
-        sys.exit(f"error: port {loop_port} is the one that packets go round by; choose another")
+        sys.exit(f"error: port {loop_port} is the one that recirculates packets; choose another")
     return loop_port
 
 

@@ -22,7 +22,7 @@ const REQUEST_END: &[u8] = b" HTTP/1.1\r\nHost: shop.example\r\n\r\n";
 const OTHER_PAGES: [&[u8]; 4] = [b"GET /logo.png", b"GET /style.css", b"GET /app.js", b"HEAD /"];
 
 #[derive(Default)]
-pub struct ClickPaths {
+pub(crate) struct ClickPaths {
     /// For each pattern that could be completed, the payloads that do so.
     pub paths: Vec<Vec<Vec<u8>>>,
     /// Requests that satisfy no predicate.
@@ -75,7 +75,7 @@ impl Trial<'_> {
 }
 
 impl ClickPaths {
-    pub fn of(query: &Query, tables: &TableData) -> Result<Self> {
+    pub(crate) fn of(query: &Query, tables: &TableData) -> Result<Self> {
         let (plan, mut rows) = (&query.plan, Discard);
         let mut trial = Trial {
             switch: Embedded::new(plan, &query.lowered, tables.entries(query), Fusion::Fused, &mut rows)?,

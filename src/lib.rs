@@ -14,6 +14,7 @@
 //!
 //! The stages are crates of their own, which docs/architecture.md describes.
 
+#![warn(unreachable_pub)]
 #![forbid(unsafe_code)]
 
 pub mod cli;

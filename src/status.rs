@@ -23,7 +23,7 @@ const ATTEMPTS: u32 = 3;
 const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A title, and the names and values under it.
-pub type Section = (String, Vec<(String, String)>);
+pub(crate) type Section = (String, Vec<(String, String)>);
 
 struct Registers<'a> {
     query: &'a Query,
@@ -137,7 +137,7 @@ fn counts<'a>(title: &str, names: impl Iterator<Item = &'a str>, counts: &[u64])
 }
 
 /// `cpu_port` is where reports must go for P4Runtime to hear them.
-pub async fn read(
+pub(crate) async fn read(
     query: &Query,
     identity: u32,
     switch: &mut Switch,
@@ -176,9 +176,10 @@ pub async fn read(
     let (clock, mut slots, mut states) = (registers.clock().await?, Vec::new(), Vec::new());
     for (store, name) in query.plan.stores.indices().zip(stores()) {
         let used = registers.slots_in_use(store, clock).await.with_context(|| format!("reading `{name}`"))?;
-        let room = layout.stores[store].slots;
-        let count =
-            used.as_ref().map_or(format!("{room}, one for each key"), |used| format!("{} of {room}", used.len()));
+        let capacity = layout.stores[store].slots;
+        let count = used
+            .as_ref()
+            .map_or(format!("{capacity}, one for each key"), |used| format!("{} of {capacity}", used.len()));
         slots.push((name.into(), count));
         if let Some((client, used)) = client.zip(used).filter(|_| is_by_client(store)) {
             states.extend(registers.client(store, client, &used).await?);

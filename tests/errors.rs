@@ -1,6 +1,6 @@
 //! A bad query is refused with its place, its cause and a remedy, and no text makes the compiler panic.
 
-use p4cep::{Query, Settings, with_deep_stack};
+use p4cep::{CompileError, Query, Settings, with_deep_stack};
 
 const STREAM: &str = "STREAM s (time TIMESTAMP, k TEXT(4), v INT32);\n";
 const WINDOWS: &str = "STREAM s (time UINT32, k TEXT(4));
@@ -15,8 +15,16 @@ fn refusal(text: &str) -> String {
 
 #[test]
 fn an_error_shows_the_line_a_caret_and_a_remedy() {
-    let expected = "there is no predicate `Ab`\n --> q.cep:2:14\n2 | PATTERN p (A Ab)\n  |              ^^\n  = help: did you mean `A`?";
+    let expected = "there is no predicate `Ab`\n --> q.cep:2:14\n  |\n2 | PATTERN p (A Ab)\n  |              ^^\n  |\n  = help: did you mean `A`?";
     assert_eq!(refusal(&format!("{DEFINE}PATTERN p (A Ab)")), expected);
+}
+
+#[test]
+fn an_error_tells_its_stage_and_place_as_data() {
+    let error = |text: &str| Query::compile("q.cep", &format!("{STREAM}{text}"), Settings::default()).err().unwrap();
+    assert!(matches!(error("select from;"), CompileError::Syntax(_)));
+    let CompileError::Meaning(place) = error("select k = 'é' as e, w from s;") else { panic!("`w` is unknown") };
+    assert_eq!((place.file.as_str(), place.line, place.column, place.remedies.len()), ("q.cep", 2, 22, 1));
 }
 
 #[test]
@@ -108,8 +116,8 @@ fn a_chips_refusal_points_at_the_field() {
         let mut settings = Settings::default();
         settings.options.target = p4cep_ir::target::TargetName::Tofino;
         let text = format!("{STREAM}select k,\n  {field}\nfrom s to t;\nselect k, prev(x) from t;");
-        let message = Query::compile("q.cep", &text, settings).err().unwrap().to_string();
-        assert!(message.contains("q.cep:3:3"), "{message}");
+        let Err(CompileError::Target(place)) = Query::compile("q.cep", &text, settings) else { panic!("{field} fits") };
+        assert_eq!((place.line, place.column), (3, 3), "{place}");
     }
 }
 

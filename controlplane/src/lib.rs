@@ -2,6 +2,8 @@
 //!
 //! The async calls need a tokio runtime with I/O and time enabled. Starting programs needs Linux.
 
+#![warn(unreachable_pub)]
+
 mod address;
 mod entry;
 mod error;

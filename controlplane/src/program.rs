@@ -50,25 +50,25 @@ pub(crate) struct Counter {
 }
 
 impl Program {
-    pub fn table(&self, name: &str) -> Result<&TableInfo> {
+    pub(crate) fn table(&self, name: &str) -> Result<&TableInfo> {
         self.tables.get(name).ok_or_else(|| Error::unknown("table", name))
     }
 
-    pub fn writable_tables(&self) -> impl Iterator<Item = &TableInfo> {
+    pub(crate) fn writable_tables(&self) -> impl Iterator<Item = &TableInfo> {
         self.tables.values().filter(|table| !table.constant && !table.key.is_empty())
     }
 }
 
 impl TableInfo {
-    pub fn has_priorities(&self) -> bool {
+    pub(crate) fn has_priorities(&self) -> bool {
         self.key.iter().any(|(kind, _)| matches!(kind, Kind::Ternary | Kind::Range))
     }
 
-    pub fn action(&self, name: &str) -> Option<&Action> {
+    pub(crate) fn action(&self, name: &str) -> Option<&Action> {
         self.actions.iter().find(|action| action.name == name)
     }
 
-    pub fn check(&self, change: Change, entries: &[Entry]) -> Result<()> {
+    pub(crate) fn check(&self, change: Change, entries: &[Entry]) -> Result<()> {
         entries.iter().enumerate().try_for_each(|(index, entry)| {
             self.check_key(entry)
                 .and_then(|()| if change == Change::Delete { Ok(()) } else { self.check_action(entry) })
@@ -77,7 +77,7 @@ impl TableInfo {
     }
 
     /// Finds what the switch would refuse if `entries` were all that the table held.
-    pub fn check_contents(&self, entries: &[Entry]) -> Result<()> {
+    pub(crate) fn check_contents(&self, entries: &[Entry]) -> Result<()> {
         self.check(Change::Insert, entries)?;
         if entries.len() > self.size {
             return Err(self.full(self.size));
@@ -89,7 +89,7 @@ impl TableInfo {
         }
     }
 
-    pub fn full(&self, index: usize) -> Error {
+    pub(crate) fn full(&self, index: usize) -> Error {
         Error::entry(&self.name, index, Failure::TableFull, format!("it holds {} entries", self.size))
     }
 

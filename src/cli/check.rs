@@ -10,7 +10,7 @@ use p4cep_runtime::run::inputs;
 use super::compile::Compile;
 
 #[derive(clap::Args)]
-pub struct Check {
+pub(super) struct Check {
     #[command(flatten)]
     compile: Compile,
     /// A file that shows the fields of a stream that is not declared
@@ -19,7 +19,7 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn run(self) -> Result<()> {
+    pub(super) fn run(self) -> Result<()> {
         let text = self.compile.read()?;
         let mut samples = inputs::bind(&self.samples, &text.inputs, |kind| kind == InputKind::Sampled)?;
         let query = text.compile(&mut samples, true)?;

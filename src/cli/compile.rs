@@ -15,7 +15,7 @@ use p4cep_runtime::run::tables::TableData;
 use p4cep_runtime::sample;
 
 #[derive(Args)]
-pub struct Compile {
+pub(super) struct Compile {
     /// The query file
     query: PathBuf,
     /// Give a PARAM another value
@@ -36,7 +36,7 @@ fn assignment(text: &str) -> Result<(String, String), String> {
 }
 
 /// A query that has been read, and whose inputs are known.
-pub struct Text {
+pub(super) struct Text {
     file: String,
     source: String,
     settings: Settings,
@@ -44,7 +44,7 @@ pub struct Text {
 }
 
 impl Compile {
-    pub fn read(self) -> Result<Text> {
+    pub(super) fn read(self) -> Result<Text> {
         let mut file = Source::open(&self.query)?;
         while file.available().len() <= syntax::MAX_QUERY_BYTES && file.fill()? {}
         let whole = &file.available()[..file.available().len().min(syntax::MAX_QUERY_BYTES + 1)];
@@ -71,13 +71,13 @@ impl Compile {
 }
 
 impl Text {
-    pub fn with_ports(mut self, inline: Option<(u16, u16)>, decoupled: Vec<(String, u16)>) -> Self {
+    pub(super) fn with_ports(mut self, inline: Option<(u16, u16)>, decoupled: Vec<(String, u16)>) -> Self {
         (self.settings.inline, self.settings.bindings.ports) = (inline, decoupled.into_iter().collect());
         self
     }
 
     /// Compiles for these inputs. `headroom` widens the types of undeclared streams, for data that is yet to come.
-    pub fn compile(mut self, inputs: &mut [Input], headroom: bool) -> Result<Query> {
+    pub(super) fn compile(mut self, inputs: &mut [Input], headroom: bool) -> Result<Query> {
         let sampled = inputs.iter_mut().filter(|input| input.kind == InputKind::Sampled);
         let reading = super::progress::reading("finding the fields", sampled, None);
         self.settings.bindings.samples = inputs::samples(inputs, headroom)?;
@@ -88,7 +88,7 @@ impl Text {
 }
 
 /// The query with tables that are large enough for the data.
-pub fn sized_for(query: Query, tables: &TableData) -> Result<Query> {
+pub(super) fn sized_for(query: Query, tables: &TableData) -> Result<Query> {
     let table_rows = tables.row_counts(&query);
     if table_rows.is_empty() {
         return Ok(query);

@@ -39,7 +39,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  p4cep doctor")]
-pub struct Doctor {}
+pub(super) struct Doctor {}
 
 /// Mininet also looks among the administrator's programs.
 fn find(name: &str) -> Option<PathBuf> {
@@ -62,7 +62,7 @@ async fn version(path: &Path, option: &str) -> Result<String, String> {
 }
 
 impl Doctor {
-    pub fn run(self) -> Result<()> {
+    pub(super) fn run(self) -> Result<()> {
         let (runtime, mut usable) = (p4cep_runtime::install::runtime()?, Vec::new());
         let (mut text, mut remedies) = (String::from("Programs\n"), indexmap::IndexMap::<_, Vec<_>>::new());
         for (name, option) in PROGRAMS {

@@ -13,7 +13,7 @@ use crate::explain::{Picture, explain};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  p4cep explain booking.cep\n  p4cep explain booking.cep -o booking.html\n  \
                         p4cep explain booking.cep --format dot | dot -Tpdf -o booking.pdf")]
-pub struct Explain {
+pub(super) struct Explain {
     #[command(flatten)]
     compile: Compile,
     /// The file to write. Its ending gives the format: .svg, .dot, .html or .txt
@@ -38,7 +38,7 @@ fn picture_for(path: &Path) -> Result<Picture> {
 }
 
 impl Explain {
-    pub fn run(self) -> Result<()> {
+    pub(super) fn run(self) -> Result<()> {
         let picture = self.format.map_or_else(|| self.output.as_deref().map_or(Ok(Picture::Text), picture_for), Ok)?;
         let text = self.compile.read()?;
         let mut samples = inputs::bind(&self.samples, &text.inputs, |kind| kind == InputKind::Sampled)?;

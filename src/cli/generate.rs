@@ -12,7 +12,7 @@ use super::compile::{Compile, sized_for};
 #[command(
     after_help = "Examples:\n  p4cep gen booking.cep -o booking\n  p4cep gen alerts.cep limits=limits.csv --sample trades.csv -o alerts"
 )]
-pub struct Generate {
+pub(super) struct Generate {
     #[command(flatten)]
     compile: Compile,
     /// Data for the query's tables, which `load` can also take
@@ -47,7 +47,7 @@ fn two_ports(text: &str) -> Result<(u16, u16), String> {
 }
 
 impl Generate {
-    pub fn run(self) -> Result<()> {
+    pub(super) fn run(self) -> Result<()> {
         let text = self.compile.read()?.with_ports(self.inline, self.ports);
         let mut samples = inputs::bind(&self.samples, &text.inputs, |kind| kind == InputKind::Sampled)?;
         let mut files = super::switches::table_files(&self.tables, &text.inputs)?;

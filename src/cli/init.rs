@@ -11,7 +11,7 @@ const README: (&str, &str) = ("README.md", include_str!("init.md"));
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  p4cep init demo && cd demo && p4cep run booking.cep booking.log")]
-pub struct Init {
+pub(super) struct Init {
     /// The directory to write in, which is made if need be. No file is overwritten
     #[arg(value_name = "DIR")]
     directory: PathBuf,
@@ -25,7 +25,7 @@ fn shell_word(path: &str) -> String {
 }
 
 impl Init {
-    pub fn run(self) -> Result<()> {
+    pub(super) fn run(self) -> Result<()> {
         let files = samples::FILES.into_iter().chain([README]).map(|(name, text)| (self.directory.join(name), text));
         let missing =
             Vec::from_iter(files.filter(|(path, text)| !fs::read(path).is_ok_and(|held| held == text.as_bytes())));

@@ -18,7 +18,7 @@ use super::switches::{Switches, require_splittable, table_files};
 #[command(
     after_help = "Examples:\n  p4cep load booking --switch localhost:9090\n  p4cep load alerts limits=limits.csv --switch p4rt://localhost:9559"
 )]
-pub struct Load {
+pub(super) struct Load {
     /// The bundle that `gen` wrote
     #[arg(value_name = "DIR")]
     bundle: PathBuf,
@@ -39,7 +39,7 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn run(self) -> Result<()> {
+    pub(super) fn run(self) -> Result<()> {
         ensure!(!self.switches.addresses.is_empty(), "say which switch to load, as in --switch localhost:9090");
         let mut bundle = Bundle::open(&self.bundle)?;
         bundle

@@ -3,7 +3,7 @@
 use p4cep_io::access_log::LogFormat;
 
 #[derive(clap::Args)]
-pub struct Logs {
+pub(super) struct Logs {
     /// The server's own LogFormat or log_format text, or `common` or `combined` [default: either of those two]
     #[arg(long, value_name = "FORMAT", allow_hyphen_values = true)]
     pub log_format: Option<LogFormat>,

@@ -12,13 +12,13 @@ use super::Arguments;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  source <(p4cep completions bash)\n  \
                         p4cep completions fish > ~/.config/fish/completions/p4cep.fish")]
-pub struct Completions {
+pub(super) struct Completions {
     /// The shell to write them for
     shell: clap_complete::Shell,
 }
 
 impl Completions {
-    pub fn run(self) -> Result<()> {
+    pub(super) fn run(self) -> Result<()> {
         // The generator panics if it cannot write.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Arguments::command(), "p4cep", &mut script);
@@ -28,7 +28,7 @@ impl Completions {
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  p4cep man | man -l -\n  p4cep man > ~/.local/share/man/man1/p4cep.1")]
-pub struct Manual {}
+pub(super) struct Manual {}
 
 /// One command's part of the page, whose headings become subheadings.
 fn section(command: &clap::Command) -> Result<String> {
@@ -55,7 +55,7 @@ fn examples(command: &clap::Command) -> String {
 }
 
 impl Manual {
-    pub fn run(self) -> Result<()> {
+    pub(super) fn run(self) -> Result<()> {
         let mut command = Arguments::command().disable_help_subcommand(true);
         command.build();
         let (man, mut page) = (Man::new(command.clone()), Vec::new());

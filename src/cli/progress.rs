@@ -33,17 +33,17 @@ fn styled(style: ProgressStyle, has_begun: impl Fn(&ProgressBar) -> bool + Send 
     bar
 }
 
-pub fn bar(template: &str) -> ProgressBar {
+pub(super) fn bar(template: &str) -> ProgressBar {
     styled(style(template), |_| true)
 }
 
 /// For work of unknown length.
-pub fn spinner(doing: &str) -> ProgressBar {
+pub(super) fn spinner(doing: &str) -> ProgressBar {
     bar("{spinner} {msg}, {elapsed}").with_message(doing.to_owned())
 }
 
 /// Follows the reading of these inputs by their bytes, or spins if one is a pipe. `items` is shown beside it.
-pub fn reading<'a>(
+pub(super) fn reading<'a>(
     doing: &str,
     inputs: impl IntoIterator<Item = &'a mut Input>,
     items: Option<ProgressBar>,
@@ -69,12 +69,12 @@ pub fn reading<'a>(
 }
 
 /// Takes the bars off the screen while something else is written to it.
-pub fn aside<T>(write: impl FnOnce() -> T) -> T {
+pub(super) fn aside<T>(write: impl FnOnce() -> T) -> T {
     SHOWN.suspend(write)
 }
 
 /// A writer of whole lines to the terminal that the bars are on.
-pub struct Aside<W>(pub W);
+pub(super) struct Aside<W>(pub W);
 
 impl<W: Write> Write for Aside<W> {
     fn write(&mut self, lines: &[u8]) -> io::Result<usize> {

@@ -34,7 +34,7 @@ const GENERATED_START: u64 = 1_767_225_600 * NANOS_PER_SECOND;
     after_help = "Examples:\n  p4cep replay booking access.log --iface veth1 --rate 2000\n  \
                   p4cep replay booking --generate --requests 100000 --write clicks.pcap"
 )]
-pub struct Replay {
+pub(super) struct Replay {
     /// The bundle that was loaded
     #[arg(value_name = "DIR")]
     bundle: PathBuf,
@@ -119,7 +119,7 @@ fn streams(plan: &Plan) -> Vec<(String, InputKind)> {
 }
 
 impl Replay {
-    pub fn run(self) -> Result<()> {
+    pub(super) fn run(self) -> Result<()> {
         let generate = self.traffic.generate;
         ensure!(generate || !self.flat_out || self.rate.is_none(), "give --rate or --flat-out, and not both");
         let bundle = Bundle::open(&self.bundle)?;

@@ -9,7 +9,7 @@ use p4cep_runtime::host::Summary;
 use p4cep_runtime::output::{Destination, Format, Printer};
 
 #[derive(clap::Args)]
-pub struct Rows {
+pub(super) struct Rows {
     /// How rows are written [default: table on a terminal, otherwise jsonl]
     #[arg(long, value_enum)]
     format: Option<Format>,
@@ -26,7 +26,7 @@ impl Rows {
         self.output_dir.is_none() && std::io::stdout().is_terminal()
     }
 
-    pub fn printer(&self, query: &Query) -> Result<Printer> {
+    pub(super) fn printer(&self, query: &Query) -> Result<Printer> {
         let format = self.format.unwrap_or(if self.on_terminal() { Format::Table } else { Format::Jsonl });
         let destination = match &self.output_dir {
             Some(directory) => Destination::Directory(directory.clone()),
@@ -37,7 +37,7 @@ impl Rows {
     }
 
     /// Prints the summary. It fails if any row was lost, or if `damage` ended the input.
-    pub fn conclude(
+    pub(super) fn conclude(
         &self,
         query: &Query,
         headline: String,

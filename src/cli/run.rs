@@ -23,7 +23,7 @@ use crate::trace::Trace;
                         p4cep run booking.cep access.log --trace 203.0.113.20\n  \
                         p4cep run alerts.cep trades.csv limits=limits.csv --on bmv2"
 )]
-pub struct Run {
+pub(super) struct Run {
     #[command(flatten)]
     compile: Compile,
     /// FILE, NAME=FILE for a named stream or table, or - for standard input
@@ -64,7 +64,7 @@ fn require_live_inputs(given: &[inputs::Input], read: &[(String, InputKind)]) ->
 }
 
 impl Run {
-    pub fn run(self) -> Result<()> {
+    pub(super) fn run(self) -> Result<()> {
         self.threads.into_iter().for_each(|count| p4cep_io::thread_pool::set_threads(count.into()));
         let is_on_real_switch = matches!(self.on, Engine::Bmv2 | Engine::Mininet);
         if self.trace.is_some() && is_on_real_switch {

@@ -12,7 +12,7 @@ use crate::status;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  p4cep status booking --switch localhost:9090 --client 10.0.0.7")]
-pub struct Status {
+pub(super) struct Status {
     /// The bundle that was loaded
     #[arg(value_name = "DIR")]
     bundle: PathBuf,
@@ -24,7 +24,7 @@ pub struct Status {
 }
 
 impl Status {
-    pub fn run(self) -> Result<()> {
+    pub(super) fn run(self) -> Result<()> {
         ensure!(!self.switches.addresses.is_empty(), "say which switch to ask, as in --switch localhost:9090");
         let query = Bundle::open(&self.bundle)?.query;
         query.require_bmv2("`status`", "read the chip's counters and registers over BF-RT")?;

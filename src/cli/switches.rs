@@ -10,7 +10,7 @@ use p4cep_runtime::live::split::Split;
 use p4cep_runtime::run::inputs::{self, Input};
 
 #[derive(clap::Args)]
-pub struct Switches {
+pub(super) struct Switches {
     /// thrift://HOST:PORT or p4rt://HOST:PORT. A bare HOST:PORT is Thrift
     #[arg(long = "switch", value_name = "ADDR")]
     pub addresses: Vec<Address>,
@@ -35,14 +35,17 @@ pub struct Switches {
 }
 
 impl Switches {
-    pub fn options(&self) -> Options {
+    pub(super) fn options(&self) -> Options {
         let tls = self.tls_ca.clone().map(|ca| Tls { ca, cert: self.tls_cert.clone(), key: self.tls_key.clone() });
         Options { device_id: self.device_id, tls, take_over: self.take_over, ..Options::default() }
     }
 }
 
 /// How the query's keys are spread, if several switches are named. None may be named twice.
-pub fn require_splittable(query: &Query, switches: &[impl PartialEq + std::fmt::Display]) -> Result<Option<Split>> {
+pub(super) fn require_splittable(
+    query: &Query,
+    switches: &[impl PartialEq + std::fmt::Display],
+) -> Result<Option<Split>> {
     for (at, switch) in switches.iter().enumerate() {
         ensure!(!switches[..at].contains(switch), "{switch} is named twice");
     }
@@ -50,7 +53,7 @@ pub fn require_splittable(query: &Query, switches: &[impl PartialEq + std::fmt::
 }
 
 /// Reads `NAME=FILE` arguments that may name only tables.
-pub fn table_files(arguments: &[PathBuf], known: &[(String, InputKind)]) -> Result<Vec<Input>> {
+pub(super) fn table_files(arguments: &[PathBuf], known: &[(String, InputKind)]) -> Result<Vec<Input>> {
     let files = inputs::bind(arguments, known, |kind| kind == InputKind::Table)?;
     for file in &files {
         ensure!(file.kind == InputKind::Table, "`{}` is a stream, and only tables take data here", file.name);

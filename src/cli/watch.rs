@@ -21,7 +21,7 @@ const BACKLOG: usize = 1 << 16;
 #[command(
     after_help = "Examples:\n  p4cep watch booking --iface veth3\n  p4cep watch booking --switch p4rt://localhost:9559 --web"
 )]
-pub struct Watch {
+pub(super) struct Watch {
     /// The bundle that was loaded
     #[arg(value_name = "DIR")]
     bundle: PathBuf,
@@ -40,7 +40,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn run(self) -> Result<()> {
+    pub(super) fn run(self) -> Result<()> {
         let names = self.interfaces.iter().cloned().chain(self.switches.addresses.iter().map(ToString::to_string));
         let names = Vec::from_iter(names);
         ensure!(!names.is_empty(), "say where results arrive, with --iface IF or --switch p4rt://HOST:PORT");

@@ -7,7 +7,7 @@ use p4cep_runtime::output::{Printer, RowSink};
 use crate::web::Dashboard;
 
 #[derive(clap::Args)]
-pub struct Web {
+pub(super) struct Web {
     /// Serve a live page and Prometheus metrics, on this machine alone
     #[arg(long)]
     web: bool,
@@ -17,13 +17,13 @@ pub struct Web {
 }
 
 /// Where rows go.
-pub enum Outlet<'a> {
+pub(super) enum Outlet<'a> {
     Printer(Box<Printer>),
     Dashboard(Box<Dashboard<'a>>),
 }
 
 impl Web {
-    pub fn outlet<'a>(&self, query: &'a Query, printer: Printer) -> Result<Outlet<'a>> {
+    pub(super) fn outlet<'a>(&self, query: &'a Query, printer: Printer) -> Result<Outlet<'a>> {
         if !self.web {
             return Ok(Outlet::Printer(printer.into()));
         }
@@ -34,7 +34,7 @@ impl Web {
 }
 
 impl Outlet<'_> {
-    pub fn with<T>(&mut self, work: impl FnOnce(&mut dyn RowSink, Option<&Dashboard>) -> T) -> T {
+    pub(super) fn with<T>(&mut self, work: impl FnOnce(&mut dyn RowSink, Option<&Dashboard>) -> T) -> T {
         match self {
             Self::Printer(printer) => work(&mut **printer, None),
             Self::Dashboard(monitor) => work(&mut monitor.tap(), Some(monitor)),

@@ -29,7 +29,7 @@ fn attributes(id: usize, node: &Node) -> String {
     format!("shape={shape}, label=\"{}{}{lines}\"", escaped(&title), if lines.is_empty() { "" } else { "\\n" })
 }
 
-pub fn document(graphs: &[Graph]) -> String {
+pub(super) fn document(graphs: &[Graph]) -> String {
     let mut dot = "digraph query {\n  graph [fontname=monospace];\n  node [fontname=monospace];\n".to_owned();
     for Graph { id, title, nodes, edges, .. } in graphs {
         let _ = writeln!(dot, "  subgraph cluster_{id} {{\n    label=\"{}\";", escaped(title));

@@ -1,7 +1,7 @@
 //! What is drawn, apart from where and in which format. All of its text is printable.
 
 #[derive(Default)]
-pub struct Graph {
+pub(super) struct Graph {
     /// Begins the ids of the nodes, in a document with several graphs.
     pub id: String,
     pub title: String,
@@ -13,7 +13,7 @@ pub struct Graph {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Shape {
+pub(super) enum Shape {
     Start,
     State,
     Accepting,
@@ -26,7 +26,7 @@ pub enum Shape {
     Block,
 }
 
-pub struct Node {
+pub(super) struct Node {
     pub shape: Shape,
     pub title: String,
     /// Each with a remark that stands at its right.
@@ -34,21 +34,21 @@ pub struct Node {
     pub meters: Vec<Meter>,
 }
 
-pub struct Meter {
+pub(super) struct Meter {
     pub name: String,
     pub used: u64,
     pub capacity: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Edge {
+pub(super) struct Edge {
     pub from: usize,
     pub to: usize,
     pub kind: EdgeKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum EdgeKind {
+pub(super) enum EdgeKind {
     Forward,
     /// Brings values, and not rows.
     LookUp,
@@ -57,18 +57,18 @@ pub enum EdgeKind {
 }
 
 impl Graph {
-    pub fn add(&mut self, shape: Shape, title: String) -> usize {
+    pub(super) fn add(&mut self, shape: Shape, title: String) -> usize {
         self.nodes.push(Node { shape, title, lines: Vec::new(), meters: Vec::new() });
         self.nodes.len() - 1
     }
 
-    pub fn link(&mut self, from: usize, to: usize, kind: EdgeKind) {
+    pub(super) fn link(&mut self, from: usize, to: usize, kind: EdgeKind) {
         self.edges.push(Edge { from, to, kind });
     }
 }
 
 impl Meter {
-    pub fn amount(&self) -> String {
+    pub(super) fn amount(&self) -> String {
         format!("{} of {}", self.used, self.capacity)
     }
 }

@@ -16,14 +16,14 @@ const NODE_WEIGHT: f64 = 10_000.0;
 const MOST_WAYPOINTS: usize = 50_000;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Point {
+pub(super) struct Point {
     pub along: f64,
     pub across: f64,
 }
 
 /// A node, or a point that a long arrow passes.
 #[derive(Clone, Default)]
-pub struct Spot {
+pub(super) struct Spot {
     pub centre: Point,
     pub size: Point,
     /// How far its rank reaches on each side of the centre.
@@ -33,7 +33,7 @@ pub struct Spot {
     neighbours: [Vec<usize>; 2],
 }
 
-pub struct Layout {
+pub(super) struct Layout {
     /// The graph's nodes come first.
     pub spots: Vec<Spot>,
     /// By edge, the spots from its tail on. Arrows to one node merge, so a route may end at a waypoint of another.
@@ -65,7 +65,7 @@ fn ranks(graph: &Graph) -> Vec<usize> {
 }
 
 impl Layout {
-    pub fn of(graph: &Graph, sizes: impl Iterator<Item = Point>) -> Self {
+    pub(super) fn of(graph: &Graph, sizes: impl Iterator<Item = Point>) -> Self {
         let spots = ranks(graph).into_iter().zip(sizes).map(|(rank, size)| Spot { rank, size, ..Spot::default() });
         let mut layout = Self { spots: spots.collect(), routes: Vec::new(), size: Point::default() };
         layout.route(graph);

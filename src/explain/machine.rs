@@ -57,7 +57,7 @@ fn label<'a>(class: &Class, name: impl Fn(usize) -> &'a str) -> String {
 }
 
 /// The numbers of these positions' states, as in `2, 4-7`.
-pub fn numbers(positions: impl IntoIterator<Item = usize>) -> String {
+pub(super) fn numbers(positions: impl IntoIterator<Item = usize>) -> String {
     let describe = |run: &[usize]| match *run {
         [first, _, .., last] => format!("{}-{}", first + 1, last + 1),
         _ => Vec::from_iter(run.iter().map(|one| (one + 1).to_string())).join(", "),

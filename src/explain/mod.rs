@@ -116,16 +116,16 @@ pub(crate) struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    pub fn of(source: &'a str) -> Self {
+    pub(crate) fn of(source: &'a str) -> Self {
         Self { source, ends: memchr::memchr_iter(b'\n', source.as_bytes()).collect() }
     }
 
-    pub fn number(&self, span: Span) -> usize {
+    pub(crate) fn number(&self, span: Span) -> usize {
         self.ends.partition_point(|&end| end < span.start) + 1
     }
 
     /// The clause on one line, without its comments.
-    pub fn quote(&self, span: Span, longest: usize) -> String {
+    pub(crate) fn quote(&self, span: Span, longest: usize) -> String {
         let lines = self.source[span.start..span.end].lines().filter(|line| !line.trim_start().starts_with("--"));
         shortened(&Vec::from_iter(lines.flat_map(str::split_whitespace).take(longest)).join(" "), longest)
     }

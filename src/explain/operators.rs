@@ -115,7 +115,7 @@ fn stream_shape(plan: &Plan, stream: StreamId) -> Shape {
     }
 }
 
-pub fn graph(query: &Query) -> Graph {
+pub(super) fn graph(query: &Query) -> Graph {
     let (plan, lines) = (&query.plan, Lines::of(&query.source));
     let caption = "Rows follow the solid arrows. A dashed one brings the values that a join looks up.".into();
     let mut graph = Graph { id: "operators".into(), title: "Operators".into(), caption, ..Graph::default() };

@@ -67,7 +67,7 @@ fn describe(query: &Query, resource: Resource, places: usize) -> (String, String
     (shortened(&name, LONGEST_LINE), amount)
 }
 
-pub fn graph(query: &Query) -> Graph {
+pub(super) fn graph(query: &Query) -> Graph {
     let pipeline = &query.lowered.switch;
     let bits: u64 = pipeline.registers.iter().map(|register| u64::from(register.width) * register.size).sum();
     let (chip, title) = (query.target().chip.as_ref(), format!("Pipeline for {}", query.target().name));

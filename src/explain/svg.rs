@@ -159,7 +159,7 @@ impl<'a> Drawing<'a> {
         for (row, meter) in node.meters.iter().enumerate() {
             let (x, y) = (wide - PADDING - METER, baseline(row + 1) - 9.0);
             let full = METER * (meter.used as f64 / meter.capacity.max(1) as f64).min(1.0);
-            let _ = write!(svg, r#"<path class="room" d="M{x:.1},{y} h{METER} v9 h-{METER}z"/>"#);
+            let _ = write!(svg, r#"<path class="capacity" d="M{x:.1},{y} h{METER} v9 h-{METER}z"/>"#);
             let _ = write!(svg, r#"<path class="used" d="M{x:.1},{y} h{full:.1} v9 h-{full:.1}z"/>"#);
         }
         svg.push_str("</g>\n");
@@ -167,7 +167,7 @@ impl<'a> Drawing<'a> {
 }
 
 /// For a page that has the style sheet.
-pub fn inline(graph: &Graph) -> String {
+pub(super) fn inline(graph: &Graph) -> String {
     let drawing = Drawing::of(graph);
     let ((wide, high), title) = (drawing.extent(), escape_html(&graph.title));
     format!(
@@ -177,7 +177,7 @@ pub fn inline(graph: &Graph) -> String {
 }
 
 /// The graphs one below another.
-pub fn document(graphs: &[Graph]) -> String {
+pub(super) fn document(graphs: &[Graph]) -> String {
     let (mut body, mut wide, mut high) = (String::new(), 0f64, 0.0);
     for graph in graphs {
         let (drawing, title, caption) = (Drawing::of(graph), escape_html(&graph.title), escape_html(&graph.caption));

@@ -26,7 +26,7 @@ fn padded(text: &str, width: usize) -> String {
     text.to_owned() + &" ".repeat(width.saturating_sub(text.width()))
 }
 
-pub fn all(query: &Query, definitions: &Definitions, machines: &[Machine]) -> String {
+pub(super) fn all(query: &Query, definitions: &Definitions, machines: &[Machine]) -> String {
     let mut parts = Vec::new();
     if !definitions.0.is_empty() {
         let widest = definitions.0.iter().map(|(name, _)| name.width()).max().unwrap_or(0).min(32);

@@ -29,20 +29,20 @@ fn value(text: &str, ty: Type) -> Option<Value> {
 }
 
 /// The values of a key of several fields are written with commas between them, and a key of none as no text.
-pub fn parse(text: &str, columns: &[Column]) -> Option<Row> {
+pub(super) fn parse(text: &str, columns: &[Column]) -> Option<Row> {
     let parts = Vec::from_iter(text.splitn(columns.len(), ','));
     let fits = parts.len() == columns.len() && (text.is_empty() || !columns.is_empty());
     fits.then(|| parts.iter().zip(columns).map(|(part, column)| value(part, column.ty)).collect())?
 }
 
 /// How a key is written, for a message.
-pub fn form(columns: &[Column]) -> String {
+pub(super) fn form(columns: &[Column]) -> String {
     let parts = columns.iter().map(|column| format!("{} ({})", printable(&column.name), column.ty.describe()));
     if columns.is_empty() { "nothing, which is written --trace ''".into() } else { some_of(parts, 8, ", ") }
 }
 
 /// The way from a named stream to the operator that matches some patterns.
-pub struct Way {
+pub(super) struct Way {
     pub store: StoreId,
     pub key: Row,
     /// For the streams on the way that hold the key: its columns.
@@ -54,7 +54,7 @@ pub struct Way {
 
 impl Way {
     /// `writers` has the operators that write each stream.
-    pub fn to(plan: &Plan, writers: &[Vec<OperatorId>], last: OperatorId, store: StoreId, key: Row) -> Self {
+    pub(super) fn to(plan: &Plan, writers: &[Vec<OperatorId>], last: OperatorId, store: StoreId, key: Row) -> Self {
         let (mut stream, mut operators, mut columns) = (plan.operators[last].input, Vec::new(), HashMap::new());
         let (mut after_entering, mut places, mut is_shared) = (Vec::new(), None::<Vec<usize>>, false);
         while let (&[id], "") = (&writers[stream][..], plan.streams[stream].name.as_str()) {
@@ -87,7 +87,7 @@ impl Way {
     }
 
     /// Whether this row of the stream is known to have the key.
-    pub fn has_key(&self, stream: StreamId, row: &Row) -> bool {
+    pub(super) fn has_key(&self, stream: StreamId, row: &Row) -> bool {
         self.columns
             .get(&stream)
             .is_some_and(|places| places.iter().map(|&at| row.get(at)).eq(self.key.iter().map(Some)))

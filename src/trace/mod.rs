@@ -24,7 +24,7 @@ use story::{Recorder, Story};
 /// The story is written out once it takes this many bytes.
 const HELD_BYTES: usize = 32 << 10;
 
-pub struct Trace<'a> {
+pub(crate) struct Trace<'a> {
     query: &'a Query,
     story: RefCell<Story<'a>>,
 }
@@ -60,12 +60,12 @@ impl Frames for Both<'_, '_> {
 
 impl<'a> Trace<'a> {
     /// It is an error if no pattern can have this key.
-    pub fn of(query: &'a Query, key: &str) -> Result<Self> {
+    pub(crate) fn of(query: &'a Query, key: &str) -> Result<Self> {
         Ok(Self { query, story: Story::of(query, key)?.into() })
     }
 
     /// Writes the rows to `sink`, and the story to `out`.
-    pub fn run(
+    pub(crate) fn run(
         &self,
         feed: Feed,
         tables: &TableData,
@@ -84,7 +84,7 @@ impl<'a> Trace<'a> {
     }
 
     /// What came of each pattern.
-    pub fn verdict(&self) -> String {
+    pub(crate) fn verdict(&self) -> String {
         self.story.borrow().verdict()
     }
 }

@@ -8,7 +8,7 @@ use p4cep_runtime::host::counted;
 
 use crate::explain::{Machine, duration, some_of};
 
-pub struct Runs<'a> {
+pub(super) struct Runs<'a> {
     pub pattern: &'a Pattern,
     pub machine: Machine,
     /// By position: the latest time at which a run that has reached it began.
@@ -20,7 +20,7 @@ pub struct Runs<'a> {
 }
 
 impl<'a> Runs<'a> {
-    pub fn new(pattern: &'a Pattern, machine: Machine) -> Self {
+    pub(super) fn new(pattern: &'a Pattern, machine: Machine) -> Self {
         Self { pattern, machine, reached: BTreeMap::new(), events: 0, matches: 0, last_failure: None }
     }
 
@@ -42,7 +42,7 @@ impl<'a> Runs<'a> {
     }
 
     /// Starts afresh, and tells what that ends.
-    pub fn forget(&mut self, after: u64) -> Option<String> {
+    pub(super) fn forget(&mut self, after: u64) -> Option<String> {
         let failure =
             self.waiting().map(|was| format!("forgotten after {} of silence; it was {was}", duration(after.into())));
         self.reached.clear();
@@ -50,7 +50,7 @@ impl<'a> Runs<'a> {
         failure
     }
 
-    pub fn step(&mut self, row: &Row, now: Int, matched: bool) -> String {
+    pub(super) fn step(&mut self, row: &Row, now: Int, matched: bool) -> String {
         let (nfa, was, mut reached) = (&self.machine.nfa, self.waiting(), BTreeMap::new());
         let enters = Vec::from_iter(nfa.classes.iter().map(|class| satisfies(class, &self.pattern.alphabet, row)));
         for (&from, &began) in &self.reached {
@@ -81,7 +81,7 @@ impl<'a> Runs<'a> {
         }
     }
 
-    pub fn verdict(&self) -> String {
+    pub(super) fn verdict(&self) -> String {
         match (self.matches, self.waiting(), &self.last_failure) {
             (1.., ..) => counted(self.matches, "match", "matches"),
             _ if self.events == 0 => "no match: it saw no event".into(),

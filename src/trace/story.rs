@@ -19,7 +19,7 @@ const LONGEST_PAYLOAD: usize = 80;
 /// Its fields, the start of its payload, and the predicates that it satisfies.
 type Segment = (Row, Vec<u8>, Vec<(usize, usize)>);
 
-pub struct Story<'a> {
+pub(super) struct Story<'a> {
     query: &'a Query,
     key: String,
     definitions: Definitions,
@@ -40,7 +40,7 @@ pub struct Story<'a> {
 }
 
 impl<'a> Story<'a> {
-    pub fn of(query: &'a Query, key: &str) -> Result<Self> {
+    pub(super) fn of(query: &'a Query, key: &str) -> Result<Self> {
         let (plan, definitions) = (&query.plan, Definitions::of(query));
         let mut writers = vec![Vec::new(); plan.streams.len()];
         for (id, operator) in plan.operators.iter_enumerated() {
@@ -191,7 +191,7 @@ impl<'a> Story<'a> {
         }
     }
 
-    pub fn verdict(&self) -> String {
+    pub(super) fn verdict(&self) -> String {
         if !self.is_seen {
             return format!("no input had the key `{}`", self.key);
         }
@@ -202,7 +202,7 @@ impl<'a> Story<'a> {
 }
 
 /// Lets the reference add to a story while it runs.
-pub struct Recorder<'a, 's>(pub &'a RefCell<Story<'s>>);
+pub(super) struct Recorder<'a, 's>(pub &'a RefCell<Story<'s>>);
 
 impl Observer for Recorder<'_, '_> {
     fn wants(&self, stream: StreamId, row: &Row) -> bool {

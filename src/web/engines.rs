@@ -97,7 +97,7 @@ async fn copy_cells(query: &Query, switch: &mut Switch) -> Result<(u64, Copied)>
     Ok((lowered.layout.clock.and_then(|clock| copied.get(&(clock, 0)).copied()).unwrap_or(0), copied))
 }
 
-pub fn run(
+pub(crate) fn run(
     monitor: &Dashboard,
     engine: Engine,
     feed: Feed,

@@ -14,7 +14,7 @@ fn by(name: &str, counts: &Counts) -> Series {
     counts.iter().map(|(value, count)| (label(name, value), *count)).collect()
 }
 
-pub fn text(snapshot: &Snapshot) -> String {
+pub(super) fn text(snapshot: &Snapshot) -> String {
     let only = |count: Option<u64>| Series::from_iter(count.map(|count| (String::new(), count)));
     let by_store = |pick: fn(&Store) -> Option<u64>| {
         Series::from_iter(snapshot.stores.iter().filter_map(|store| Some((label("store", &store.name), pick(store)?))))

@@ -21,9 +21,9 @@ use p4cep_runtime::live::occupancy::Occupancy;
 use p4cep_runtime::output::Printer;
 use p4cep_runtime::run::Outcome;
 
-pub use engines::run;
+pub(crate) use engines::run;
 use recent::Recent;
-pub use recent::Tap;
+pub(crate) use recent::Tap;
 use server::Board;
 use snapshot::Snapshot;
 
@@ -33,7 +33,7 @@ const RATE_SAMPLES: usize = 5;
 /// The pause after a count of occupancy, in multiples of the time that it took.
 const REST: u32 = 19;
 
-pub struct Dashboard<'a> {
+pub(crate) struct Dashboard<'a> {
     query: &'a Query,
     /// Of the page, with its token and without the scheme or the last slash.
     pub address: String,
@@ -50,7 +50,7 @@ pub struct Dashboard<'a> {
 
 impl<'a> Dashboard<'a> {
     /// Starts the server. With no port it takes the default one, or else any that is free.
-    pub fn start(query: &'a Query, printer: Printer, port: Option<u16>) -> Result<Self> {
+    pub(crate) fn start(query: &'a Query, printer: Printer, port: Option<u16>) -> Result<Self> {
         let board = Arc::new(Board::new(query)?);
         let monitor = Self {
             query,
@@ -68,12 +68,12 @@ impl<'a> Dashboard<'a> {
     }
 
     /// Takes the rows, and passes them on to the printer.
-    pub fn tap(&self) -> Tap<'_> {
+    pub(crate) fn tap(&self) -> Tap<'_> {
         Tap(&self.recent)
     }
 
     /// Shows what the run came to, with its rates over all of it.
-    pub fn end(&self, outcome: &Outcome) {
+    pub(crate) fn end(&self, outcome: &Outcome) {
         let troubles = Vec::from_iter(outcome.damage.iter().map(|damage| format!("{damage:#}")));
         let (inputs, summary) = (Some(outcome.read), outcome.summary.clone());
         self.reading.replace_with(|last| Reading { inputs, summary, troubles, ..std::mem::take(last) });

@@ -13,7 +13,7 @@ use crate::explain::printable;
 const KEPT_ROWS: usize = 50;
 
 #[derive(Clone, Serialize)]
-pub struct Row {
+pub(super) struct Row {
     /// Counted from 1.
     number: u64,
     stream: String,
@@ -27,7 +27,7 @@ struct Kept {
     text: Option<Row>,
 }
 
-pub struct Recent {
+pub(super) struct Recent {
     printer: Printer,
     /// By output.
     pub counts: Vec<u64>,
@@ -38,12 +38,12 @@ pub struct Recent {
 }
 
 impl Recent {
-    pub fn new(plan: &Plan, printer: Printer) -> Self {
+    pub(super) fn new(plan: &Plan, printer: Printer) -> Self {
         Self { printer, counts: vec![0; plan.outputs.len()], kept: vec![Kept::default(); KEPT_ROWS], rows: 0, names: 0 }
     }
 
     /// The newest first.
-    pub fn latest(&mut self) -> Vec<Row> {
+    pub(super) fn latest(&mut self) -> Vec<Row> {
         let describe = |index: u64| {
             let Kept { output, words, text } = &mut self.kept[index as usize % KEPT_ROWS];
             let described = text.get_or_insert_with(|| {
@@ -57,7 +57,7 @@ impl Recent {
     }
 }
 
-pub struct Tap<'a>(pub(super) &'a RefCell<Recent>);
+pub(crate) struct Tap<'a>(pub(super) &'a RefCell<Recent>);
 
 impl RowSink for Tap<'_> {
     fn row(&mut self, output: usize, words: &[u64]) {

@@ -31,7 +31,7 @@ const WATCHED_FOR: Duration = Duration::from_secs(120);
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-pub struct Board {
+pub(super) struct Board {
     /// Every user of the machine can reach the port, so the page and its data lie under this secret path.
     pub token: String,
     page: String,
@@ -44,7 +44,7 @@ fn locked<T>(value: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Board {
-    pub fn new(query: &Query) -> Result<Self> {
+    pub(super) fn new(query: &Query) -> Result<Self> {
         let mut secret = [0; 16];
         getrandom::fill(&mut secret).ok().context("the system gives no random numbers")?;
         let token = format!("{:032x}", u128::from_be_bytes(secret));
@@ -53,11 +53,11 @@ impl Board {
         Ok(Self { token, page, snapshot: Mutex::default(), asked: None.into() })
     }
 
-    pub fn publish(&self, snapshot: Snapshot) {
+    pub(super) fn publish(&self, snapshot: Snapshot) {
         *locked(&self.snapshot) = snapshot.into();
     }
 
-    pub fn is_watched(&self) -> bool {
+    pub(super) fn is_watched(&self) -> bool {
         locked(&self.asked).is_some_and(|asked| asked.elapsed() < WATCHED_FOR)
     }
 
@@ -114,7 +114,7 @@ fn is_for_loopback<Body>(request: &Request<Body>) -> bool {
 }
 
 /// The server runs until the process ends.
-pub fn start(board: Arc<Board>, port: Option<u16>) -> Result<SocketAddr> {
+pub(super) fn start(board: Arc<Board>, port: Option<u16>) -> Result<SocketAddr> {
     let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
     let listener = match port {
         Some(port) => bind(port).with_context(|| format!("cannot serve on port {port}; give another --web-port"))?,
@@ -128,8 +128,8 @@ pub fn start(board: Arc<Board>, port: Option<u16>) -> Result<SocketAddr> {
 }
 
 async fn serve(listener: tokio::net::TcpListener, board: Arc<Board>) {
-    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-    while let Ok(seat) = room.clone().acquire_owned().await {
+    let capacity = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    while let Ok(seat) = capacity.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(PATIENCE / 50).await;
             continue;

@@ -12,10 +12,10 @@ use super::Reading;
 use super::recent::{Recent, Row};
 use crate::explain::printable;
 
-pub type Counts = Vec<(String, u64)>;
+pub(super) type Counts = Vec<(String, u64)>;
 
 #[derive(Default, Serialize)]
-pub struct Snapshot {
+pub(super) struct Snapshot {
     pub phase: &'static str,
     pub seconds: f64,
     pub inputs: Option<u64>,
@@ -39,7 +39,7 @@ pub struct Snapshot {
 }
 
 #[derive(Serialize)]
-pub struct Store {
+pub(super) struct Store {
     pub name: String,
     pub slots: u64,
     /// None if each key has a slot for ever.

@@ -1,5 +1,6 @@
 //! Example queries, traffic generators, and the Linear Road benchmark.
 
+#![warn(unreachable_pub)]
 #![forbid(unsafe_code)]
 
 pub mod clicks;

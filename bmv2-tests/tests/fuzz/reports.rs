@@ -7,6 +7,7 @@ use p4cep_ir::wire::{REPORT_ETHER_TYPE, VERSION};
 use p4cep_lang::plan::{Operator, OperatorKind};
 use p4cep_runtime::host::Host;
 use p4cep_runtime::output::{Destination, Format, Printer, RowSink};
+use p4cep_switch::{Error, Fusion, Switch};
 
 use crate::{Compiled, Rows, mutate, random_case, search};
 
@@ -24,6 +25,21 @@ fn a_clock_of_all_ones_counts_as_lost() {
     report[0] = spill as u64;
     host.take(&report);
     assert_eq!(host.summary().lost_words, 1);
+}
+
+#[test]
+fn the_host_reads_nothing_past_the_end_of_a_report() {
+    let query = "STREAM s (time TIMESTAMP, k TEXT(8)); select k, count(*) from s group by k window tumbling 1 s;";
+    let lowered = Query::compile("q.cep", query, Settings::default()).unwrap().lowered;
+    let mut host = Switch::new(&lowered.host, &lowered.entries, Fusion::Fused).unwrap();
+    let spill = lowered.meanings.position(|meaning| matches!(meaning, Meaning::Spill(_))).unwrap();
+    let mut report = vec![0; lowered.switch.reports[spill].words()];
+    report[0] = spill.index() as u64;
+    assert!(matches!(host.process(&[], 0, &mut |_| {}), Err(Error::ShortReport)));
+    for words in 0..report.len() {
+        assert!(matches!(host.deliver(&report[..words], &mut |_| {}), Err(Error::ShortReport)), "{words} words");
+    }
+    host.deliver(&report, &mut |_| {}).unwrap();
 }
 
 #[test]

@@ -175,7 +175,7 @@ fn ports_in_two_pipes_are_refused() {
     if toolchain::available(&["python3"]) {
         let bundle = directory("pipes", CHIPS[0]);
         workload("streams/large_trades.cep").write_bundle(CHIPS[0], &bundle).unwrap();
-        for (ports, cause) in [("128,4", "each pipe has state of its own"), ("128,196", "that packets go round by")] {
+        for (ports, cause) in [("128,4", "each pipe has state of its own"), ("128,196", "that recirculates packets")] {
             let refusal = set_up(&bundle, ports).unwrap_err().to_string();
             assert!(refusal.contains(cause), "{refusal}");
         }

@@ -1,4 +1,4 @@
-//! A full queue drops packets that go round. The others soon get their turns, in order, and the loss is told.
+//! A full queue drops packets that recirculate. The others soon get their turns, in order, and the loss is told.
 
 use fastrand::Rng;
 use p4cep_bmv2_tests::traffic::{SECOND, Segment, capture};
@@ -78,7 +78,7 @@ fn a_turn_that_is_dropped_with_its_holder_passes_on_within_a_few_laps() {
         let (case, drops) = (written_back(200), random_drops(&mut Rng::with_seed(seed), 200));
         let (answer, passes) = run(&case, seed, &drops);
         check_recovery(&case, &answer);
-        // Once a few wait, each of them goes round once for each record that is served.
+        // Once a few wait, each of them recirculates once for each record that is served.
         assert!(passes < 20 * 200, "seed {seed}: {passes} passes");
     }
 }

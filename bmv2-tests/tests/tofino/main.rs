@@ -45,7 +45,7 @@ fn built_in(
     let mut mirror = |report: &[u8]| reports.push(report.to_vec());
     for (number, frame) in frames.iter().enumerate() {
         round.receive(&mut switch, frame, 0, &mut mirror)?;
-        assert!(drops.get(number) != Some(&true) || round.drop_newest(), "input {number} did not go round");
+        assert!(drops.get(number) != Some(&true) || round.drop_newest(), "input {number} did not recirculate");
     }
     round.run_dry(&mut switch, &mut mirror)?;
     Ok((reports, round.passes))

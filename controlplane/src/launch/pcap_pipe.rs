@@ -33,23 +33,23 @@ pub(super) struct PcapWriter {
 }
 
 impl PcapWriter {
-    pub const LENGTHS: RangeInclusive<usize> = 1..=SNAP_LENGTH;
+    pub(super) const LENGTHS: RangeInclusive<usize> = 1..=SNAP_LENGTH;
 
-    pub fn new() -> Result<Self> {
+    pub(super) fn new() -> Result<Self> {
         let (switch_end, mut pipe) = io::pipe().doing("make a pipe")?;
         pipe.write_all(&file_header()).doing("write to a pipe")?;
         fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).doing("make a pipe")?;
         Ok(Self { pipe, switch_end, pending: Vec::new() })
     }
 
-    pub fn push(&mut self, process: &Process, frame: &[u8]) -> Result<()> {
+    pub(super) fn push(&mut self, process: &Process, frame: &[u8]) -> Result<()> {
         let length = frame.len() as u32;
         self.pending.extend([0, 0, length, length].map(u32::to_ne_bytes).as_flattened());
         self.pending.extend(frame);
         if self.pending.len() >= CHUNK { self.flush(process) } else { Ok(()) }
     }
 
-    pub fn flush(&mut self, process: &Process) -> Result<()> {
+    pub(super) fn flush(&mut self, process: &Process) -> Result<()> {
         while !self.pending.is_empty() {
             let written = when_writable(process, self.pipe.as_fd(), || (&self.pipe).write(&self.pending))?;
             self.pending.drain(..written);
@@ -68,13 +68,13 @@ pub(super) struct PcapReader {
 }
 
 impl PcapReader {
-    pub fn new() -> Result<Self> {
+    pub(super) fn new() -> Result<Self> {
         let (pipe, switch_end) = io::pipe().doing("make a pipe")?;
         Ok(Self { pipe, switch_end, chunk: vec![0; CHUNK], pending: Vec::new(), next: FILE_HEADER })
     }
 
     /// Reads once from a pipe that is ready, and delivers the frames which that completes.
-    pub fn read(&mut self, mut deliver: impl FnMut(Vec<u8>)) -> io::Result<()> {
+    pub(super) fn read(&mut self, mut deliver: impl FnMut(Vec<u8>)) -> io::Result<()> {
         let count = self.pipe.read(&mut self.chunk)?;
         self.pending.extend(&self.chunk[..count]);
         while let Some(frame) = self.pending.get(self.next..).and_then(first_frame) {

@@ -72,7 +72,7 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    pub fn spawn(name: &'static str, mut command: Command) -> Result<Arc<Self>> {
+    pub(crate) fn spawn(name: &'static str, mut command: Command) -> Result<Arc<Self>> {
         let action = format!("start {name}");
         let log = memory_file(b"")?;
         fcntl(&log, FcntlArg::F_SETFL(OFlag::O_APPEND)).doing(&action)?;
@@ -101,26 +101,26 @@ impl Process {
         Ok(Arc::new(Self { name, child, log, ended, outcome }))
     }
 
-    pub fn pid(&self) -> u32 {
+    pub(crate) fn pid(&self) -> u32 {
         self.child.id()
     }
 
     /// Returns when the process has gone.
-    pub fn kill(&self) {
+    pub(crate) fn kill(&self) {
         let _ = kill(Pid::from_raw(self.pid() as i32), Signal::SIGKILL);
         self.death_within(super::STALL);
     }
 
-    pub fn require_alive(&self) -> Result<()> {
+    pub(crate) fn require_alive(&self) -> Result<()> {
         self.outcome.get().map_or(Ok(()), |outcome| Err(self.trouble(outcome)))
     }
 
-    pub fn death_within(&self, limit: Duration) -> Option<Error> {
+    pub(crate) fn death_within(&self, limit: Duration) -> Option<Error> {
         self.wait_for(&[], PollFlags::empty(), limit).err()
     }
 
     /// Which of `files` are ready: none after `limit`. The end of the process is an error once none is.
-    pub fn wait_for(&self, files: &[BorrowedFd], events: PollFlags, limit: Duration) -> Result<Vec<usize>> {
+    pub(crate) fn wait_for(&self, files: &[BorrowedFd], events: PollFlags, limit: Duration) -> Result<Vec<usize>> {
         let start = Instant::now();
         let mut polled: Vec<_> = files.iter().map(|file| PollFd::new(*file, events)).collect();
         polled.push(PollFd::new(self.ended.as_fd(), PollFlags::POLLIN));
@@ -144,7 +144,7 @@ impl Process {
     }
 
     /// An error that ends with the tail of the log.
-    pub fn trouble(&self, what: &str) -> Error {
+    pub(crate) fn trouble(&self, what: &str) -> Error {
         let length = self.log.metadata().map_or(0, |metadata| metadata.len());
         let mut tail = vec![0; length.min(LOG_TAIL) as usize];
         let _ = self.log.read_exact_at(&mut tail, length.saturating_sub(LOG_TAIL));

@@ -25,31 +25,31 @@ pub(super) struct ElectionId(pub u128);
 
 impl ElectionId {
     /// For a client that only asks who is primary.
-    pub const NONE: Self = Self(0);
+    pub(super) const NONE: Self = Self(0);
 
-    pub fn new(term: u64, rank: Rank) -> Self {
+    pub(super) fn new(term: u64, rank: Rank) -> Self {
         let random = RandomState::new().hash_one(term) as u32;
         Self(u128::from(term) << 72 | (rank as u128) << 64 | u128::from(MARK) << 32 | u128::from(random))
     }
 
-    pub fn term(self) -> u64 {
+    pub(super) fn term(self) -> u64 {
         (self.0 >> 72) as u64
     }
 
     /// None if no id is higher by a term.
-    pub fn next_term(self) -> Option<u64> {
+    pub(super) fn next_term(self) -> Option<u64> {
         (self.term() < Self(u128::MAX).term()).then(|| self.term() + 1)
     }
 
     /// None for another controller's id.
-    pub fn rank(self) -> Option<Rank> {
+    pub(super) fn rank(self) -> Option<Rank> {
         let is_ours = (self.0 >> 32) as u32 == MARK;
         [Rank::Writer, Rank::Visitor, Rank::Watcher]
             .into_iter()
             .find(|&rank| is_ours && (self.0 >> 64) as u8 == rank as u8)
     }
 
-    pub fn message(self) -> Uint128 {
+    pub(super) fn message(self) -> Uint128 {
         Uint128 { high: (self.0 >> 64) as u64, low: self.0 as u64 }
     }
 }
@@ -69,7 +69,7 @@ pub(super) enum Standing {
 }
 
 impl Standing {
-    pub fn of(reply: &Arbitration, switch: &str) -> Self {
+    pub(super) fn of(reply: &Arbitration, switch: &str) -> Self {
         let Uint128 { high, low } = reply.election_id.clone().unwrap_or_default();
         let (highest, status) =
             (ElectionId(u128::from(high) << 64 | u128::from(low)), reply.status.clone().unwrap_or_default());

@@ -5,7 +5,7 @@ use prost::Message;
 // p4/config/v1/p4info.proto
 
 #[derive(Clone, Message)]
-pub struct P4Info {
+pub(super) struct P4Info {
     #[prost(message, repeated, tag = "2")]
     pub tables: Vec<TableInfo>,
     #[prost(message, repeated, tag = "3")]
@@ -15,7 +15,7 @@ pub struct P4Info {
 }
 
 #[derive(Clone, Message)]
-pub struct Preamble {
+pub(super) struct Preamble {
     #[prost(uint32, tag = "1")]
     pub id: u32,
     #[prost(string, tag = "2")]
@@ -23,7 +23,7 @@ pub struct Preamble {
 }
 
 #[derive(Clone, Message)]
-pub struct TableInfo {
+pub(super) struct TableInfo {
     #[prost(message, optional, tag = "1")]
     pub preamble: Option<Preamble>,
     #[prost(message, repeated, tag = "2")]
@@ -37,7 +37,7 @@ pub struct TableInfo {
 }
 
 #[derive(Clone, Message)]
-pub struct MatchField {
+pub(super) struct MatchField {
     #[prost(uint32, tag = "1")]
     pub id: u32,
     #[prost(uint32, tag = "4")]
@@ -47,13 +47,13 @@ pub struct MatchField {
 }
 
 #[derive(Clone, Message)]
-pub struct ActionRef {
+pub(super) struct ActionRef {
     #[prost(uint32, tag = "1")]
     pub id: u32,
 }
 
 #[derive(Clone, Message)]
-pub struct ActionInfo {
+pub(super) struct ActionInfo {
     #[prost(message, optional, tag = "1")]
     pub preamble: Option<Preamble>,
     #[prost(message, repeated, tag = "2")]
@@ -61,7 +61,7 @@ pub struct ActionInfo {
 }
 
 #[derive(Clone, Message)]
-pub struct ParamInfo {
+pub(super) struct ParamInfo {
     #[prost(uint32, tag = "1")]
     pub id: u32,
     #[prost(uint32, tag = "4")]
@@ -69,7 +69,7 @@ pub struct ParamInfo {
 }
 
 #[derive(Clone, Message)]
-pub struct CounterInfo {
+pub(super) struct CounterInfo {
     #[prost(message, optional, tag = "1")]
     pub preamble: Option<Preamble>,
     #[prost(int64, tag = "3")]
@@ -79,7 +79,7 @@ pub struct CounterInfo {
 // p4/v1/p4runtime.proto
 
 #[derive(Clone, Message)]
-pub struct Uint128 {
+pub(super) struct Uint128 {
     #[prost(uint64, tag = "1")]
     pub high: u64,
     #[prost(uint64, tag = "2")]
@@ -87,7 +87,7 @@ pub struct Uint128 {
 }
 
 #[derive(Clone, Message)]
-pub struct WriteRequest {
+pub(super) struct WriteRequest {
     #[prost(uint64, tag = "1")]
     pub device_id: u64,
     #[prost(message, optional, tag = "3")]
@@ -97,7 +97,7 @@ pub struct WriteRequest {
 }
 
 #[derive(Clone, Message)]
-pub struct Update {
+pub(super) struct Update {
     #[prost(int32, tag = "1")]
     pub kind: i32,
     #[prost(message, optional, tag = "2")]
@@ -105,7 +105,7 @@ pub struct Update {
 }
 
 #[derive(Clone, Message)]
-pub struct ReadRequest {
+pub(super) struct ReadRequest {
     #[prost(uint64, tag = "1")]
     pub device_id: u64,
     #[prost(message, repeated, tag = "2")]
@@ -113,13 +113,13 @@ pub struct ReadRequest {
 }
 
 #[derive(Clone, Message)]
-pub struct ReadResponse {
+pub(super) struct ReadResponse {
     #[prost(message, repeated, tag = "1")]
     pub entities: Vec<Entity>,
 }
 
 #[derive(Clone, Message)]
-pub struct Entity {
+pub(super) struct Entity {
     #[prost(message, optional, tag = "2")]
     pub table_entry: Option<TableEntry>,
     #[prost(message, optional, tag = "7")]
@@ -129,7 +129,7 @@ pub struct Entity {
 }
 
 #[derive(Clone, Message)]
-pub struct TableEntry {
+pub(super) struct TableEntry {
     #[prost(uint32, tag = "1")]
     pub table_id: u32,
     #[prost(message, repeated, tag = "2")]
@@ -141,7 +141,7 @@ pub struct TableEntry {
 }
 
 #[derive(Clone, Message)]
-pub struct FieldMatch {
+pub(super) struct FieldMatch {
     #[prost(uint32, tag = "1")]
     pub field_id: u32,
     #[prost(message, optional, tag = "2")]
@@ -155,14 +155,14 @@ pub struct FieldMatch {
 }
 
 #[derive(Clone, Message)]
-pub struct Exact {
+pub(super) struct Exact {
     #[prost(bytes, tag = "1")]
     pub value: Vec<u8>,
 }
 
 /// A ternary value and mask, or the ends of a range.
 #[derive(Clone, Message)]
-pub struct Pair {
+pub(super) struct Pair {
     #[prost(bytes, tag = "1")]
     pub first: Vec<u8>,
     #[prost(bytes, tag = "2")]
@@ -170,7 +170,7 @@ pub struct Pair {
 }
 
 #[derive(Clone, Message)]
-pub struct Lpm {
+pub(super) struct Lpm {
     #[prost(bytes, tag = "1")]
     pub value: Vec<u8>,
     #[prost(uint32, tag = "2")]
@@ -178,13 +178,13 @@ pub struct Lpm {
 }
 
 #[derive(Clone, Message)]
-pub struct TableAction {
+pub(super) struct TableAction {
     #[prost(message, optional, tag = "1")]
     pub action: Option<Action>,
 }
 
 #[derive(Clone, Message)]
-pub struct Action {
+pub(super) struct Action {
     #[prost(uint32, tag = "1")]
     pub action_id: u32,
     #[prost(message, repeated, tag = "4")]
@@ -192,7 +192,7 @@ pub struct Action {
 }
 
 #[derive(Clone, Message)]
-pub struct Param {
+pub(super) struct Param {
     #[prost(uint32, tag = "2")]
     pub param_id: u32,
     #[prost(bytes, tag = "3")]
@@ -200,7 +200,7 @@ pub struct Param {
 }
 
 #[derive(Clone, Message)]
-pub struct CounterEntry {
+pub(super) struct CounterEntry {
     #[prost(uint32, tag = "1")]
     pub counter_id: u32,
     #[prost(message, optional, tag = "2")]
@@ -210,25 +210,25 @@ pub struct CounterEntry {
 }
 
 #[derive(Clone, Message)]
-pub struct Index {
+pub(super) struct Index {
     #[prost(int64, tag = "1")]
     pub index: i64,
 }
 
 #[derive(Clone, Message)]
-pub struct CounterData {
+pub(super) struct CounterData {
     #[prost(int64, tag = "2")]
     pub packet_count: i64,
 }
 
 #[derive(Clone, Message)]
-pub struct ReplicationEntry {
+pub(super) struct ReplicationEntry {
     #[prost(message, optional, tag = "2")]
     pub clone_session: Option<CloneSession>,
 }
 
 #[derive(Clone, Message)]
-pub struct CloneSession {
+pub(super) struct CloneSession {
     #[prost(uint32, tag = "1")]
     pub session_id: u32,
     #[prost(message, repeated, tag = "2")]
@@ -236,7 +236,7 @@ pub struct CloneSession {
 }
 
 #[derive(Clone, Message)]
-pub struct Replica {
+pub(super) struct Replica {
     #[prost(uint32, optional, tag = "1")]
     pub egress_port: Option<u32>,
     #[prost(uint32, tag = "2")]
@@ -245,7 +245,7 @@ pub struct Replica {
 
 /// Requests and responses number these two fields alike.
 #[derive(Clone, Message)]
-pub struct StreamMessage {
+pub(super) struct StreamMessage {
     #[prost(message, optional, tag = "1")]
     pub arbitration: Option<Arbitration>,
     #[prost(message, optional, tag = "2")]
@@ -253,7 +253,7 @@ pub struct StreamMessage {
 }
 
 #[derive(Clone, Message)]
-pub struct Arbitration {
+pub(super) struct Arbitration {
     #[prost(uint64, tag = "1")]
     pub device_id: u64,
     #[prost(message, optional, tag = "3")]
@@ -263,13 +263,13 @@ pub struct Arbitration {
 }
 
 #[derive(Clone, Message)]
-pub struct Packet {
+pub(super) struct Packet {
     #[prost(bytes, tag = "1")]
     pub payload: Vec<u8>,
 }
 
 #[derive(Clone, Message)]
-pub struct SetPipelineRequest {
+pub(super) struct SetPipelineRequest {
     #[prost(uint64, tag = "1")]
     pub device_id: u64,
     #[prost(message, optional, tag = "3")]
@@ -281,7 +281,7 @@ pub struct SetPipelineRequest {
 }
 
 #[derive(Clone, Message)]
-pub struct GetPipelineRequest {
+pub(super) struct GetPipelineRequest {
     #[prost(uint64, tag = "1")]
     pub device_id: u64,
     #[prost(int32, tag = "2")]
@@ -289,14 +289,14 @@ pub struct GetPipelineRequest {
 }
 
 #[derive(Clone, Message)]
-pub struct GetPipelineResponse {
+pub(super) struct GetPipelineResponse {
     #[prost(message, optional, tag = "1")]
     pub config: Option<PipelineConfig>,
 }
 
 /// `p4info` stays encoded, so that the fields not declared here reach the switch too.
 #[derive(Clone, Message)]
-pub struct PipelineConfig {
+pub(super) struct PipelineConfig {
     #[prost(bytes, tag = "1")]
     pub p4info: Vec<u8>,
     #[prost(bytes, tag = "2")]
@@ -306,13 +306,13 @@ pub struct PipelineConfig {
 }
 
 #[derive(Clone, Message)]
-pub struct Cookie {
+pub(super) struct Cookie {
     #[prost(uint64, tag = "1")]
     pub cookie: u64,
 }
 
 #[derive(Clone, Message)]
-pub struct UpdateError {
+pub(super) struct UpdateError {
     #[prost(int32, tag = "1")]
     pub canonical_code: i32,
     #[prost(string, tag = "2")]
@@ -322,7 +322,7 @@ pub struct UpdateError {
 // google/rpc/status.proto
 
 #[derive(Clone, Message)]
-pub struct Status {
+pub(super) struct Status {
     #[prost(int32, tag = "1")]
     pub code: i32,
     #[prost(string, tag = "2")]
@@ -332,7 +332,7 @@ pub struct Status {
 }
 
 #[derive(Clone, Message)]
-pub struct Any {
+pub(super) struct Any {
     #[prost(bytes, tag = "2")]
     pub value: Vec<u8>,
 }

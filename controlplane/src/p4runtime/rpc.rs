@@ -26,7 +26,7 @@ pub(super) struct Rpc {
 pub(super) type Answer<T> = Result<T, Status>;
 
 impl Rpc {
-    pub async fn connect(address: &Address, options: &Options) -> Result<Self> {
+    pub(super) async fn connect(address: &Address, options: &Options) -> Result<Self> {
         let switch = address.to_string();
         let failed = |cause: tonic::transport::Error| {
             Error::Connection(format!("cannot connect to the switch at {switch}: {}", root_cause(&cause)))
@@ -50,7 +50,7 @@ impl Rpc {
     }
 
     /// HTTP/2 pings would be cheaper, but a gRPC server hangs up on a client that sends them often.
-    pub async fn ping(&self) -> Result<()> {
+    pub(super) async fn ping(&self) -> Result<()> {
         let call = async { self.reached(self.collect::<(), ()>("Capabilities", ()).await) };
         match within(self.timeout, &self.switch, call).await? {
             Err(status) if status.code() != Code::Unimplemented => Err(self.refused(&status)),
@@ -59,7 +59,7 @@ impl Rpc {
     }
 
     /// Gives all the responses: one, unless the method streams them.
-    pub async fn call<Q, R>(&self, method: &str, request: Q) -> Result<Answer<Vec<R>>>
+    pub(super) async fn call<Q, R>(&self, method: &str, request: Q) -> Result<Answer<Vec<R>>>
     where
         Q: Message + 'static,
         R: Message + Default + 'static,
@@ -82,7 +82,7 @@ impl Rpc {
     }
 
     /// Has no deadline of its own.
-    pub async fn open<Q, R>(
+    pub(super) async fn open<Q, R>(
         &self,
         method: &str,
         requests: impl Stream<Item = Q> + Send + 'static,
@@ -99,7 +99,7 @@ impl Rpc {
     }
 
     /// Tells a failure of the transport from an answer.
-    pub fn reached<T>(&self, answer: Answer<T>) -> Result<Answer<T>> {
+    pub(super) fn reached<T>(&self, answer: Answer<T>) -> Result<Answer<T>> {
         match answer {
             Err(status)
                 if status.source().is_some() || matches!(status.code(), Code::Unavailable | Code::Cancelled) =>
@@ -111,7 +111,7 @@ impl Rpc {
         }
     }
 
-    pub fn refused(&self, status: &Status) -> Error {
+    pub(super) fn refused(&self, status: &Status) -> Error {
         Error::Refused(format!("the switch at {} answered {:?}: {}", self.switch, status.code(), status.message()))
     }
 }

@@ -36,7 +36,7 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub async fn open(rpc: &Rpc, take_over: bool) -> Result<Self> {
+    pub(super) async fn open(rpc: &Rpc, take_over: bool) -> Result<Self> {
         let deadline = Instant::now() + rpc.timeout;
         let mut session = loop {
             // No id displaces nobody, and the reply names the primary. BMv2 lets only one client at a time have none.
@@ -82,7 +82,7 @@ impl Session {
     }
 
     /// The id to write under. If the switch has no primary, this session becomes it.
-    pub async fn primary(&mut self) -> Result<ElectionId> {
+    pub(super) async fn primary(&mut self) -> Result<ElectionId> {
         loop {
             match self.settled().await? {
                 Standing::Ours(primary) => return Ok(primary),
@@ -96,7 +96,7 @@ impl Session {
     }
 
     /// Waits for the answer to our last bid. An id that ours would beat is news from before the switch had that.
-    pub async fn settled(&mut self) -> Result<Standing> {
+    pub(super) async fn settled(&mut self) -> Result<Standing> {
         let (ours, switch, limit) = (self.id, &self.rpc.switch, self.rpc.timeout);
         let is_stale = |standing: &Standing| match *standing {
             Standing::Ours(id) => id < ours,
@@ -109,12 +109,12 @@ impl Session {
         }
     }
 
-    pub fn is_primary(&self) -> bool {
+    pub(super) fn is_primary(&self) -> bool {
         *self.standing.borrow() == Standing::Ours(self.id)
     }
 
     /// Whether the switch announces another primary, or none, in time.
-    pub async fn announcement(&mut self) -> bool {
+    pub(super) async fn announcement(&mut self) -> bool {
         matches!(timeout(self.rpc.timeout, self.standing.changed()).await, Ok(Ok(())))
     }
 
@@ -128,12 +128,12 @@ impl Session {
         }
     }
 
-    pub async fn bid(&mut self, term: u64, rank: Rank) -> Result<()> {
+    pub(super) async fn bid(&mut self, term: u64, rank: Rank) -> Result<()> {
         self.id = ElectionId::new(term, rank);
         self.send(arbitration(&self.rpc, self.id)).await
     }
 
-    pub async fn send(&self, message: StreamMessage) -> Result<()> {
+    pub(super) async fn send(&self, message: StreamMessage) -> Result<()> {
         let Rpc { switch, timeout, .. } = &self.rpc;
         let closed = |_| Error::Connection(format!("the switch at {switch} closed the stream"));
         within(*timeout, switch, async { self.requests.send(message).await.map_err(closed) }).await

@@ -21,14 +21,14 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(switch: &str, socket: TcpStream) -> io::Result<Self> {
+    pub(super) fn new(switch: &str, socket: TcpStream) -> io::Result<Self> {
         socket.set_nonblocking(false)?;
         socket.set_nodelay(true)?;
         Ok(Self { switch: switch.into(), socket: Arc::new(socket), turn: Arc::default() })
     }
 
     /// Has no deadline of its own. If the caller gives up, the exchange goes on, and the next one waits for it.
-    pub async fn exchange<T: Decode>(&self, calls: Calls) -> Result<Vec<Reply<T>>> {
+    pub(super) async fn exchange<T: Decode>(&self, calls: Calls) -> Result<Vec<Reply<T>>> {
         let (socket, turn) = (self.socket.clone(), self.turn.clone().lock_owned().await);
         let exchange = tokio::task::spawn_blocking(move || {
             let replies = exchange(&socket, &calls);
@@ -52,7 +52,7 @@ impl Connection {
     }
 
     /// Ends the exchange under way, if any, and fails all later ones.
-    pub fn close(&self) {
+    pub(super) fn close(&self) {
         let _ = self.socket.shutdown(Shutdown::Both);
     }
 }

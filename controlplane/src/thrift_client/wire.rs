@@ -33,14 +33,14 @@ pub(super) struct Calls {
 }
 
 impl Calls {
-    pub fn one(method: &str, args: &[Arg]) -> Self {
+    pub(super) fn one(method: &str, args: &[Arg]) -> Self {
         let mut calls = Self::default();
         calls.push(method, args);
         calls
     }
 
     /// `method` is `service:name`, as the multiplexed protocol spells it.
-    pub fn push(&mut self, method: &str, args: &[Arg]) {
+    pub(super) fn push(&mut self, method: &str, args: &[Arg]) {
         let out = &mut TBinaryOutputProtocol::new(&mut self.bytes, true);
         out.write_message_begin(&TMessageIdentifier::new(method, TMessageType::Call, 0))
             .and_then(|()| write_struct(out, args))

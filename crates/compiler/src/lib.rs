@@ -2,6 +2,7 @@
 //!
 //! [`lower`] turns a plan into statements, `fit` places those in a Tofino's stages, and [`emit`] prints them.
 
+#![warn(unreachable_pub)]
 #![forbid(unsafe_code)]
 
 pub mod emit;

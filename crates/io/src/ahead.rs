@@ -13,7 +13,7 @@ const PIECES_AHEAD: usize = 8;
 /// Memory, and how much of it has been read into.
 type Piece = (Vec<u8>, usize);
 
-pub struct Ahead {
+pub(crate) struct Ahead {
     pieces: Receiver<io::Result<Piece>>,
     /// Gives memory back to the thread.
     spent: Sender<Vec<u8>>,
@@ -26,7 +26,7 @@ pub struct Ahead {
 
 impl Ahead {
     /// The thread ends with the input, at its first error, or at its next read once the result is dropped.
-    pub fn start(open: impl FnOnce() -> io::Result<Bytes> + Send + 'static) -> Self {
+    pub(crate) fn start(open: impl FnOnce() -> io::Result<Bytes> + Send + 'static) -> Self {
         let ((sender, pieces), (spent, spare)) = (bounded(PIECES_AHEAD), unbounded::<Vec<u8>>());
         std::thread::spawn(move || {
             let mut reader = match open() {
@@ -34,11 +34,12 @@ impl Ahead {
                 Err(error) => return drop(sender.send(Err(error))),
             };
             loop {
-                let mut room = spare.try_iter().find(|room| !room.is_empty()).unwrap_or_else(|| vec![0; PIECE_BYTES]);
-                let read = reader.read(&mut room);
+                let mut capacity =
+                    spare.try_iter().find(|capacity| !capacity.is_empty()).unwrap_or_else(|| vec![0; PIECE_BYTES]);
+                let read = reader.read(&mut capacity);
                 let is_last =
                     read.as_ref().map_or_else(|error| error.kind() != io::ErrorKind::Interrupted, |&count| count == 0);
-                if sender.send(read.map(|count| (room, count))).is_err() || is_last {
+                if sender.send(read.map(|count| (capacity, count))).is_err() || is_last {
                     break;
                 }
             }
@@ -51,19 +52,19 @@ impl Ahead {
     }
 
     /// Whether a read would return at once.
-    pub fn is_ready(&self) -> bool {
+    pub(crate) fn is_ready(&self) -> bool {
         !self.is_spent() || !self.pieces.is_empty() || interrupt::came()
     }
 
-    pub fn watch<'a>(&'a self, select: &mut Select<'a>) {
+    pub(crate) fn watch<'a>(&'a self, select: &mut Select<'a>) {
         select.recv(&self.pieces);
     }
 
     fn take(&mut self, piece: Option<io::Result<Piece>>) -> io::Result<()> {
-        let (room, _) = std::mem::replace(&mut self.piece, piece.transpose()?.unwrap_or_default());
+        let (capacity, _) = std::mem::replace(&mut self.piece, piece.transpose()?.unwrap_or_default());
         (self.taken, self.has_ended) = (0, self.piece.1 == 0);
         // The thread may have ended.
-        let _ = self.spent.send(room);
+        let _ = self.spent.send(capacity);
         Ok(())
     }
 
@@ -72,7 +73,7 @@ impl Ahead {
     }
 
     /// As [`Read::read`], but an interrupt ends the input.
-    pub fn read_until_interrupted(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+    pub(crate) fn read_until_interrupted(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.is_spent() {
             let is_ending = interrupt::came();
             match self.pieces.recv_timeout(interrupt::POLL) {
@@ -96,6 +97,6 @@ impl Read for Ahead {
     }
 }
 
-pub fn read_ahead(reader: Bytes) -> Bytes {
+pub(crate) fn read_ahead(reader: Bytes) -> Bytes {
     if crate::thread_pool::threads() == 1 { reader } else { Box::new(Ahead::start(|| Ok(reader))) }
 }

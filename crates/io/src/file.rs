@@ -56,14 +56,14 @@ pub(crate) struct FileAt {
 }
 
 impl FileAt {
-    pub fn new(mut file: File, watcher: Option<Watcher>) -> io::Result<Self> {
+    pub(crate) fn new(mut file: File, watcher: Option<Watcher>) -> io::Result<Self> {
         // The files of /proc claim to be empty.
         let end = Some(file.metadata()?.len()).filter(|&length| length > 0).unwrap_or(u64::MAX);
         Ok(Self { offset: file.stream_position()?, file: file.into(), end, pause: 0, watcher })
     }
 
     /// The file after any byte-order mark. None for compressed files and UTF-16, whose bytes change as they are read.
-    pub fn plain(&self) -> Option<Self> {
+    pub(crate) fn plain(&self) -> Option<Self> {
         let mut start = [0; unpack::MAGIC_BYTES];
         self.file.read_exact_at(&mut start, self.offset).ok().filter(|()| self.end < u64::MAX)?;
         match start {
@@ -74,11 +74,11 @@ impl FileAt {
         }
     }
 
-    pub fn length(&self) -> Option<u64> {
+    pub(crate) fn length(&self) -> Option<u64> {
         self.end.checked_sub(self.offset)
     }
 
-    pub fn part(&self, start: u64, length: u64) -> Self {
+    pub(crate) fn part(&self, start: u64, length: u64) -> Self {
         let offset = self.offset + start;
         Self { offset, pause: offset + length + OVERLAP_BYTES, ..self.clone() }
     }

@@ -1,5 +1,7 @@
 //! p4cep's input: readers of captures, logs and records, the frames that carry it to a switch, and interfaces.
 
+#![warn(unreachable_pub)]
+
 pub mod access_log;
 mod ahead;
 pub mod capture;

@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-pub type Bytes = Box<dyn Read + Send>;
+pub(crate) type Bytes = Box<dyn Read + Send>;
 type Decoder = fn(Bytes) -> io::Result<Bytes>;
 
 /// A `?` stands for any byte. The second zstd magic is that of a skippable frame, which `pzstd` writes first.
@@ -16,7 +16,7 @@ const FORMATS: [(&[u8], Decoder); 6] = [
     (b"BZh?1AY&SY", bzip2),
     (b"BZh?\x17\x72\x45\x38\x50\x90", bzip2),
 ];
-pub const MAGIC_BYTES: usize = 10;
+pub(crate) const MAGIC_BYTES: usize = 10;
 
 fn zstd(packed: Bytes) -> io::Result<Bytes> {
     Ok(Box::new(zstd::Decoder::new(packed)?))
@@ -34,12 +34,12 @@ fn decoder(start: &[u8]) -> Option<Decoder> {
     FORMATS.iter().find(|(magic, _)| start.len() >= magic.len() && agrees(magic, start)).map(|&(_, decoder)| decoder)
 }
 
-pub fn is_packed(start: &[u8]) -> bool {
+pub(crate) fn is_packed(start: &[u8]) -> bool {
     decoder(start).is_some()
 }
 
 /// Unpacks the bytes, and decodes text that starts with a byte-order mark. `ahead` wraps the unpacking, if any.
-pub fn unpacked(mut reader: Bytes, ahead: fn(Bytes) -> Bytes) -> io::Result<Bytes> {
+pub(crate) fn unpacked(mut reader: Bytes, ahead: fn(Bytes) -> Bytes) -> io::Result<Bytes> {
     // A pipe may hold one short line and no more, so only as much is read as could still be a magic.
     let mut start = Vec::new();
     while FORMATS.iter().any(|(magic, _)| start.len() < magic.len() && agrees(magic, &start))

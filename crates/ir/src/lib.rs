@@ -1,5 +1,6 @@
 //! What all of p4cep's stages share: the match-action IR, the targets that it runs on, and the formats on the wire.
 
+#![warn(unreachable_pub)]
 #![forbid(unsafe_code)]
 
 pub mod diagnostic;

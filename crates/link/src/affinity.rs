@@ -3,10 +3,10 @@
 use std::mem;
 
 #[derive(Clone, Copy)]
-pub struct Processor(usize);
+pub(crate) struct Processor(usize);
 
 /// Gives the thread its processors back when it is dropped, so that the threads that it starts are not confined.
-pub struct Pinned(libc::cpu_set_t);
+pub(crate) struct Pinned(libc::cpu_set_t);
 
 fn allow(processors: &libc::cpu_set_t) -> bool {
     // SAFETY: the pointer and the length describe the set, which is only read.
@@ -14,14 +14,14 @@ fn allow(processors: &libc::cpu_set_t) -> bool {
 }
 
 impl Processor {
-    pub fn current() -> Option<Self> {
+    pub(crate) fn current() -> Option<Self> {
         // SAFETY: it takes no argument.
         let number = unsafe { libc::sched_getcpu() };
         (0..libc::CPU_SETSIZE).contains(&number).then_some(Self(number as usize))
     }
 
     /// None if the thread may no longer run there.
-    pub fn pin(self) -> Option<Pinned> {
+    pub(crate) fn pin(self) -> Option<Pinned> {
         // SAFETY: zero is an empty set, the processor's number is within one, and the length is that of the set.
         let (before, only) = unsafe {
             let [mut before, mut only]: [libc::cpu_set_t; 2] = mem::zeroed();

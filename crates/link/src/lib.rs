@@ -3,6 +3,8 @@
 //! pnet's channels make two system calls a frame and offer neither kernel stamps nor drop counts, so this uses
 //! packet sockets directly.
 
+#![warn(unreachable_pub)]
+
 #[cfg(target_os = "linux")]
 mod affinity;
 #[cfg(target_os = "linux")]

@@ -13,9 +13,9 @@ use super::socket::{PacketSocket, VLAN_TAG_BYTES, restore_vlan_tag};
 const BLOCK_BYTES: usize = 128 << 10;
 const BLOCKS: usize = 512;
 /// The kernel hands over a block that is not full after this long. Thin traffic thus fills the ring in two seconds.
-pub const BLOCK_TIMEOUT: Duration = Duration::from_millis(4);
+pub(crate) const BLOCK_TIMEOUT: Duration = Duration::from_millis(4);
 
-pub struct Ring {
+pub(crate) struct Ring {
     memory: MmapRaw,
     block: usize,
     /// The place in `block`, while it is ours.
@@ -28,7 +28,7 @@ struct Cursor {
 }
 
 impl Ring {
-    pub fn attach(socket: &PacketSocket) -> io::Result<Self> {
+    pub(crate) fn attach(socket: &PacketSocket) -> io::Result<Self> {
         let request = libc::tpacket_req3 {
             tp_block_size: BLOCK_BYTES as u32,
             tp_block_nr: BLOCKS as u32,
@@ -47,7 +47,7 @@ impl Ring {
 
     /// Whether a frame is ready. Gives the blocks that have been read back to the kernel.
     #[inline]
-    pub fn has_frame(&mut self) -> bool {
+    pub(crate) fn has_frame(&mut self) -> bool {
         loop {
             match self.cursor {
                 Some(Cursor { frames_left: 1.., .. }) => return true,
@@ -68,7 +68,7 @@ impl Ring {
 
     /// The frame that [`Self::has_frame`] found.
     #[inline]
-    pub fn take(&mut self) -> Option<Frame<'_>> {
+    pub(crate) fn take(&mut self) -> Option<Frame<'_>> {
         let block = self.block_start();
         let cursor = self.cursor.as_mut().filter(|cursor| cursor.frames_left > 0)?;
         // SAFETY: the block is ours until `has_frame` gives it back, which the frame's borrow of `self` prevents. The
@@ -76,8 +76,8 @@ impl Ring {
         let (header, room_and_frame) = unsafe {
             let start = block.add(cursor.offset);
             let header = start.cast::<libc::tpacket3_hdr>().read();
-            let room = start.add(usize::from(header.tp_mac) - VLAN_TAG_BYTES);
-            (header, slice::from_raw_parts_mut(room, VLAN_TAG_BYTES + header.tp_snaplen as usize))
+            let capacity = start.add(usize::from(header.tp_mac) - VLAN_TAG_BYTES);
+            (header, slice::from_raw_parts_mut(capacity, VLAN_TAG_BYTES + header.tp_snaplen as usize))
         };
         cursor.offset += header.tp_next_offset as usize;
         cursor.frames_left -= 1;

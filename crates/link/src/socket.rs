@@ -10,7 +10,7 @@ use socket2::{Domain, Socket, Type};
 use super::Fault;
 
 const MACS_BYTES: usize = 12;
-pub const VLAN_TAG_BYTES: usize = 4;
+pub(crate) const VLAN_TAG_BYTES: usize = 4;
 const RECEIVE_BUFFER_BYTES: c_int = 64 << 20;
 
 pub struct PacketSocket {
@@ -158,7 +158,7 @@ impl AsFd for PacketSocket {
 
 /// The kernel takes the outer tag out of a frame. `received` has four spare bytes before the frame, to put it back.
 #[inline]
-pub fn restore_vlan_tag(status: u32, tag: [u16; 2], received: &mut [u8]) -> &[u8] {
+pub(crate) fn restore_vlan_tag(status: u32, tag: [u16; 2], received: &mut [u8]) -> &[u8] {
     if status & libc::TP_STATUS_VLAN_VALID == 0 || received.len() < VLAN_TAG_BYTES + MACS_BYTES {
         return &received[VLAN_TAG_BYTES..];
     }
@@ -167,7 +167,7 @@ pub fn restore_vlan_tag(status: u32, tag: [u16; 2], received: &mut [u8]) -> &[u8
     received
 }
 
-pub fn check(result: c_int) -> io::Result<usize> {
+pub(crate) fn check(result: c_int) -> io::Result<usize> {
     result.try_into().map_err(|_| io::Error::last_os_error())
 }
 

@@ -17,15 +17,15 @@ enum Total {
 }
 
 #[derive(Clone, Default)]
-pub struct Totals(Vec<Total>);
+pub(crate) struct Totals(Vec<Total>);
 
 impl Totals {
-    pub fn add(&mut self, aggregates: &[Aggregate], columns: &[Column], row: &Row) {
+    pub(crate) fn add(&mut self, aggregates: &[Aggregate], columns: &[Column], row: &Row) {
         let mut earlier = std::mem::take(&mut self.0).into_iter();
         self.0 = aggregates.iter().map(|aggregate| add(aggregate, earlier.next(), columns, row)).collect();
     }
 
-    pub fn results(&self) -> Row {
+    pub(crate) fn results(&self) -> Row {
         let result = |total: &Total| match total {
             Total::Value(value) => vec![value.clone()],
             Total::Ratio(numerator, denominator) => vec![Value::Int(*numerator), Value::Int(*denominator)],

@@ -14,7 +14,12 @@ pub struct Rest {
 }
 
 /// The cache must be large enough never to be cleared, which would change the states' ids.
-pub fn rest(dfa: &DFA, cache: &mut Cache, known: &mut HashMap<LazyStateID, Rest>, payload: &[u8]) -> Option<Rest> {
+pub(crate) fn rest(
+    dfa: &DFA,
+    cache: &mut Cache,
+    known: &mut HashMap<LazyStateID, Rest>,
+    payload: &[u8],
+) -> Option<Rest> {
     let start = dfa.start_state(cache, &start::Config::new()).ok()?;
     let at_cut = payload.iter().try_fold(start, |state, &byte| dfa.next_state(cache, state, byte)).ok()?;
     if let Some(&rest) = known.get(&at_cut) {

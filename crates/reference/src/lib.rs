@@ -1,5 +1,6 @@
 //! Evaluates a plan in the plainest way. It shares no code with lowering, so the two check each other.
 
+#![warn(unreachable_pub)]
 #![forbid(unsafe_code)]
 
 mod aggregates;
@@ -86,7 +87,7 @@ pub struct Reference<'a> {
 impl<'a> Reference<'a> {
     /// `tables` holds each table's rows.
     pub fn new(plan: &'a Plan, tables: Vec<Vec<Row>>, sink: &'a mut dyn RowSink) -> anyhow::Result<Self> {
-        let by_key = |(rows, table): (Vec<Row>, &Table)| {
+        let by_key = |(rows, table): (Vec<Row>, &LookupTable)| {
             rows.into_iter().map(|row| (row[..table.keys].to_vec(), row[table.keys..].to_vec())).collect()
         };
         Ok(Self {

@@ -11,7 +11,7 @@ type Rest = Vec<(Vec<usize>, u32)>;
 
 /// What is left for each run that is under way, with the latest time at which such a run began.
 #[derive(Default)]
-pub struct Runs(BTreeMap<Rest, Int>);
+pub(crate) struct Runs(BTreeMap<Rest, Int>);
 
 fn part<'a>(root: &'a Events, path: &[usize]) -> &'a Events {
     path.iter().fold(root, |events, &index| match events {
@@ -62,7 +62,7 @@ pub fn satisfies(class: &Class, alphabet: &Alphabet, row: &Row) -> bool {
 
 impl Runs {
     /// Takes an event, and tells whether a match ends on it.
-    pub fn step(&mut self, pattern: &Pattern, row: &Row, now: Int) -> bool {
+    pub(crate) fn step(&mut self, pattern: &Pattern, row: &Row, now: Int) -> bool {
         let fresh = unfold(&pattern.events, vec![(Vec::new(), 0)]).into_iter().map(|rest| (rest, now));
         for (mut rest, began) in std::mem::take(&mut self.0).into_iter().chain(fresh) {
             let next = rest.pop().map(|(path, _)| part(&pattern.events, &path));

@@ -135,10 +135,10 @@ impl<'a> Installation<'a> {
             self.program.tables.iter_enumerated().filter(|&(id, _)| id != self.query.lowered.layout.settings)
         {
             let table = &self.query.lowered.switch.tables[id];
-            let (count, room) = (self.entries[id].count(), table.size >> u32::from(table.bank.is_some()));
+            let (count, capacity) = (self.entries[id].count(), table.size >> u32::from(table.bank.is_some()));
             ensure!(
-                count as u64 <= room,
-                "{} has {count} rows, and room for {room}; declare it with `SIZE {count}` or more after its fields",
+                count as u64 <= capacity,
+                "{} has {count} rows, and room for {capacity}; declare it with `SIZE {count}` or more after its fields",
                 self.describe(id)
             );
             for (copy, placed) in copies.iter().enumerate() {

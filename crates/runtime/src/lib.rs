@@ -1,5 +1,6 @@
 //! Runs compiled queries: the engines, the host's share of the work, bundles, and loading and watching a live switch.
 
+#![warn(unreachable_pub)]
 #![forbid(unsafe_code)]
 
 pub mod bundle;

@@ -1,6 +1,6 @@
 //! A ternary table with many masks. Each byte of a key allows a set of entries, and the first in all the sets wins.
 
-pub struct BitVectorTable {
+pub(crate) struct BitVectorTable {
     /// By byte of the key, its value, and entry: a bit that is set if the entry allows that value.
     allowed: Vec<u64>,
     bytes: usize,
@@ -15,10 +15,10 @@ fn byte(words: &[u64], index: usize) -> u8 {
 
 impl BitVectorTable {
     /// A look-up takes time in proportion to the entries.
-    pub const MAX_ENTRIES: usize = 1 << 14;
+    pub(crate) const MAX_ENTRIES: usize = 1 << 14;
 
     /// `keys` are the values and masks of the entries.
-    pub fn new(key_bits: u32, keys: impl Iterator<Item = (Vec<u64>, Vec<u64>)>, results: Vec<u64>) -> Self {
+    pub(crate) fn new(key_bits: u32, keys: impl Iterator<Item = (Vec<u64>, Vec<u64>)>, results: Vec<u64>) -> Self {
         let (bytes, words) = (key_bits.div_ceil(8) as usize, results.len().div_ceil(64));
         let mut allowed = vec![0; bytes * 256 * words];
         for (entry, (value, mask)) in keys.enumerate() {
@@ -32,7 +32,7 @@ impl BitVectorTable {
     }
 
     /// 0 for a miss.
-    pub fn find(&self, key: &[u64]) -> u64 {
+    pub(crate) fn find(&self, key: &[u64]) -> u64 {
         let first_in = |word: usize| {
             // The highest bytes go first, since a state there rules out the most.
             let left = (0..self.bytes).rev().try_fold(u64::MAX, |left, index| {

@@ -7,7 +7,7 @@ use p4cep_ir::wire::chip_reports::{FIELDS_START, NAME_REPORT_BYTES, NAME_SESSION
 
 use super::{Error, Switch};
 
-/// The packets that can be on their way round, and so the frames that can overtake one in each lap.
+/// The packets that can be recirculating at once, and so the frames that can overtake one between two of its passes.
 const LOOP_PACKETS: usize = 8;
 const CHECKSUM: usize = p4cep_ir::wire::CHECKSUM_BYTES as usize;
 /// What a parser finds past the end of a frame is not known, so nothing may count on zero.
@@ -44,7 +44,7 @@ impl Loop {
         Self { widths, circling: VecDeque::new(), spare: Vec::new(), arrived: Vec::new(), passes: Passes::default() }
     }
 
-    /// Takes a frame from outside. Those that are going round move on by one, or until there is room.
+    /// Takes a frame from outside. Those that are recirculating move on by one, or until there is room.
     pub fn receive(
         &mut self,
         switch: &mut Switch,
@@ -61,7 +61,7 @@ impl Loop {
         Ok(())
     }
 
-    /// Drops the frame that last set out to go round, as a full queue does. False if none is going round.
+    /// Drops the frame that was recirculated last, as a full queue does. False if none is recirculating.
     pub fn drop_newest(&mut self) -> bool {
         self.circling.pop_back().is_some()
     }
@@ -77,7 +77,7 @@ impl Loop {
         &mut self,
         switch: &mut Switch,
         frame: &[u8],
-        came_round: bool,
+        is_recirculated: bool,
         micros: u64,
         mirror: &mut Mirror,
     ) -> Result<(), Error> {
@@ -88,12 +88,12 @@ impl Loop {
         self.arrived.extend_from_within(frame.len().saturating_sub(CHECKSUM)..);
         self.arrived.resize(length + switch.memory().overrun, LEFT_OVER);
         let field_bytes = self.widths.iter().sum::<usize>();
-        switch.pass(&self.arrived, length, came_round, micros, &mut |report| {
+        switch.pass(&self.arrived, length, is_recirculated, micros, &mut |report| {
             let [_, dropped, done, session, unparsed, fields @ ..] = report else {
                 unreachable!("fitting wrote this report")
             };
             let (start, end) = ((unparsed >> 32) as usize, *unparsed as u32 as usize);
-            *match came_round {
+            *match is_recirculated {
                 false => &mut self.passes.first,
                 true if start > field_bytes + SPARE_BYTES => &mut self.passes.scanning,
                 true => &mut self.passes.other,

@@ -23,7 +23,7 @@ use super::{parser, stages, statements};
 /// Takes the input, its length, the uptime and the sink. Gives 0, or the register that an index missed, from 1.
 type Entry = unsafe extern "C" fn(*const u8, u64, u64, *mut ()) -> u64;
 
-pub struct Code {
+pub(crate) struct Code {
     pub entry: Entry,
     module: Option<JITModule>,
     /// The code holds their addresses.
@@ -31,7 +31,7 @@ pub struct Code {
     pub walker: Option<Box<Walker>>,
 }
 
-pub struct Codegen<'a> {
+pub(crate) struct Codegen<'a> {
     pub builder: FunctionBuilder<'a>,
     pub pipeline: &'a Pipeline,
     pub memory: NonNull<Memory>,
@@ -55,12 +55,12 @@ pub struct Codegen<'a> {
     pub exit: Block,
 }
 
-pub fn trusted() -> MemFlagsData {
+pub(crate) fn trusted() -> MemFlagsData {
     MemFlagsData::trusted()
 }
 
 impl Code {
-    pub fn compile(
+    pub(crate) fn compile(
         pipeline: &Pipeline,
         entries: &[Entries],
         fusion: Fusion,
@@ -175,9 +175,9 @@ impl<'a> Codegen<'a> {
         this.load_cursor();
         this.builder.ins().jump(pass, &[]);
         this.builder.switch_to_block(pass);
-        this.make_room(sink);
+        this.drain_if_full(sink);
         let resumed =
-            if pipeline.staged.is_some() { stages::came_round(&mut this) } else { this.builder.use_var(again) };
+            if pipeline.staged.is_some() { stages::is_recirculated(&mut this) } else { this.builder.use_var(again) };
         this.reset(|place| place != Place::Carried);
         this.put(again, 0);
         parser::parse(&mut this, resumed);
@@ -193,7 +193,7 @@ impl<'a> Codegen<'a> {
         this.builder
     }
 
-    pub fn memory(&self) -> &'a Memory {
+    pub(crate) fn memory(&self) -> &'a Memory {
         // SAFETY: nothing else uses it while code is generated.
         unsafe { self.memory.as_ref() }
     }
@@ -220,7 +220,7 @@ impl<'a> Codegen<'a> {
         self.builder.ins().store(trusted(), cursor, address, 0);
     }
 
-    fn make_room(&mut self, sink: Value) {
+    fn drain_if_full(&mut self, sink: Value) {
         let (cursor, full) = (self.builder.use_var(self.cursor), self.address(self.memory().full));
         let is_full = self.builder.ins().icmp(IntCC::UnsignedGreaterThan, cursor, full);
         let hand_on = |this: &mut Self| {
@@ -233,25 +233,25 @@ impl<'a> Codegen<'a> {
         self.branch(is_full, hand_on, |_| {});
     }
 
-    pub fn mark_cold(&mut self) {
+    pub(crate) fn mark_cold(&mut self) {
         let block = self.builder.current_block().expect("a block is open");
         self.builder.set_cold_block(block);
     }
 
-    pub fn word(&mut self, value: u64) -> Value {
+    pub(crate) fn word(&mut self, value: u64) -> Value {
         self.builder.ins().iconst(I64, value as i64)
     }
 
-    pub fn address<T>(&mut self, pointer: *const T) -> Value {
+    pub(crate) fn address<T>(&mut self, pointer: *const T) -> Value {
         self.word(pointer.expose_provenance() as u64)
     }
 
-    pub fn put(&mut self, variable: Variable, value: u64) {
+    pub(crate) fn put(&mut self, variable: Variable, value: u64) {
         let value = self.word(value);
         self.builder.def_var(variable, value);
     }
 
-    pub fn call(&mut self, function: *const u8, arguments: &[Value]) -> Value {
+    pub(crate) fn call(&mut self, function: *const u8, arguments: &[Value]) -> Value {
         let signature = self.builder.import_signature(signature(self.builder.func.signature.clone(), arguments.len()));
         let callee = self.address(function);
         let call = self.builder.ins().call_indirect(signature, callee, arguments);
@@ -259,7 +259,7 @@ impl<'a> Codegen<'a> {
     }
 
     /// Puts words on the stack, with room for `spare` more, and gives their address.
-    pub fn spill(&mut self, words: &Number, spare: usize) -> Value {
+    pub(crate) fn spill(&mut self, words: &Number, spare: usize) -> Value {
         let slot = self.builder.create_sized_stack_slot(StackSlotData::new(
             StackSlotKind::ExplicitSlot,
             8 * (words.len() + spare) as u32,
@@ -270,20 +270,20 @@ impl<'a> Codegen<'a> {
         address
     }
 
-    pub fn store(&mut self, words: &Number, address: Value, first: usize) {
+    pub(crate) fn store(&mut self, words: &Number, address: Value, first: usize) {
         for (index, &word) in words.iter().enumerate() {
             let word = self.materialize(word);
             self.builder.ins().store(trusted(), word, address, 8 * (first + index) as i32);
         }
     }
 
-    pub fn load(&mut self, address: Value, first: usize, width: u32) -> Number {
+    pub(crate) fn load(&mut self, address: Value, first: usize, width: u32) -> Number {
         (first..first + limbs(width))
             .map(|index| Some(self.builder.ins().load(I64, trusted(), address, 8 * index as i32)))
             .collect()
     }
 
-    pub fn branch(&mut self, test: Value, yes: impl FnOnce(&mut Self), no: impl FnOnce(&mut Self)) {
+    pub(crate) fn branch(&mut self, test: Value, yes: impl FnOnce(&mut Self), no: impl FnOnce(&mut Self)) {
         let [first, second, after] = [(); 3].map(|()| self.builder.create_block());
         self.builder.ins().brif(test, first, &[], second, &[]);
         self.builder.switch_to_block(first);
@@ -296,7 +296,7 @@ impl<'a> Codegen<'a> {
     }
 
     /// Goes on only if the test holds, and otherwise to `elsewhere`.
-    pub fn require(&mut self, test: Value, elsewhere: Block, argument: Option<Value>) {
+    pub(crate) fn require(&mut self, test: Value, elsewhere: Block, argument: Option<Value>) {
         let next = self.builder.create_block();
         self.builder.ins().brif(test, next, &[], elsewhere, &Vec::from_iter(argument.map(Into::into)));
         self.builder.switch_to_block(next);

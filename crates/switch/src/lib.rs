@@ -2,6 +2,8 @@
 //!
 //! It is synchronous and does no I/O. Time is passed in.
 
+#![warn(unreachable_pub)]
+
 mod bit_vectors;
 pub mod chip;
 mod codegen;
@@ -95,12 +97,12 @@ impl Switch {
         &mut self,
         buffer: &[u8],
         length: usize,
-        came_round: bool,
+        is_recirculated: bool,
         uptime_micros: u64,
         sink: &mut Sink,
     ) -> Result<(), Error> {
         assert!(buffer.len() >= length + self.memory().overrun);
-        self.memory().came_round = came_round.into();
+        self.memory().is_recirculated = is_recirculated.into();
         self.run(buffer.as_ptr(), length, uptime_micros, sink)?;
         self.drain(sink);
         Ok(())

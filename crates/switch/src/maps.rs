@@ -10,19 +10,19 @@ use super::memory::{Cells, Memory};
 
 const NO_SLOT: u64 = u32::MAX as u64;
 
-pub fn hash_words(seed: &RandomState, words: &[u64]) -> u64 {
+pub(crate) fn hash_words(seed: &RandomState, words: &[u64]) -> u64 {
     let mut hasher = seed.build_hasher();
     words.iter().for_each(|&word| hasher.write_u64(word));
     hasher.finish()
 }
 
 /// Short keys are compared faster here than by a call to `memcmp`.
-pub fn same_words(a: &[u64], b: &[u64]) -> bool {
+pub(crate) fn same_words(a: &[u64], b: &[u64]) -> bool {
     a.iter().zip(b).all(|(a, b)| a == b)
 }
 
 /// The keys themselves lie in the register of owners, as they do in the switch.
-pub struct SlotMap {
+pub(crate) struct SlotMap {
     layout: Map,
     slots: HashTable<u32>,
     free: Vec<u32>,
@@ -32,12 +32,12 @@ pub struct SlotMap {
 }
 
 impl SlotMap {
-    pub fn new(layout: Map) -> Self {
+    pub(crate) fn new(layout: Map) -> Self {
         Self { layout, slots: HashTable::new(), free: Vec::new(), unused: 0, seed: RandomState::default() }
     }
 
     /// Takes in the keys that a switch has handed over, in the slots that they had there.
-    pub fn index(&mut self, registers: &[Cells]) {
+    pub(crate) fn index(&mut self, registers: &[Cells]) {
         let owners = &registers[self.layout.owners];
         let marks = &registers[self.layout.expiry.unwrap_or(self.layout.owners)];
         let is_used = |slot: usize| marks.read(slot).iter().any(|&word| word != 0);
@@ -78,7 +78,7 @@ impl SlotMap {
 }
 
 /// Called by generated code. Without memory it gives no slot, which stops the code at its next access.
-pub unsafe extern "C" fn claim(memory: *mut Memory, map: u64, key: *const u64, now: u64, admit: u64) -> u64 {
+pub(crate) unsafe extern "C" fn claim(memory: *mut Memory, map: u64, key: *const u64, now: u64, admit: u64) -> u64 {
     // SAFETY: the code passes its own memory, which it does not touch during the call.
     let Memory { maps, registers, out_of_memory, .. } = unsafe { &mut *memory };
     let map = &mut maps[map as usize];

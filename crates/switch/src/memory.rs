@@ -16,7 +16,7 @@ const WIDE_CELL_WORDS: usize = 8;
 
 /// The code loads `base` and `size` from here, because the host's registers move as they grow.
 #[repr(C)]
-pub struct Cells {
+pub(crate) struct Cells {
     pub base: *mut u64,
     pub size: u64,
     /// Words for each cell.
@@ -28,19 +28,19 @@ pub struct Cells {
 }
 
 impl Cells {
-    pub fn cell(&mut self, index: usize) -> Option<&mut [u64]> {
+    pub(crate) fn cell(&mut self, index: usize) -> Option<&mut [u64]> {
         match &mut self.sparse {
             Some(sparse) => sparse.write(index).filter(|_| index < self.size as usize),
             None => self.words.get_mut(index * self.stride..(index + 1) * self.stride),
         }
     }
 
-    pub fn read(&self, index: usize) -> &[u64] {
+    pub(crate) fn read(&self, index: usize) -> &[u64] {
         &self.words[index * self.stride..][..self.stride]
     }
 
     /// False if there is no memory.
-    pub fn grow(&mut self, size: u64) -> bool {
+    pub(crate) fn grow(&mut self, size: u64) -> bool {
         let words = if self.sparse.is_some() { 0 } else { size as usize * self.stride };
         if size > u32::MAX.into() || self.words.try_reserve_exact(words - self.words.len()).is_err() {
             return false;
@@ -51,7 +51,7 @@ impl Cells {
     }
 }
 
-pub struct Memory {
+pub(crate) struct Memory {
     pub registers: Vec<Cells>,
     pub counters: Vec<Vec<u64>>,
     pub maps: Vec<SlotMap>,
@@ -63,13 +63,13 @@ pub struct Memory {
     pub full: *mut u64,
     pub out_of_memory: bool,
     /// On a chip: 1 if the frame comes from the port that loops back.
-    pub came_round: u64,
+    pub is_recirculated: u64,
     /// The most bytes that the parser reads past a frame's end.
     pub overrun: usize,
 }
 
 impl Memory {
-    pub fn new(pipeline: &Pipeline) -> Result<Self, Error> {
+    pub(crate) fn new(pipeline: &Pipeline) -> Result<Self, Error> {
         let cells = |(id, register): (RegisterId, &Register)| {
             let (stride, name) = (limbs(register.width), register.name.clone());
             let length = register.size as usize * stride;
@@ -96,13 +96,13 @@ impl Memory {
             full: reports.as_mut_ptr().wrapping_add(BATCH_WORDS),
             reports,
             out_of_memory: false,
-            came_round: 0,
+            is_recirculated: 0,
             overrun: super::overrun::longest(pipeline),
         })
     }
 
     #[inline]
-    pub fn drain(&mut self, sink: &mut Sink) {
+    pub(crate) fn drain(&mut self, sink: &mut Sink) {
         let start = self.reports.as_mut_ptr();
         let words = (std::mem::replace(&mut self.cursor, start).addr() - start.addr()) / 8;
         if words > 0 {
@@ -110,7 +110,7 @@ impl Memory {
         }
     }
 
-    pub fn failure(&self, register: usize) -> Error {
+    pub(crate) fn failure(&self, register: usize) -> Error {
         let name = self.registers.get(register).map_or("of a counter".into(), |cells| cells.name.clone());
         if self.out_of_memory { Error::Memory(name) } else { Error::Index(name) }
     }
@@ -140,14 +140,14 @@ fn words_per_pass(pipeline: &Pipeline, statements: &[Statement]) -> usize {
 
 /// What generated code does with a cell of a sparse register.
 #[derive(Clone, Copy)]
-pub enum Touch {
+pub(crate) enum Touch {
     Read,
     Write,
     Clear,
 }
 
 /// Called by generated code. Gives the cell's address, or 0 if the index is outside the register or memory has run out.
-pub unsafe extern "C" fn sparse_cell(memory: *mut Memory, register: u64, index: u64, touch: u64) -> u64 {
+pub(crate) unsafe extern "C" fn sparse_cell(memory: *mut Memory, register: u64, index: u64, touch: u64) -> u64 {
     // SAFETY: the code passes its own memory, which it does not touch during the call.
     let Memory { registers, out_of_memory, .. } = unsafe { &mut *memory };
     let Cells { sparse: Some(sparse), size, .. } = &mut registers[register as usize] else { return 0 };
@@ -164,7 +164,7 @@ pub unsafe extern "C" fn sparse_cell(memory: *mut Memory, register: u64, index: 
 }
 
 /// Called by generated code, between passes.
-pub unsafe extern "C" fn overflowing(memory: *mut Memory, sink: *mut &mut Sink) -> u64 {
+pub(crate) unsafe extern "C" fn overflowing(memory: *mut Memory, sink: *mut &mut Sink) -> u64 {
     // SAFETY: the code passes its own memory, which it does not touch during the call, and the sink of `Switch::run`.
     unsafe { (*memory).drain(*sink) };
     0

@@ -10,21 +10,21 @@ use super::codegen::Codegen;
 /// None is a word that is known to be zero.
 type Word = Option<Value>;
 /// From the lowest word. Bits past the width are zero.
-pub type Number = Vec<Word>;
+pub(crate) type Number = Vec<Word>;
 
 impl Codegen<'_> {
-    pub fn materialize(&mut self, word: Word) -> Value {
+    pub(crate) fn materialize(&mut self, word: Word) -> Value {
         word.unwrap_or_else(|| self.word(0))
     }
 
     /// The value of an expression of up to 64 bits.
-    pub fn scalar(&mut self, expr: &Expr) -> Value {
+    pub(crate) fn scalar(&mut self, expr: &Expr) -> Value {
         let word = self.number(expr)[0];
         self.materialize(word)
     }
 
     /// A value that is not zero if the test holds, in the form that branches best.
-    pub fn test(&mut self, expr: &Expr) -> Value {
+    pub(crate) fn test(&mut self, expr: &Expr) -> Value {
         match &*expr.node {
             Node::Compare { comparison, signed, left, right } => {
                 let (a, b) = (self.number(left), self.number(right));
@@ -34,7 +34,7 @@ impl Codegen<'_> {
         }
     }
 
-    pub fn number(&mut self, expr: &Expr) -> Number {
+    pub(crate) fn number(&mut self, expr: &Expr) -> Number {
         let width = expr.width;
         match &*expr.node {
             Node::Constant(value) => {
@@ -113,7 +113,7 @@ impl Codegen<'_> {
         }
     }
 
-    pub fn read_field(&mut self, field: FieldId) -> Number {
+    pub(crate) fn read_field(&mut self, field: FieldId) -> Number {
         let width = self.pipeline.fields[field].width;
         match self.pipeline.fields[field].place {
             Place::Local | Place::Metadata | Place::Carried | Place::Fate(_) => {
@@ -148,7 +148,7 @@ impl Codegen<'_> {
     }
 
     /// Reads up to eight bytes, and none beyond them.
-    pub fn big_endian(&mut self, base: Value, start: u32, end: u32) -> Value {
+    pub(crate) fn big_endian(&mut self, base: Value, start: u32, end: u32) -> Value {
         let bytes = 1 << (end - start).ilog2();
         let ty = [I8, I16, I32, I64][(end - start).ilog2() as usize];
         let mut value =
@@ -180,7 +180,7 @@ impl Codegen<'_> {
         a.zip(b).map(|(a, b)| self.builder.ins().bor(a, b)).or(a).or(b)
     }
 
-    pub fn slice(&mut self, whole: &Number, whole_width: u32, low: u32, width: u32) -> Number {
+    pub(crate) fn slice(&mut self, whole: &Number, whole_width: u32, low: u32, width: u32) -> Number {
         let (skipped, shift) = (low as usize / 64, i64::from(low % 64));
         let word = |index: usize| {
             let at = |index: usize| whole.get(skipped + index).copied().flatten();

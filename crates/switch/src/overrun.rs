@@ -10,7 +10,7 @@ use p4cep_ir::wire::chip_reports::SPARE_BYTES;
 use super::codegen::Codegen;
 use super::parser;
 
-pub struct Overrun {
+pub(crate) struct Overrun {
     parses_past_end: bool,
     /// Where the first header lies that is kept if the frame is cut, and the first that always is.
     kept: [Variable; 2],
@@ -35,19 +35,19 @@ fn bytes_needed(pipeline: &Pipeline, state: &State) -> usize {
 }
 
 /// The most bytes that the parser reads past a frame's end.
-pub fn longest(pipeline: &Pipeline) -> usize {
+pub(crate) fn longest(pipeline: &Pipeline) -> usize {
     let states = pipeline.states.iter().filter(|_| pipeline.staged.is_some());
     states.map(|state| bytes_needed(pipeline, state)).max().unwrap_or(0)
 }
 
 impl Overrun {
-    pub fn new(code: &mut Codegen, staged: &Staged) -> Self {
+    pub(crate) fn new(code: &mut Codegen, staged: &Staged) -> Self {
         let kept = [(); 2].map(|()| code.builder.declare_var(I64));
         kept.into_iter().for_each(|start| code.put(start, u32::MAX.into()));
         Self { parses_past_end: staged.parses_past_end, kept, needed: code.length }
     }
 
-    pub fn enter(&mut self, code: &mut Codegen, state: &State, too_short: Block) {
+    pub(crate) fn enter(&mut self, code: &mut Codegen, state: &State, too_short: Block) {
         let start = code.builder.use_var(code.parsed);
         self.needed = code.builder.ins().iadd_imm_u(start, bytes_needed(code.pipeline, state) as i64);
         if !self.parses_past_end {
@@ -55,14 +55,14 @@ impl Overrun {
         }
     }
 
-    pub fn leave(&self, code: &mut Codegen, too_short: Block) {
+    pub(crate) fn leave(&self, code: &mut Codegen, too_short: Block) {
         if self.parses_past_end {
             parser::require_bytes(code, self.needed, too_short);
         }
     }
 
     /// The step has taken the bytes from `start` on.
-    pub fn note(&self, code: &mut Codegen, step: &Step, start: Value) {
+    pub(crate) fn note(&self, code: &mut Codegen, step: &Step, start: Value) {
         let Step::Extract(header, _) = step else { return };
         let noted = match code.pipeline.headers[*header].kept {
             Kept::Never => &[][..],
@@ -77,7 +77,7 @@ impl Overrun {
     }
 
     /// Turns the bytes that were parsed into the range of those that leave. The headers that are kept come last.
-    pub fn finish(&self, code: &mut Codegen) {
+    pub(crate) fn finish(&self, code: &mut Codegen) {
         let [if_cut, always, parsed, failed] =
             [self.kept[0], self.kept[1], code.parsed, code.parser_error].map(|variable| code.builder.use_var(variable));
         let kept = code.builder.ins().select(failed, if_cut, always);

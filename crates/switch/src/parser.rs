@@ -8,7 +8,7 @@ use super::codegen::Codegen;
 use super::overrun::Overrun;
 use super::{stages, statements};
 
-pub fn parse(code: &mut Codegen, resumed: Value) {
+pub(crate) fn parse(code: &mut Codegen, resumed: Value) {
     let Some((first, later)) = code.pipeline.start else { return };
     let (offset, zeros) = (code.parsed, code.address(code.memory().zeros.as_ptr()));
     code.put(offset, 0);
@@ -84,7 +84,7 @@ pub fn parse(code: &mut Codegen, resumed: Value) {
     chip.iter().for_each(|chip| chip.finish(code));
 }
 
-pub fn require_bytes(code: &mut Codegen, count: Value, too_short: Block) {
+pub(crate) fn require_bytes(code: &mut Codegen, count: Value, too_short: Block) {
     let fits = code.builder.ins().icmp(IntCC::UnsignedLessThanOrEqual, count, code.length);
     code.require(fits, too_short, None);
 }

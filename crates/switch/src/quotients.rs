@@ -8,7 +8,7 @@ use super::codegen::Codegen;
 use super::numbers::Number;
 
 /// None unless the value is one of the pipeline's quotients, of at most 256 bits.
-pub fn quotient(code: &mut Codegen, value: &Expr) -> Option<Number> {
+pub(crate) fn quotient(code: &mut Codegen, value: &Expr) -> Option<Number> {
     let (_, operands) = code.pipeline.quotients.iter().find(|(known, _)| known == value)?;
     let width = operands[0].width.max(operands[1].width);
     if width > 256 {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 /// Neighbours in a ring or a tree share a page, which saves look-ups and entries.
 const PAGE_CELLS: usize = 4;
 
-pub struct Sparse {
+pub(crate) struct Sparse {
     /// Words for each cell.
     stride: usize,
     /// By page number: where the page starts in `words`. The page at 0 stays zero, and stands for all others.
@@ -17,7 +17,7 @@ pub struct Sparse {
 }
 
 impl Sparse {
-    pub fn new(stride: usize) -> Self {
+    pub(crate) fn new(stride: usize) -> Self {
         Self { stride, pages: HashMap::default(), words: vec![0; PAGE_CELLS * stride], free: Vec::new() }
     }
 
@@ -30,12 +30,12 @@ impl Sparse {
     }
 
     /// Only zeros may be written to it.
-    pub fn read(&mut self, index: usize) -> &mut [u64] {
+    pub(crate) fn read(&mut self, index: usize) -> &mut [u64] {
         self.cell_in(self.place(index), index)
     }
 
     /// None if there is no memory.
-    pub fn write(&mut self, index: usize) -> Option<&mut [u64]> {
+    pub(crate) fn write(&mut self, index: usize) -> Option<&mut [u64]> {
         let place = match self.place(index) {
             0 => self.add_page(index)?,
             place => place,
@@ -55,7 +55,7 @@ impl Sparse {
         Some(place)
     }
 
-    pub fn clear(&mut self, index: usize) {
+    pub(crate) fn clear(&mut self, index: usize) {
         let (place, page_words) = (self.place(index), PAGE_CELLS * self.stride);
         self.cell_in(place, index).fill(0);
         if place != 0 && self.words[place as usize * page_words..][..page_words].iter().all(|&word| word == 0) {

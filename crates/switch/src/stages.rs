@@ -12,13 +12,13 @@ use super::statements;
 /// What a chip's field holds before it is assigned is not known, so nothing may count on zero.
 const LEFT_OVER: u32 = 0xa5c3_b5d7;
 
-pub fn came_round(code: &mut Codegen) -> Value {
-    let address = code.address(code.memory.as_ptr().wrapping_byte_add(std::mem::offset_of!(Memory, came_round)));
+pub(crate) fn is_recirculated(code: &mut Codegen) -> Value {
+    let address = code.address(code.memory.as_ptr().wrapping_byte_add(std::mem::offset_of!(Memory, is_recirculated)));
     code.builder.ins().load(I64, trusted(), address, 0)
 }
 
 /// Reads the carried fields from a frame that the egress made, and gives the length of all before its rest.
-pub fn restore(code: &mut Codegen) -> Value {
+pub(crate) fn restore(code: &mut Codegen) -> Value {
     let pipeline = code.pipeline;
     let frame = &pipeline.staged.as_ref().expect("only a chip restores fields").frame;
     let mut start = pipeline.bytes_of(frame.fields()) - pipeline.bytes_of(frame.carried.clone());
@@ -31,7 +31,7 @@ pub fn restore(code: &mut Codegen) -> Value {
     code.word((start + SPARE_BYTES) as u64)
 }
 
-pub fn stages(code: &mut Codegen, staged: &Staged) {
+pub(crate) fn stages(code: &mut Codegen, staged: &Staged) {
     let pipeline = code.pipeline;
     for field in staged.units().flat_map(Unit::writes).filter(|&field| pipeline.fields[field].place == Place::Local) {
         statements::assign(code, field, &pipeline.field(field).like(LEFT_OVER));
@@ -73,7 +73,7 @@ fn unit(code: &mut Codegen, unit: &Unit) {
     code.builder.switch_to_block(done);
 }
 
-pub fn stateful(code: &mut Codegen, Stateful { register, index, cell, result, cases }: &Stateful) {
+pub(crate) fn stateful(code: &mut Codegen, Stateful { register, index, cell, result, cases }: &Stateful) {
     let address = statements::cell(code, *register, index);
     let old = code.load(address, 0, code.pipeline.fields[*cell].width);
     statements::define(code, *cell, &old);
@@ -85,7 +85,7 @@ pub fn stateful(code: &mut Codegen, Stateful { register, index, cell, result, ca
 }
 
 /// Called by generated code, with a number's words from the lowest. A chip hashes the highest byte first.
-pub unsafe extern "C" fn crc(words: *mut u8, bytes: u64) -> u64 {
+pub(crate) unsafe extern "C" fn crc(words: *mut u8, bytes: u64) -> u64 {
     // SAFETY: the code has put that many bytes on its stack, and does not read them again.
     let bytes = unsafe { std::slice::from_raw_parts_mut(words, bytes as usize) };
     bytes.reverse();

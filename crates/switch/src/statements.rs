@@ -16,7 +16,7 @@ use super::{quotients, stages};
 /// Its parameters and its statements.
 type Action<'a> = (&'a [(String, u32)], &'a [Statement]);
 
-pub fn statements(code: &mut Codegen, statements: &[Statement]) {
+pub(crate) fn statements(code: &mut Codegen, statements: &[Statement]) {
     statements.iter().for_each(|next| statement(code, next));
 }
 
@@ -88,19 +88,19 @@ fn statement(code: &mut Codegen, statement: &Statement) {
     }
 }
 
-pub fn assign(code: &mut Codegen, field: FieldId, value: &Expr) {
+pub(crate) fn assign(code: &mut Codegen, field: FieldId, value: &Expr) {
     let value = quotients::quotient(code, value).unwrap_or_else(|| code.number(value));
     define(code, field, &value);
 }
 
-pub fn define(code: &mut Codegen, field: FieldId, value: &Number) {
+pub(crate) fn define(code: &mut Codegen, field: FieldId, value: &Number) {
     for (index, &word) in value.iter().enumerate() {
         let word = code.materialize(word);
         code.builder.def_var(code.fields[field][index], word);
     }
 }
 
-pub fn cell(code: &mut Codegen, register: RegisterId, index: &Expr) -> Value {
+pub(crate) fn cell(code: &mut Codegen, register: RegisterId, index: &Expr) -> Value {
     cell_for(code, Touch::Write, register, index)
 }
 
@@ -169,7 +169,7 @@ fn apply(code: &mut Codegen, id: TableId, element: usize) {
 }
 
 /// `bodies` are what the table's actions do.
-pub fn look_up(code: &mut Codegen, id: TableId, keys: &[Expr], bodies: &[&[Statement]]) {
+pub(crate) fn look_up(code: &mut Codegen, id: TableId, keys: &[Expr], bodies: &[&[Statement]]) {
     let (declared, table) =
         (&code.pipeline.tables[id], code.tables[id].as_ref().expect("tables that are applied are built"));
     let actions = declared.actions.iter().map(|&action| code.pipeline.actions[action].parameters.as_slice());

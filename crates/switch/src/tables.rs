@@ -16,17 +16,17 @@ const MAX_DENSE_BITS: u32 = 24;
 const MAX_INDEXED_ROWS: usize = 1 << 22;
 /// Past this, one look-up for each mask is slower than a bit_vectors.
 const MAX_MASKS: usize = 160;
-pub const ACTION_BITS: u32 = 4;
+pub(crate) const ACTION_BITS: u32 = 4;
 
 /// A look-up gives 0 for a miss. Otherwise its low bits are the action from 1, and the rest where its arguments lie.
-pub struct CompiledTable {
+pub(crate) struct CompiledTable {
     /// Each entry's key and then its arguments.
     rows: Arc<Rows>,
     key_words: usize,
     pub index: Index,
 }
 
-pub enum Index {
+pub(crate) enum Index {
     /// Indexed by the bits that matter of each key, as (lowest, how many), with the last key lowest.
     Dense {
         bits: Vec<(u32, u32)>,
@@ -42,12 +42,12 @@ pub enum Index {
 }
 
 /// The entries that have one mask.
-pub struct Group {
+pub(crate) struct Group {
     mask: Option<Vec<u64>>,
     results: HashTable<u64>,
 }
 
-pub fn words(value: &BigUint, width: u32) -> impl Iterator<Item = u64> {
+pub(crate) fn words(value: &BigUint, width: u32) -> impl Iterator<Item = u64> {
     value.iter_u64_digits().chain(std::iter::repeat(0)).take(limbs(width))
 }
 
@@ -56,7 +56,7 @@ fn result(arguments_at: usize, action: usize) -> u64 {
 }
 
 impl CompiledTable {
-    pub fn new(pipeline: &Pipeline, table: TableId, entries: &Entries) -> Self {
+    pub(crate) fn new(pipeline: &Pipeline, table: TableId, entries: &Entries) -> Self {
         let widths = pipeline.key_widths(table);
         let key_bits = widths.iter().sum();
         let key_words = limbs(key_bits);
@@ -140,7 +140,7 @@ impl CompiledTable {
         0
     }
 
-    pub fn arguments(&self) -> *const u64 {
+    pub(crate) fn arguments(&self) -> *const u64 {
         self.rows.words.as_ptr()
     }
 }
@@ -172,7 +172,7 @@ fn dense(entries: &[Entry], results: &[u64], keys: usize) -> Option<Index> {
 }
 
 /// Called by generated code, with the key followed by as many words of scratch space.
-pub unsafe extern "C" fn look_up(table: *const CompiledTable, key: *mut u64) -> u64 {
+pub(crate) unsafe extern "C" fn look_up(table: *const CompiledTable, key: *mut u64) -> u64 {
     // SAFETY: the code's tables live as long as it does, and it made room for twice the key.
     let (table, key) = unsafe { (&*table, std::slice::from_raw_parts_mut(key, 2 * (*table).key_words)) };
     let (key, masked) = key.split_at_mut(table.key_words);

@@ -258,7 +258,7 @@ impl Automaton {
 }
 
 /// Called by generated code. The result has the bytes taken above the state's 32 bits.
-pub unsafe extern "C" fn walk(walker: *const Walker, state: u64, bytes: *const u8, length: u64) -> u64 {
+pub(crate) unsafe extern "C" fn walk(walker: *const Walker, state: u64, bytes: *const u8, length: u64) -> u64 {
     // SAFETY: the code's walker lives as long as it does, and it has checked that the bytes lie in the frame.
     let (walker, bytes) = unsafe { (&*walker, std::slice::from_raw_parts(bytes, length as usize)) };
     let scan = match walker.foreseen.get() {

@@ -114,12 +114,12 @@ pub fn write_row(out: &mut impl Write, row: &[impl itoa::Integer]) -> io::Result
 pub(super) struct IntegerRows<const N: usize>(Reader);
 
 impl<const N: usize> IntegerRows<N> {
-    pub fn new(source: Source, names: [&str; N]) -> Result<Self, InputError> {
+    pub(super) fn new(source: Source, names: [&str; N]) -> Result<Self, InputError> {
         let kind = Kind::Number { scale: 0, min: i64::MIN.into(), max: i64::MAX.into() };
         Reader::new(source, &names.map(|name| Column::new(name, kind))).map(Self)
     }
 
-    pub fn read(&mut self) -> Result<Next<[i64; N]>, InputError> {
+    pub(super) fn read(&mut self) -> Result<Next<[i64; N]>, InputError> {
         let mut record = [[0; 8]; N];
         Ok(match self.0.next(record.as_flattened_mut())? {
             Next::Item(()) => Next::Item(record.map(i64::from_be_bytes)),
@@ -128,7 +128,7 @@ impl<const N: usize> IntegerRows<N> {
         })
     }
 
-    pub fn error(&self, cause: &str) -> InputError {
+    pub(super) fn error(&self, cause: &str) -> InputError {
         InputError::new(self.0.name(), format!("line {}: {cause}", self.0.line()))
     }
 }

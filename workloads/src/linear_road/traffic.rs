@@ -94,7 +94,7 @@ impl Expressway {
     }
 }
 
-pub struct Traffic {
+pub(super) struct Traffic {
     random: Rng,
     arrivals: f64,
     expressways: Vec<Expressway>,
@@ -106,7 +106,7 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn new(expressways: u16, density: f64, mut random: Rng) -> Self {
+    pub(super) fn new(expressways: u16, density: f64, mut random: Rng) -> Self {
         let crowd = [[0; SEGMENTS as usize]; 2];
         let expressway = |_| Expressway { crowd, accident: None, next_accident: random.i32(ACCIDENT_ONSET) };
         Self {
@@ -120,7 +120,7 @@ impl Traffic {
     }
 
     /// Adds the vehicle and position of each report of this second. Call it for every second in turn.
-    pub fn advance(&mut self, time: i32, reports: &mut Vec<(i32, Position)>) {
+    pub(super) fn advance(&mut self, time: i32, reports: &mut Vec<(i32, Position)>) {
         let phase = (time % REPORT_SECONDS) as usize;
         self.reporting[phase].retain_mut(|vehicle| {
             if time < vehicle.stopped_until {

@@ -16,7 +16,7 @@ pub const INPUT_PORT: u64 = 16;
 const REPORT_PORT: u64 = 8;
 /// The harness cannot wait for the chip's own loop. So programs get an ordinary port, whose frames are sent in again.
 pub const LOOP_PORT: u64 = 24;
-/// New frames join those that go round until there are so many.
+/// New frames join those that recirculate until there are so many.
 const FRAMES_PER_LAP: usize = 4;
 /// The harness prints nothing when it is idle, but it does complain of a command that it lacks.
 const MARK: &str = "tell_when_idle";
@@ -108,8 +108,8 @@ impl Model {
         self.circling.is_empty()
     }
 
-    /// Gives each frame that goes round a pass, and as many of `arriving` as there is room for. Gives the reports.
-    /// `drops` tells of each frame that would go round whether it is lost.
+    /// Gives each frame that recirculates a pass, and as many of `arriving` as there is room for. Gives the reports.
+    /// `drops` tells of each frame that would recirculate whether it is lost.
     pub fn lap(
         &mut self,
         arriving: impl Iterator<Item = Vec<u8>>,
@@ -120,7 +120,7 @@ impl Model {
         let lap = Vec::from_iter(again.chain(arriving.map(|frame| (INPUT_PORT, frame))));
         self.passes += lap.len();
         self.arrivals += lap.iter().filter(|(port, _)| *port == INPUT_PORT).count();
-        ensure!(self.passes <= 1000 + 30 * self.arrivals, "packets keep going round, such as {:02x?}", lap[0].1);
+        ensure!(self.passes <= 1000 + 30 * self.arrivals, "packets keep recirculating, such as {:02x?}", lap[0].1);
         let command = |(port, frame): &(u64, Vec<u8>)| {
             format!("packet {port} {}\n", String::from_iter(frame.iter().map(|byte| format!("{byte:02x}"))))
         };

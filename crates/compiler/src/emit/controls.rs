@@ -12,7 +12,7 @@ use super::usage::{Usage, fields_in, needs_keeping};
 const LINE_WIDTH: usize = 112;
 
 #[derive(Serialize)]
-pub struct Control {
+pub(super) struct Control {
     name: String,
     comment: String,
     element: Option<String>,
@@ -47,7 +47,7 @@ pub struct Placed {
     pub actions: Vec<String>,
 }
 
-pub struct Controls<'a> {
+pub(super) struct Controls<'a> {
     names: Names<'a>,
     usage: &'a Usage,
     words: Words,
@@ -75,7 +75,7 @@ fn type_name(routine: &str) -> String {
 }
 
 impl<'a> Controls<'a> {
-    pub fn new(names: Names<'a>, usage: &'a Usage, words: Words) -> Self {
+    pub(super) fn new(names: Names<'a>, usage: &'a Usage, words: Words) -> Self {
         let Pipeline { tables, actions, .. } = names.pipeline;
         let (placed, declared, copies) =
             (vec![Vec::new(); tables.len()], vec![0; actions.len()], names.pipeline.table_copies());
@@ -95,7 +95,7 @@ impl<'a> Controls<'a> {
     }
 
     /// Each control stands before those that apply it, and the last is `Query`.
-    pub fn write_all(&mut self) -> Vec<Control> {
+    pub(super) fn write_all(&mut self) -> Vec<Control> {
         let pipeline = self.names.pipeline;
         let mut elements = vec![None; pipeline.routines.len()];
         let bodies = pipeline.routines.iter().map(|routine| &routine.body).chain([&pipeline.body]);
@@ -164,11 +164,12 @@ impl<'a> Controls<'a> {
     /// Writes a line, and breaks a long one before operators.
     fn line(&mut self, text: String) {
         let (mut rest, mut indent) = (text.as_str(), "    ".repeat(self.depth));
-        let room = LINE_WIDTH.saturating_sub(indent.len()).max(72);
-        while rest.len() > room && !text.starts_with("//") {
+        let capacity = LINE_WIDTH.saturating_sub(indent.len()).max(72);
+        while rest.len() > capacity && !text.starts_with("//") {
             let signs = || [" || ", " && ", " ++ ", " | ", " + ", " ? "].into_iter();
-            let within = signs().find_map(|sign| rest[..room].rfind(sign).filter(|&at| at > room / 3));
-            let Some(at) = within.or_else(|| signs().filter_map(|sign| Some(room + rest[room..].find(sign)?)).min())
+            let within = signs().find_map(|sign| rest[..capacity].rfind(sign).filter(|&at| at > capacity / 3));
+            let Some(at) =
+                within.or_else(|| signs().filter_map(|sign| Some(capacity + rest[capacity..].find(sign)?)).min())
             else {
                 break;
             };
@@ -275,12 +276,12 @@ impl<'a> Controls<'a> {
     }
 
     fn report(&mut self, kind: &str, values: &[Expr]) {
-        let room = self.words.value_bits();
+        let capacity = self.words.value_bits();
         let whole = Expr::concat(values.iter().cloned());
-        for start in (0..whole.width).step_by(room as usize) {
-            let bits = room.min(whole.width - start);
+        for start in (0..whole.width).step_by(capacity as usize) {
+            let bits = capacity.min(whole.width - start);
             let word = self.names.concat_operands(&whole.slice(whole.width - start - bits, bits));
-            let padding = if bits < room { format!(" ++ {}w0", room - bits) } else { String::new() };
+            let padding = if bits < capacity { format!(" ++ {}w0", capacity - bits) } else { String::new() };
             self.line(format!("REPORT({} ++ {word}{padding});", if start == 0 { kind } else { "CONTINUED" }));
         }
     }

@@ -6,7 +6,7 @@ use p4cep_ir::pipeline::{Action, Binary, Expr, FieldId, HeaderId, Node, Pipeline
 
 /// Where an expression stands, which tells how its fields are reached.
 #[derive(Clone, Copy)]
-pub struct Names<'a> {
+pub(super) struct Names<'a> {
     pub pipeline: &'a Pipeline,
     /// By field: how it is written, where that is not v1model's way.
     pub spelled: Option<&'a [String]>,
@@ -17,14 +17,14 @@ pub struct Names<'a> {
     pub record: Option<HeaderId>,
 }
 
-pub fn literal(value: &BigUint) -> String {
+pub(super) fn literal(value: &BigUint) -> String {
     // Decimal for counts and durations, hexadecimal for masks.
     let decimal = value.to_string();
     if value.bits() <= 7 || (value.bits() <= 64 && decimal.ends_with("00")) { decimal } else { format!("{value:#x}") }
 }
 
 /// The units in which the text spells out lengths of time, as constants in nanoseconds.
-pub const UNITS: [(&str, u64); 5] = [
+pub(super) const UNITS: [(&str, u64); 5] = [
     ("DAY", 24 * 3600 * NANOS_PER_SECOND),
     ("HOUR", 3600 * NANOS_PER_SECOND),
     ("MINUTE", 60 * NANOS_PER_SECOND),
@@ -45,7 +45,7 @@ impl Names<'_> {
         }
     }
 
-    pub fn header(&self, header: HeaderId, element: usize) -> String {
+    pub(super) fn header(&self, header: HeaderId, element: usize) -> String {
         if self.record == Some(header) {
             "record".into()
         } else {
@@ -53,7 +53,7 @@ impl Names<'_> {
         }
     }
 
-    pub fn field(&self, id: FieldId, element: usize) -> String {
+    pub(super) fn field(&self, id: FieldId, element: usize) -> String {
         let field = &self.pipeline.fields[id];
         if let Some(spelled) = self.spelled {
             return spelled[id].clone();
@@ -69,7 +69,7 @@ impl Names<'_> {
     }
 
     /// As a value whose width the place already tells.
-    pub fn value(&self, expr: &Expr) -> String {
+    pub(super) fn value(&self, expr: &Expr) -> String {
         let infix = |a: &Expr, sign: &str, b: &Expr| {
             let right = b.value().map_or_else(|| self.operand(b), |value| self.constant(value, b.width));
             let same = |inner: &Node| {
@@ -118,7 +118,7 @@ impl Names<'_> {
     }
 
     /// As what follows `++`.
-    pub fn concat_operands(&self, expr: &Expr) -> String {
+    pub(super) fn concat_operands(&self, expr: &Expr) -> String {
         let parts = if let Node::Concat(parts) = &*expr.node { parts } else { std::slice::from_ref(expr) };
         parts.iter().map(|part| self.operand(part)).collect::<Vec<_>>().join(" ++ ")
     }
@@ -142,7 +142,7 @@ impl Names<'_> {
         }
     }
 
-    pub fn condition(&self, expr: &Expr) -> String {
+    pub(super) fn condition(&self, expr: &Expr) -> String {
         match &*expr.node {
             Node::Constant(_) => (!expr.is_always_zero()).to_string(),
             Node::Valid(header) => format!("{}.isValid()", self.header(*header, 0)),

@@ -9,7 +9,7 @@ use p4cep_ir::pipeline::{Pipeline, Routine, RoutineId, Statement};
 const DEEPEST: usize = 5;
 
 /// Routines come to stand before those that call them.
-pub fn outline(pipeline: &mut Pipeline) {
+pub(super) fn outline(pipeline: &mut Pipeline) {
     let old = std::mem::take(&mut pipeline.routines);
     let Pipeline { fields, actions, tables, registers, counters, .. } = &*pipeline;
     let names = (old.iter().map(|it| &it.name))

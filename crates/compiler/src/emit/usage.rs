@@ -7,7 +7,7 @@ use p4cep_ir::pipeline::{Expr, FieldId, Pipeline, Place, Statement, visit};
 /// p4c puts the value of a variable in the place of each use. A value may grow to this many operations so.
 const LARGEST_INLINED: usize = 400;
 
-pub struct Usage {
+pub(super) struct Usage {
     /// By field.
     pub used: Vec<bool>,
     /// By field: it is a variable of the one control that writes it, and a parameter of those below that read it.
@@ -21,7 +21,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub fn of(pipeline: &Pipeline, in_parser: &BTreeSet<FieldId>) -> Self {
+    pub(super) fn of(pipeline: &Pipeline, in_parser: &BTreeSet<FieldId>) -> Self {
         let fields = pipeline.fields.len();
         let bodies = Vec::from_iter(pipeline.routines.iter().map(|routine| &routine.body).chain([&pipeline.body]));
         let (mut used, mut writers) = (in_parser.clone(), vec![BTreeSet::new(); fields]);
@@ -110,14 +110,14 @@ fn written_in(pipeline: &Pipeline, statements: &[Statement], note: &mut dyn FnMu
 }
 
 /// p4c leaves an assignment alone if it reads the field that it writes.
-pub fn needs_keeping(field: FieldId, value: &Expr) -> bool {
+pub(super) fn needs_keeping(field: FieldId, value: &Expr) -> bool {
     let mut read = BTreeSet::new();
     fields_of(value, &mut read);
     !value.operands().is_empty() && !read.contains(&field)
 }
 
 /// The fields that statements use, through the tables that they apply too.
-pub fn fields_in(pipeline: &Pipeline, statements: &[Statement], found: &mut BTreeSet<FieldId>) {
+pub(super) fn fields_in(pipeline: &Pipeline, statements: &[Statement], found: &mut BTreeSet<FieldId>) {
     visit(statements, &mut |statement| {
         statement.expressions().into_iter().for_each(|expr| fields_of(expr, found));
         match statement {
@@ -133,6 +133,6 @@ pub fn fields_in(pipeline: &Pipeline, statements: &[Statement], found: &mut BTre
     });
 }
 
-pub fn fields_of(expr: &Expr, found: &mut BTreeSet<FieldId>) {
+pub(super) fn fields_of(expr: &Expr, found: &mut BTreeSet<FieldId>) {
     expr.visit(&mut |part| found.extend(part.as_field()));
 }

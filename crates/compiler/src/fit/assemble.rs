@@ -56,7 +56,7 @@ fn settled(
     }
 }
 
-pub fn pipeline(phv: &Phv, shared: &HashMap<FieldId, FieldId>, mut staged: Staged, source: &str) -> Pipeline {
+pub(super) fn pipeline(phv: &Phv, shared: &HashMap<FieldId, FieldId>, mut staged: Staged, source: &str) -> Pipeline {
     let &Phv { circuit, graph, schedule, chip, .. } = phv;
     let (mut builder, mut registers) = (circuit.builder.clone(), IndexSet::new());
     for time in 0..2 * chip.stages {

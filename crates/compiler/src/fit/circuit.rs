@@ -14,7 +14,7 @@ const MAX_KEY_BYTES: usize = 21;
 
 /// Moving, cutting and joining bits costs nothing until some step needs them side by side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Bit {
+pub(super) enum Bit {
     Fixed(bool),
     Of(FieldId, u32),
     /// A decision that no field holds yet, by its number.
@@ -22,13 +22,13 @@ pub enum Bit {
 }
 
 /// From the lowest.
-pub type Bits = Vec<Bit>;
-pub const ZERO: Bit = Bit::Fixed(false);
+pub(super) type Bits = Vec<Bit>;
+pub(super) const ZERO: Bit = Bit::Fixed(false);
 
 /// For each outcome of some rules, one operation of an ALU.
-pub type Choice = Rules<Expr>;
+pub(super) type Choice = Rules<Expr>;
 
-pub struct Step {
+pub(super) struct Step {
     pub unit: Unit,
     pub clause: Span,
     /// Whether it has an effect other than on fields.
@@ -38,7 +38,7 @@ pub struct Step {
 }
 
 #[derive(Clone)]
-pub struct Wire {
+pub(super) struct Wire {
     pub step: usize,
     /// The steps on the longest path to it.
     pub depth: usize,
@@ -52,7 +52,7 @@ pub struct Wire {
     pub implies: Vec<Test>,
 }
 
-pub struct Circuit {
+pub(super) struct Circuit {
     pub builder: Builder,
     pub steps: Vec<Step>,
     pub wires: HashMap<FieldId, Wire>,
@@ -86,7 +86,7 @@ pub struct Circuit {
 }
 
 impl Circuit {
-    pub fn new(builder: Builder, short_guards: bool) -> Self {
+    pub(super) fn new(builder: Builder, short_guards: bool) -> Self {
         let never = Test::always(false);
         Self {
             builder,
@@ -112,52 +112,52 @@ impl Circuit {
         }
     }
 
-    pub fn refuse(&mut self, cause: &str, remedy: &str) {
+    pub(super) fn refuse(&mut self, cause: &str, remedy: &str) {
         self.refusal.get_or_insert((self.clause, cause.into(), remedy.into()));
     }
 
-    pub fn guard(&self) -> Test {
+    pub(super) fn guard(&self) -> Test {
         self.guards.last().expect("the first holds always").clone()
     }
 
-    pub fn field(&self, field: FieldId) -> Expr {
+    pub(super) fn field(&self, field: FieldId) -> Expr {
         self.builder.pipeline.field(field)
     }
 
-    pub fn bits_of(&self, field: FieldId) -> Bits {
+    pub(super) fn bits_of(&self, field: FieldId) -> Bits {
         let (width, zero_from) = (self.field(field).width, self.zero_from(&self.field(field)));
         (0..width).map(|bit| if bit < zero_from { Bit::Of(field, bit) } else { ZERO }).collect()
     }
 
-    pub fn depth(&self, fields: impl IntoIterator<Item = FieldId>) -> usize {
+    pub(super) fn depth(&self, fields: impl IntoIterator<Item = FieldId>) -> usize {
         fields.into_iter().filter_map(|field| self.wires.get(&field)).map(|wire| wire.depth).max().unwrap_or(0)
     }
 
     /// A field that no P4 text will declare, so that its name stays free.
-    pub fn placeholder(&mut self, name: &str, width: u32) -> Expr {
+    pub(super) fn placeholder(&mut self, name: &str, width: u32) -> Expr {
         let fields = &mut self.builder.pipeline.fields;
         fields.push(Field { name: name.into(), width, place: Place::Local, parts: Vec::new(), values: Vec::new() });
         self.field(self.builder.pipeline.fields.last_idx())
     }
 
-    pub fn new_field(&mut self, width: u32) -> FieldId {
+    pub(super) fn new_field(&mut self, width: u32) -> FieldId {
         id(&self.builder.local(&self.hint, width))
     }
 
     /// Adds a step, whose actions are the outcomes of `rules`.
     /// For what only a switch in software can do.
-    pub fn refuse_for_software(&mut self) {
+    pub(super) fn refuse_for_software(&mut self) {
         self.refuse("it needs a switch in software", "compile it with --target bmv2");
     }
 
-    pub fn add(&mut self, verb: &str, rules: Rules<Option<usize>>, actions: Vec<Vec<Operation>>) -> usize {
+    pub(super) fn add(&mut self, verb: &str, rules: Rules<Option<usize>>, actions: Vec<Vec<Operation>>) -> usize {
         let unit =
             Unit { name: format!("{verb}_{}", self.hint), comment: self.purpose.clone(), rules, actions, lookup: None };
         self.steps.push(Step { unit, clause: self.clause, is_effect: false, writes_back: None });
         self.note_wires(self.steps.len() - 1)
     }
 
-    pub fn note_wires(&mut self, step: usize) -> usize {
+    pub(super) fn note_wires(&mut self, step: usize) -> usize {
         let unit = &self.steps[step].unit;
         let depth = self.depth(unit.reads()) + 1;
         for field in unit.writes() {
@@ -168,12 +168,12 @@ impl Circuit {
         step
     }
 
-    pub fn wire(&mut self, field: FieldId) -> &mut Wire {
+    pub(super) fn wire(&mut self, field: FieldId) -> &mut Wire {
         self.wires.get_mut(&field).expect("a step assigns it")
     }
 
     /// Adds a step with an action for each different outcome.
-    pub fn add_cases<T: Clone + PartialEq>(
+    pub(super) fn add_cases<T: Clone + PartialEq>(
         &mut self,
         verb: &str,
         rules: &Rules<Option<T>>,
@@ -184,7 +184,7 @@ impl Circuit {
     }
 
     /// A constant or a field that holds the choice's result.
-    pub fn materialize(&mut self, choice: &Choice) -> Expr {
+    pub(super) fn materialize(&mut self, choice: &Choice) -> Expr {
         if let Some(ready) = choice.constant().filter(|only| only.value().is_some() || only.as_field().is_some()) {
             return ready.clone();
         }
@@ -193,7 +193,7 @@ impl Circuit {
     }
 
     /// A field that some step gives the choice's result.
-    pub fn held(&mut self, choice: &Choice) -> FieldId {
+    pub(super) fn held(&mut self, choice: &Choice) -> FieldId {
         let known = self.wires.iter().filter(|(_, wire)| wire.choice.as_ref() == Some(choice)).map(|(&field, _)| field);
         known.min().unwrap_or_else(|| {
             let field = self.new_field(choice.split().1.width);
@@ -226,7 +226,7 @@ impl Circuit {
         bound.min(value.width)
     }
 
-    pub fn test_of(&self, bit: Bit) -> Test {
+    pub(super) fn test_of(&self, bit: Bit) -> Test {
         match bit {
             Bit::Fixed(value) => Test::always(value),
             Bit::Of(field, position) => Test::of(Cube::bit(field, position, true)),
@@ -234,7 +234,7 @@ impl Circuit {
         }
     }
 
-    pub fn bit_of(&mut self, test: Test) -> Bit {
+    pub(super) fn bit_of(&mut self, test: Test) -> Bit {
         match test.all() {
             [(_, value)] => Bit::Fixed(*value),
             [(Cube(parts), true), _] if matches!(parts[..], [(_, mask, value)] if mask == value && mask.is_power_of_two()) => {
@@ -245,13 +245,13 @@ impl Circuit {
     }
 
     /// The same bit, held by a field.
-    pub fn in_field(&mut self, bit: Bit) -> Bit {
+    pub(super) fn in_field(&mut self, bit: Bit) -> Bit {
         let Bit::Decided(number) = bit else { return bit };
         let choice = self.decisions[number].map(|&holds| Expr::constant(u8::from(holds), 8));
         Bit::Of(id(&self.materialize(&choice)), 0)
     }
 
-    pub fn stored_test(&mut self, test: &Test) -> Test {
+    pub(super) fn stored_test(&mut self, test: &Test) -> Test {
         if test.all().len() <= 2 && test.key_bytes() <= 1 {
             return test.clone();
         }
@@ -261,7 +261,7 @@ impl Circuit {
     }
 
     /// Combines tests. While that gives too much for one table, it puts the largest of them in a field first.
-    pub fn combine<const N: usize, T: Clone + PartialEq>(
+    pub(super) fn combine<const N: usize, T: Clone + PartialEq>(
         &mut self,
         mut tests: [Test; N],
         join: impl Fn(&[Test; N]) -> Rules<T>,
@@ -280,16 +280,16 @@ impl Circuit {
         join(&tests)
     }
 
-    pub fn and(&mut self, a: Test, b: Test) -> Test {
+    pub(super) fn and(&mut self, a: Test, b: Test) -> Test {
         self.combine([a, b], |[a, b]| a.and(b))
     }
 
-    pub fn or(&mut self, a: Test, b: Test) -> Test {
+    pub(super) fn or(&mut self, a: Test, b: Test) -> Test {
         self.combine([a, b], |[a, b]| a.or(b))
     }
 
     /// The condition of a block that runs when `test` holds.
-    pub fn narrowed(&mut self, test: Test) -> Test {
+    pub(super) fn narrowed(&mut self, test: Test) -> Test {
         let guard = self.guard();
         let implies_guard = |cube: &Cube| {
             let set = cube.0.iter().filter(|part| part.2 != 0);
@@ -311,7 +311,7 @@ impl Circuit {
     }
 
     /// The steps whose results reach these fields.
-    pub fn ancestors(&self, fields: impl IntoIterator<Item = FieldId>) -> BTreeSet<usize> {
+    pub(super) fn ancestors(&self, fields: impl IntoIterator<Item = FieldId>) -> BTreeSet<usize> {
         let (mut found, mut pending) = (BTreeSet::new(), Vec::from_iter(fields));
         while let Some(field) = pending.pop() {
             let Some(wire) = self.wires.get(&field) else { continue };
@@ -324,18 +324,18 @@ impl Circuit {
     }
 }
 
-pub fn fits_table<T: Clone + PartialEq>(rules: &Rules<T>) -> bool {
+pub(super) fn fits_table<T: Clone + PartialEq>(rules: &Rules<T>) -> bool {
     rules.all().len() <= MAX_RULES && rules.key_bytes() <= MAX_KEY_BYTES
 }
 
 /// The different outcomes, and the rules with their positions among those.
-pub fn numbered<T: Clone + PartialEq>(rules: &Rules<Option<T>>) -> (Rules<Option<usize>>, Vec<T>) {
+pub(super) fn numbered<T: Clone + PartialEq>(rules: &Rules<Option<T>>) -> (Rules<Option<usize>>, Vec<T>) {
     let mut outcomes = Vec::new();
     (rules.map(|outcome| Some(number_in(&mut outcomes, outcome.clone()?))), outcomes)
 }
 
 /// The position of the item, which is added if it is new.
-pub fn number_in<T: PartialEq>(known: &mut Vec<T>, item: T) -> usize {
+pub(super) fn number_in<T: PartialEq>(known: &mut Vec<T>, item: T) -> usize {
     known.iter().position(|other| *other == item).unwrap_or_else(|| {
         known.push(item);
         known.len() - 1

@@ -10,7 +10,7 @@ use super::circuit::{Bit, Circuit, number_in};
 use super::schedule::{Job, Schedule, Value};
 use super::statements;
 
-pub struct Graph {
+pub(super) struct Graph {
     /// For each job, its step.
     pub steps: Vec<usize>,
     pub jobs: Vec<Job>,
@@ -20,11 +20,11 @@ pub struct Graph {
 }
 
 /// The field that holds this value once those that are assigned in place are one.
-pub fn home(circuit: &Circuit, field: FieldId) -> FieldId {
+pub(super) fn home(circuit: &Circuit, field: FieldId) -> FieldId {
     circuit.wires.get(&field).and_then(|wire| wire.replaces).map_or(field, |(_, home)| home)
 }
 
-pub fn place(circuit: &Circuit, field: FieldId) -> Place {
+pub(super) fn place(circuit: &Circuit, field: FieldId) -> Place {
     circuit.builder.pipeline.fields[home(circuit, field)].place
 }
 
@@ -36,7 +36,7 @@ fn is_of_ingress(place: Place) -> bool {
 }
 
 /// Whether the value can still be read when the frame is made.
-pub fn lasts(circuit: &Circuit, field: FieldId) -> bool {
+pub(super) fn lasts(circuit: &Circuit, field: FieldId) -> bool {
     !is_of_ingress(place(circuit, field))
         && circuit.newest.get(&home(circuit, field)).is_none_or(|&newest| newest == field)
 }
@@ -95,7 +95,7 @@ fn register_in_cycle(
 
 impl Graph {
     /// Fails with a step that has to come before itself.
-    pub fn of(circuit: &Circuit, ending: &Ending, chip: &Chip, ends_in_ingress: bool) -> Result<Self, usize> {
+    pub(super) fn of(circuit: &Circuit, ending: &Ending, chip: &Chip, ends_in_ingress: bool) -> Result<Self, usize> {
         let (drop, last) = (ending.drops[usize::from(ends_in_ingress)], [ending.numbering, ending.sending]);
         let effects = (0..circuit.steps.len()).filter(|&step| circuit.steps[step].is_effect);
         let (mut live, read) = needed(circuit, effects.chain([drop]).chain(last).collect());
@@ -168,11 +168,11 @@ impl Graph {
         Ok(Self { steps, jobs, values, fields })
     }
 
-    pub fn is_needed(&self, field: FieldId) -> bool {
+    pub(super) fn is_needed(&self, field: FieldId) -> bool {
         self.fields.binary_search(&field).is_ok()
     }
 
-    pub fn frame(&self, circuit: &Circuit, ending: &Ending, schedule: &Schedule, chip: &Chip) -> Frame {
+    pub(super) fn frame(&self, circuit: &Circuit, ending: &Ending, schedule: &Schedule, chip: &Chip) -> Frame {
         let mut frame = Frame::default();
         for (&field, value) in self.fields.iter().zip(&self.values) {
             let life = value.life(&schedule.times, chip.stages);

@@ -25,7 +25,7 @@ const FIXED_TABLES: usize = 2;
 /// The port, whether there is a tag, and the addresses that hold the operator's key.
 const PORTS_KEY_BYTES: usize = 15;
 
-pub enum Misfit {
+pub(crate) enum Misfit {
     /// Some state takes a further pass to write, and the pipeline has no `WriteBack`.
     NeedsWriteBack,
     /// Fewer slots or shorter chains may help.
@@ -44,7 +44,7 @@ struct Ending {
 
 /// `source` is the query text, which the comments quote. The flags are for [`Chip::least_spare_stages`] and
 /// [`Circuit::short_guards`].
-pub fn fit(
+pub(crate) fn fit(
     mut builder: Builder,
     chip: &Chip,
     source: &str,

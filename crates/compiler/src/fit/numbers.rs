@@ -8,7 +8,7 @@ use super::circuit::{Bit, Bits, Circuit, ZERO, fits_table};
 use super::statements;
 use super::words::{container, is_small, padded, significant};
 
-pub const LIMB: usize = 32;
+pub(super) const LIMB: usize = 32;
 /// Up to this many bits of a logical operation are left undecided, which often costs no step at all.
 const MAX_LAZY_BITS: usize = 6;
 
@@ -31,12 +31,12 @@ impl Circuit {
         self.combine([test], |[test]| test.choose(&yes, &no))
     }
 
-    pub fn test(&mut self, test: &Expr) -> Test {
+    pub(super) fn test(&mut self, test: &Expr) -> Test {
         let bit = self.bits(test)[0];
         self.test_of(bit)
     }
 
-    pub fn bits(&mut self, expr: &Expr) -> Bits {
+    pub(super) fn bits(&mut self, expr: &Expr) -> Bits {
         let width = expr.width as usize;
         match &*expr.node {
             Node::Constant(_) => self.bits_in(expr, width),
@@ -134,7 +134,7 @@ impl Circuit {
         result
     }
 
-    pub fn pick(&mut self, test: &Test, yes: &[Bit], no: &[Bit]) -> Bits {
+    pub(super) fn pick(&mut self, test: &Test, yes: &[Bit], no: &[Bit]) -> Bits {
         if let Some(&holds) = test.constant() {
             return if holds { yes } else { no }.to_vec();
         }
@@ -322,7 +322,7 @@ impl Circuit {
             let order = if is_less { Ordering::Less } else { Ordering::Greater };
             same_so_far = match a[position] {
                 Bit::Of(field, bit) => same.and(&Cube::bit(field, bit, wanted)),
-                fixed => Some(same.clone()).filter(|_| fixed == b[position]),
+                fixed => (fixed == b[position]).then(|| same.clone()),
             };
             if rules.last().is_none_or(|(_, last)| *last != order) {
                 rules.push((same, order));

@@ -23,7 +23,7 @@ struct Group {
     needs_whole_words: bool,
 }
 
-pub struct Phv<'a> {
+pub(super) struct Phv<'a> {
     pub circuit: &'a Circuit,
     pub graph: &'a Graph,
     pub frame: &'a Frame,
@@ -49,7 +49,7 @@ impl Phv<'_> {
     }
 
     /// The bytes of fields that the program holds at its fullest.
-    pub fn bytes(&self) -> Result<usize, Lack> {
+    pub(super) fn bytes(&self) -> Result<usize, Lack> {
         let (Self { graph, frame, chip, .. }, times) = (self, &self.schedule.times);
         let last = graph.jobs.len() - 1;
         let crossing = self.circuit.builder.pipeline.bytes_of(frame.bridged.iter().chain(&frame.carried).copied());
@@ -86,7 +86,7 @@ impl Phv<'_> {
 
     /// Where arithmetic ties more fields together than an ALU reaches, or takes more words than there are, values take
     /// turns in them, which the compiler seldom manages by itself. Gives the field that each of those values moves to.
-    pub fn shared_fields(&self) -> Result<HashMap<FieldId, FieldId>, Lack> {
+    pub(super) fn shared_fields(&self) -> Result<HashMap<FieldId, FieldId>, Lack> {
         let Chip { alu_reach, computed_words, .. } = *self.chip;
         let mut groups = Vec::from_iter(self.halves().into_iter().flat_map(|half| self.alu_groups(half)));
         let least = |values: &BTreeSet<usize>| values.len() - self.take_turns(values, 0).len();

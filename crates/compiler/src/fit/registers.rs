@@ -11,7 +11,7 @@ use super::statements;
 use super::words::{container, padded, significant};
 
 /// A register that is only read and written, and what the pass has done with it so far.
-pub struct Plain {
+pub(super) struct Plain {
     index: Bits,
     /// For each 32 bits of it: the step, and the field that the step reads them into.
     limbs: Vec<(usize, FieldId)>,
@@ -27,7 +27,7 @@ pub struct Plain {
 /// A case as the fitted statement has it: its write and its output.
 type Update = (Option<Expr>, Option<Expr>);
 
-pub fn read_last(body: &[Statement]) -> BTreeSet<RegisterId> {
+pub(super) fn read_last(body: &[Statement]) -> BTreeSet<RegisterId> {
     let (mut read_so_far, mut written_after) = (BTreeSet::new(), BTreeSet::new());
     visit(body, &mut |statement| {
         if let Statement::Access { register, read, write, .. } = statement {
@@ -62,7 +62,7 @@ fn empty_step(circuit: &mut Circuit, register: RegisterId) -> usize {
     circuit.add("update", Rules::always(None), Vec::new())
 }
 
-pub fn stateful(circuit: &mut Circuit, Stateful { register, index, cell, result, cases }: &Stateful) {
+pub(super) fn stateful(circuit: &mut Circuit, Stateful { register, index, cell, result, cases }: &Stateful) {
     circuit.hint = circuit.builder.pipeline.registers[*register].name.clone();
     let index = circuit.bits(index);
     let at = Stateful {
@@ -117,7 +117,13 @@ fn operands(circuit: &mut Circuit, cell: FieldId, value: &Option<Expr>) -> Optio
     value.as_ref().map(|value| value.replaced(&mut operand))
 }
 
-pub fn access(circuit: &mut Circuit, register: RegisterId, index: &Expr, read: Option<FieldId>, write: Option<&Expr>) {
+pub(super) fn access(
+    circuit: &mut Circuit,
+    register: RegisterId,
+    index: &Expr,
+    read: Option<FieldId>,
+    write: Option<&Expr>,
+) {
     let (guard, index) = (circuit.guard(), circuit.bits(index));
     let mut plain = circuit.plain.shift_remove(&register).unwrap_or_else(|| split_register(circuit, register, &index));
     circuit.hint = circuit.builder.pipeline.registers[register].name.clone();
@@ -192,7 +198,7 @@ fn split_register(circuit: &mut Circuit, register: RegisterId, index: &[Bit]) ->
 }
 
 /// Writes the steps of the registers that are only read and written, now that all their uses are known.
-pub fn finish_registers(circuit: &mut Circuit) {
+pub(super) fn finish_registers(circuit: &mut Circuit) {
     let mut plain = Vec::from_iter(std::mem::take(&mut circuit.plain).into_values());
     plain.sort_by_key(|plain| plain.limbs[0].0);
     let mut reads = Vec::new();

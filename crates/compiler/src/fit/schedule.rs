@@ -8,7 +8,7 @@ use p4cep_ir::target::{Chip, Resources};
 /// Orders that are tried after the plain one.
 const ATTEMPTS: u64 = 300;
 
-pub struct Job {
+pub(super) struct Job {
     pub cost: Resources,
     pub stages: usize,
     /// Jobs of one group that get the same time share a table.
@@ -21,7 +21,7 @@ pub struct Job {
 }
 
 /// A field: the job that assigns it, unless the parser does, and those that read it.
-pub struct Value {
+pub(super) struct Value {
     pub bytes: usize,
     pub writer: Option<usize>,
     pub readers: Vec<usize>,
@@ -30,14 +30,14 @@ pub struct Value {
 }
 
 /// The job that found no place.
-pub enum Failure {
+pub(super) enum Failure {
     /// With the stages that the longest chain takes.
     TooDeep(usize, usize),
     /// With what it needs and what the chip has.
     NoRoom(usize, String),
 }
 
-pub struct Schedule<'a> {
+pub(super) struct Schedule<'a> {
     chip: &'a Chip,
     jobs: &'a [Job],
     pub times: Vec<usize>,
@@ -48,7 +48,7 @@ pub struct Schedule<'a> {
 
 impl Value {
     /// From the first time that it holds a value until the last.
-    pub fn life(&self, times: &[usize], end: usize) -> Range<usize> {
+    pub(super) fn life(&self, times: &[usize], end: usize) -> Range<usize> {
         let born = self.writer.map_or(0, |job| times[job]);
         born..1 + self.readers.iter().map(|&job| times[job]).chain(self.is_sent.then_some(end)).fold(born, usize::max)
     }
@@ -56,7 +56,7 @@ impl Value {
 
 impl<'a> Schedule<'a> {
     /// Each job comes after those that it waits for. `fixed` is taken from the first stage.
-    pub fn find(chip: &'a Chip, jobs: &'a [Job], fixed: Resources) -> Result<Self, Failure> {
+    pub(super) fn find(chip: &'a Chip, jobs: &'a [Job], fixed: Resources) -> Result<Self, Failure> {
         let mut schedule = Self { chip, jobs, times: vec![0; jobs.len()], used: Vec::new(), fixed };
         for job in 0..jobs.len() {
             schedule.times[job] = schedule.earliest(job);
@@ -133,7 +133,7 @@ impl<'a> Schedule<'a> {
         }
     }
 
-    pub fn used_at(&self, time: usize) -> Resources {
+    pub(super) fn used_at(&self, time: usize) -> Resources {
         let (jobs, fixed) = (&self.used[time], if time == 0 { self.fixed } else { Resources::default() });
         (0..jobs.len()).fold(fixed, |used, position| used + self.cost_beside(jobs[position], &jobs[..position]))
     }
@@ -184,7 +184,7 @@ impl<'a> Schedule<'a> {
     }
 
     /// Moves jobs so that fields live as briefly as they can, and as few as possible cross to the egress.
-    pub fn shorten_lives(&mut self, values: &[Value]) {
+    pub(super) fn shorten_lives(&mut self, values: &[Value]) {
         let (stages, jobs) = (self.chip.stages, self.jobs);
         let mut touched = vec![Vec::new(); jobs.len()];
         for value in values {

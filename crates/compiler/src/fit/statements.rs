@@ -13,7 +13,7 @@ use super::words::{container, is_small, padded};
 /// Far more than any chip holds, with those that turn out not to be needed.
 const MAX_STEPS: usize = 1500;
 
-pub fn statements(circuit: &mut Circuit, statements: &[Statement]) {
+pub(super) fn statements(circuit: &mut Circuit, statements: &[Statement]) {
     for statement in statements {
         if circuit.steps.len() > MAX_STEPS || circuit.decisions.len() > 20 * MAX_STEPS {
             circuit.refuse(&format!("this takes more than {MAX_STEPS} operations"), "split or shorten the query");
@@ -25,19 +25,19 @@ pub fn statements(circuit: &mut Circuit, statements: &[Statement]) {
 }
 
 /// A field's name without the number that made it unique.
-pub fn stem(circuit: &Circuit, field: FieldId) -> String {
+pub(super) fn stem(circuit: &Circuit, field: FieldId) -> String {
     circuit.builder.pipeline.fields[field].name.trim_end_matches(|c: char| c == '_' || c.is_numeric()).into()
 }
 
-pub fn name_after(circuit: &mut Circuit, field: FieldId) {
+pub(super) fn name_after(circuit: &mut Circuit, field: FieldId) {
     circuit.hint = stem(circuit, field);
 }
 
-pub fn is_local(circuit: &Circuit, field: FieldId) -> bool {
+pub(super) fn is_local(circuit: &Circuit, field: FieldId) -> bool {
     circuit.builder.pipeline.fields[field].place == Place::Local
 }
 
-pub fn starts_as_zero(circuit: &Circuit, field: FieldId) -> bool {
+pub(super) fn starts_as_zero(circuit: &Circuit, field: FieldId) -> bool {
     let mut parsed = circuit.builder.pipeline.states.iter().flat_map(|state| &state.steps);
     circuit.builder.pipeline.fields[field].place == Place::Metadata
         && !parsed.any(|step| matches!(step, pipeline::Step::Assign(assigned, _) if *assigned == field))
@@ -100,7 +100,7 @@ fn assign(circuit: &mut Circuit, field: FieldId, value: &Expr, guard: &Test) {
 }
 
 /// The next value of a field that is assigned in place, once `add` has made the step that assigns it.
-pub fn renew(circuit: &mut Circuit, field: FieldId, add: impl FnOnce(&mut Circuit, FieldId) -> usize) -> usize {
+pub(super) fn renew(circuit: &mut Circuit, field: FieldId, add: impl FnOnce(&mut Circuit, FieldId) -> usize) -> usize {
     let new =
         id(&circuit.placeholder(&circuit.builder.pipeline.fields[field].name.clone(), circuit.field(field).width));
     let before = circuit.newest.insert(field, new).unwrap_or(field);
@@ -113,7 +113,7 @@ pub fn renew(circuit: &mut Circuit, field: FieldId, add: impl FnOnce(&mut Circui
 }
 
 /// Assigns a field of 8, 16 or 32 bits in place.
-pub fn store(circuit: &mut Circuit, field: FieldId, bits: &[Bit], guard: &Test) {
+pub(super) fn store(circuit: &mut Circuit, field: FieldId, bits: &[Bit], guard: &Test) {
     let (size, before) = (circuit.field(field).width, circuit.newest.get(&field).copied().unwrap_or(field));
     let changes = |choice: &Rules<Expr>| {
         let assigned = choice.map(|value| (value.as_field() != Some(before)).then(|| value.clone()));

@@ -6,23 +6,23 @@ use p4cep_ir::pipeline::{Binary, Expr, FieldId, Node, Rules, id};
 use super::circuit::{Bit, Bits, Choice, Circuit, ZERO, fits_table};
 
 /// Different operations that one step chooses among.
-pub const MAX_OPERATIONS: usize = 6;
+pub(super) const MAX_OPERATIONS: usize = 6;
 /// Rules that are worth one step, in place of two that run side by side.
 const MAX_CONSTANT_RULES: usize = 64;
 
-pub fn container(bits: usize) -> u32 {
+pub(super) fn container(bits: usize) -> u32 {
     bits.next_power_of_two().max(8) as u32
 }
 
-pub fn significant(bits: &[Bit]) -> usize {
+pub(super) fn significant(bits: &[Bit]) -> usize {
     bits.iter().rposition(|&bit| bit != ZERO).map_or(0, |top| top + 1)
 }
 
-pub fn padded(bits: &[Bit], width: usize) -> Bits {
+pub(super) fn padded(bits: &[Bit], width: usize) -> Bits {
     bits.iter().copied().chain(std::iter::repeat(ZERO)).take(width).collect()
 }
 
-pub fn is_small(choice: &Choice) -> bool {
+pub(super) fn is_small(choice: &Choice) -> bool {
     let (_, operations) = super::circuit::numbered(&choice.map(|value| Some(value.clone())));
     let by_alu = |value: &Expr| !value.needs_hash_unit();
     let few = operations.len() <= MAX_OPERATIONS || operations.iter().all(|value| value.value().is_some());
@@ -31,7 +31,7 @@ pub fn is_small(choice: &Choice) -> bool {
 
 impl Circuit {
     /// The size of field for an operation on these values: that of one that already lies in such a field.
-    pub fn size_for(&self, values: &[&[Bit]]) -> u32 {
+    pub(super) fn size_for(&self, values: &[&[Bit]]) -> u32 {
         let least = container(values[0].len());
         let lying = values.iter().filter_map(|bits| match bits[..] {
             [Bit::Of(field, 0), Bit::Of(second, 1), ..] if field == second => Some(self.field(field).width),
@@ -41,7 +41,7 @@ impl Circuit {
     }
 
     /// The value as rules that give constants, if few enough bits decide it.
-    pub fn as_constants(&self, bits: &[Bit]) -> Option<Rules<u32>> {
+    pub(super) fn as_constants(&self, bits: &[Bit]) -> Option<Rules<u32>> {
         let varying = IndexSet::<_>::from_iter(bits.iter().copied().filter(|bit| !matches!(bit, Bit::Fixed(_))));
         if varying.iter().filter(|bit| matches!(bit, Bit::Of(..))).count() > 2 {
             return None;
@@ -58,13 +58,13 @@ impl Circuit {
     }
 
     /// A constant or a field of this size whose low bits are these. The others are not known.
-    pub fn word(&mut self, bits: &[Bit], size: u32) -> Expr {
+    pub(super) fn word(&mut self, bits: &[Bit], size: u32) -> Expr {
         let choice = self.gather(bits, size);
         self.materialize(&choice)
     }
 
     /// As [`Self::word`], for a step that can do the work itself.
-    pub fn choice(&mut self, bits: &[Bit], size: u32) -> Choice {
+    pub(super) fn choice(&mut self, bits: &[Bit], size: u32) -> Choice {
         let choice = self.gather(bits, size);
         let made_by =
             choice.constant().and_then(Expr::as_field).and_then(|field| self.wires.get(&field)?.choice.clone());
@@ -143,7 +143,7 @@ impl Circuit {
     }
 
     /// Slices and constants, joined. No bit may be undecided.
-    pub fn joined(&self, bits: &[Bit]) -> Expr {
+    pub(super) fn joined(&self, bits: &[Bit]) -> Expr {
         let follows = |low: &Bit, high: &Bit| match (*low, *high) {
             (Bit::Of(a, from), Bit::Of(b, to)) => a == b && to == from + 1,
             _ => false,
@@ -157,7 +157,7 @@ impl Circuit {
     }
 
     /// The same value with every bit in some field. Undecided bits share as few as they can.
-    pub fn all_in_fields(&mut self, bits: &[Bit]) -> Bits {
+    pub(super) fn all_in_fields(&mut self, bits: &[Bit]) -> Bits {
         let undecided =
             Vec::from_iter(IndexSet::<_>::from_iter(bits.iter().copied().filter(|bit| matches!(bit, Bit::Decided(_)))));
         let mut held = Vec::new();
@@ -176,7 +176,7 @@ impl Circuit {
     }
 
     /// The low bits of a constant or a field.
-    pub fn bits_in(&self, word: &Expr, width: usize) -> Bits {
+    pub(super) fn bits_in(&self, word: &Expr, width: usize) -> Bits {
         match &*word.node {
             Node::Constant(value) => (0..width).map(|bit| Bit::Fixed(value.bit(bit as u64))).collect(),
             _ => padded(&self.bits_of(id(word)), width),
@@ -184,7 +184,7 @@ impl Circuit {
     }
 
     /// One operation on values of up to 32 bits.
-    pub fn operate(&mut self, operation: Binary, a: &[Bit], b: &[Bit]) -> Expr {
+    pub(super) fn operate(&mut self, operation: Binary, a: &[Bit], b: &[Bit]) -> Expr {
         let size = self.size_for(&[a, b]);
         let (a, b) = (self.word(a, size), self.word(b, size));
         self.materialize(&Rules::always(Expr::binary(operation, a, b)))

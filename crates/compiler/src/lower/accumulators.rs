@@ -13,10 +13,10 @@ use crate::lower::values::{Bits, Row, compare, convert, integer, unflatten_all};
 use crate::lower::{expressions, sketches};
 
 /// The width of a row's number, which tells the first and last of rows that are merged out of order.
-pub const ORDER_BITS: u32 = 56;
+pub(super) const ORDER_BITS: u32 = 56;
 
 #[derive(Clone)]
-pub struct Accumulators {
+pub(super) struct Accumulators {
     /// Each aggregate with the columns of its result.
     list: Vec<(Aggregate, Vec<Column>)>,
     inputs: Vec<Column>,
@@ -27,12 +27,12 @@ pub struct Accumulators {
 }
 
 /// `ewma` cannot be put together from parts, so overlapping windows each need their own.
-pub fn can_merge(aggregates: &[Aggregate]) -> bool {
+pub(super) fn can_merge(aggregates: &[Aggregate]) -> bool {
     !aggregates.iter().any(|aggregate| matches!(aggregate, Aggregate::Ewma { .. }))
 }
 
 impl Accumulators {
-    pub fn needs_order(&self) -> bool {
+    pub(super) fn needs_order(&self) -> bool {
         self.numbered
             && self.list.iter().any(|(aggregate, _)| matches!(aggregate, Aggregate::First(_) | Aggregate::Last(_)))
     }
@@ -51,12 +51,12 @@ impl Accumulators {
         parts
     }
 
-    pub fn parts(&self) -> Vec<(String, u32)> {
+    pub(super) fn parts(&self) -> Vec<(String, u32)> {
         self.list.iter().flat_map(|one| self.parts_of(one)).collect()
     }
 
     /// Each aggregate by itself.
-    pub fn each(&self) -> Vec<Self> {
+    pub(super) fn each(&self) -> Vec<Self> {
         let alone = |(at, one): (usize, &(Aggregate, Vec<Column>))| {
             let sketches = self.sketches.get(&at).map(|sketch| (0, sketch.clone())).into_iter().collect();
             Self { list: vec![one.clone()], sketches, ..self.clone() }
@@ -65,7 +65,7 @@ impl Accumulators {
     }
 
     /// The first aggregate, and its result.
-    pub fn only(&self) -> (&Aggregate, &Column) {
+    pub(super) fn only(&self) -> (&Aggregate, &Column) {
         (&self.list[0].0, &self.list[0].1[0])
     }
 
@@ -75,7 +75,7 @@ impl Accumulators {
     }
 
     /// For an operator whose output ends with the results.
-    pub fn of<B: Backend>(
+    pub(super) fn of<B: Backend>(
         cx: &mut Context<B>,
         operator: &Operator,
         aggregates: &[Aggregate],
@@ -90,7 +90,7 @@ impl Accumulators {
     }
 
     /// Declares what `approx_count_distinct` needs.
-    pub fn with_sketches<B: Backend>(
+    pub(super) fn with_sketches<B: Backend>(
         mut self,
         cx: &mut Context<B>,
         operator: &Operator,
@@ -102,7 +102,7 @@ impl Accumulators {
     }
 
     /// The state of one row, whose number is `order`.
-    pub fn single<B: Backend>(&self, cx: &mut Context<B>, row: &Row, order: Option<&Expr>) -> Vec<Expr> {
+    pub(super) fn single<B: Backend>(&self, cx: &mut Context<B>, row: &Row, order: Option<&Expr>) -> Vec<Expr> {
         let mut state = Vec::new();
         for (at, (aggregate, results)) in self.list.iter().enumerate() {
             let mut arguments = aggregate
@@ -126,7 +126,13 @@ impl Accumulators {
     }
 
     /// As [`Self::single`], for the row that comes next in the running totals of a slot.
-    pub fn next_single<B: Backend>(&self, cx: &mut Context<B>, row: &Row, slot: &Expr, so_far: &[Expr]) -> Vec<Expr> {
+    pub(super) fn next_single<B: Backend>(
+        &self,
+        cx: &mut Context<B>,
+        row: &Row,
+        slot: &Expr,
+        so_far: &[Expr],
+    ) -> Vec<Expr> {
         let each = self.each().into_iter().zip(self.split(so_far)).enumerate();
         let single = |(at, (one, so_far)): (usize, (Accumulators, _))| match self.sketches.get(&at) {
             Some(sketch) => sketch.add_to_levels(cx, slot, so_far, &row[one.only().0.columns()[0]]),
@@ -136,7 +142,7 @@ impl Accumulators {
     }
 
     /// Unless rows are numbered, `later` follows `earlier`. For `ewma` it is one row.
-    pub fn merge<B: Backend>(&self, cx: &mut Context<B>, earlier: &[Expr], later: &[Expr]) -> Vec<Expr> {
+    pub(super) fn merge<B: Backend>(&self, cx: &mut Context<B>, earlier: &[Expr], later: &[Expr]) -> Vec<Expr> {
         let mut state = Vec::new();
         let pairs = self.split(earlier).into_iter().zip(self.split(later));
         for ((aggregate, results), (a, b)) in self.list.iter().zip(pairs) {
@@ -173,7 +179,7 @@ impl Accumulators {
         state
     }
 
-    pub fn results<B: Backend>(&self, cx: &mut Context<B>, state: &[Expr]) -> Row {
+    pub(super) fn results<B: Backend>(&self, cx: &mut Context<B>, state: &[Expr]) -> Row {
         let mut row = Row::new();
         for (at, ((aggregate, results), parts)) in self.list.iter().zip(self.split(state)).enumerate() {
             match aggregate {
@@ -186,7 +192,7 @@ impl Accumulators {
 }
 
 /// Sends the row on with its aggregates, if it closes their window or there is none.
-pub fn pass_on_at_close<B: Backend>(
+pub(super) fn pass_on_at_close<B: Backend>(
     cx: &mut Context<B>,
     id: OperatorId,
     close: Option<&plan::Expr>,

@@ -13,13 +13,13 @@ use crate::lower::backend::Backend;
 const MAX_WRITTEN_OUT: u64 = 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Addressing {
+pub(super) enum Addressing {
     /// Every value of the key has a slot.
     Direct,
     Hashed,
 }
 
-pub struct Analysis<'a> {
+pub(super) struct Analysis<'a> {
     pub plan: &'a Plan,
     /// The query text.
     pub source: &'a str,
@@ -46,14 +46,14 @@ pub struct Analysis<'a> {
 }
 
 /// The store that the operator looks a key up in.
-pub fn looks_up(operator: &Operator) -> Option<StoreId> {
+pub(super) fn looks_up(operator: &Operator) -> Option<StoreId> {
     match operator.kind {
         OperatorKind::Enter { store, .. } | OperatorKind::Join { right: Joined::Latest(store), .. } => Some(store),
         _ => None,
     }
 }
 
-pub fn uses_slot_of(operator: &Operator) -> Option<StoreId> {
+pub(super) fn uses_slot_of(operator: &Operator) -> Option<StoreId> {
     use OperatorKind::*;
     match &operator.kind {
         MarkRepeats { store } | Match { store, .. } | Accumulate { store, .. } | Remember { store, .. } => Some(*store),
@@ -65,7 +65,7 @@ pub fn uses_slot_of(operator: &Operator) -> Option<StoreId> {
 
 impl<'a> Analysis<'a> {
     /// `movable` are stores that must be among [`Self::movable`].
-    pub fn of<B: Backend>(
+    pub(super) fn of<B: Backend>(
         plan: &'a Plan,
         source: &'a str,
         target: &'a Target,
@@ -224,7 +224,7 @@ fn stores_after(plan: &Plan, store_of: fn(&Operator) -> Option<StoreId>) -> Vec<
 }
 
 /// The columns of a key as a slot holds them, with a flag before each that may be null.
-pub fn key_parts(keys: &[Column]) -> Vec<Column> {
+pub(super) fn key_parts(keys: &[Column]) -> Vec<Column> {
     let parts = |key: &Column| {
         let flag = key.nullable.then(|| Column::new(format!("{}_null", key.name), Type::Bool));
         flag.into_iter().chain([Column::new(&key.name, key.ty)])
@@ -233,7 +233,7 @@ pub fn key_parts(keys: &[Column]) -> Vec<Column> {
 }
 
 /// The number of values that a key column can have, if it can index a register.
-pub fn distinct_values(column: &Column) -> Option<u64> {
+pub(super) fn distinct_values(column: &Column) -> Option<u64> {
     match column.ty {
         Type::Number(number) => u64::try_from(number.max - number.min + 1).ok(),
         Type::Bool => Some(2),
@@ -242,13 +242,13 @@ pub fn distinct_values(column: &Column) -> Option<u64> {
 }
 
 /// The most cells that one slot of the store takes in a register.
-pub fn cells_per_slot(plan: &Plan, store: StoreId, cells: impl Fn(&Operator) -> u64) -> u64 {
+pub(super) fn cells_per_slot(plan: &Plan, store: StoreId, cells: impl Fn(&Operator) -> u64) -> u64 {
     plan.operators.iter().filter(|operator| uses_slot_of(operator) == Some(store)).map(cells).max().unwrap_or(1)
 }
 
 /// Gives each value of the key a slot if `slots`, or the room for a declared range, are enough.
 /// `padded` gives the slots that so many values of one part of the key take.
-pub fn direct_or_hashed(
+pub(super) fn direct_or_hashed(
     keys: &[Column],
     target: &Target,
     (slots, cells): (u64, u64),

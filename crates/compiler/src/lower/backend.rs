@@ -12,7 +12,7 @@ use crate::lower::operators::Operator;
 use crate::lower::values::{Bits, Row};
 
 /// A key whose slot a join looks for.
-pub struct Probe<'a> {
+pub(super) struct Probe<'a> {
     pub operator: OperatorId,
     pub store: StoreId,
     pub key: &'a [Expr],
@@ -20,7 +20,7 @@ pub struct Probe<'a> {
     pub row: &'a Row,
 }
 
-pub trait Backend: Sized {
+pub(super) trait Backend: Sized {
     /// How the keys of a store find their slots, and how many there are, if the user asks for `slots`.
     fn addressing(plan: &Plan, store: StoreId, target: &Target, slots: u64) -> (Addressing, u64);
 

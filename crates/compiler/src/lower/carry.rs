@@ -7,12 +7,12 @@ use crate::lower::backend::Backend;
 use crate::lower::context::Context;
 use crate::lower::values::{Row, convert};
 
-pub fn carried_columns<'a, B>(cx: &Context<'a, B>, repeat: &Operator) -> &'a [Column] {
+pub(super) fn carried_columns<'a, B>(cx: &Context<'a, B>, repeat: &Operator) -> &'a [Column] {
     &cx.columns(repeat.output.expect("`repeat` writes a stream"))[cx.columns(repeat.input).len()..]
 }
 
 /// Some columns of the row that `reader` takes, in the types that `repeat` carries. A constant has a narrower one.
-pub fn carried_values<B: Backend>(
+pub(super) fn carried_values<B: Backend>(
     cx: &Context<B>,
     repeat: OperatorId,
     reader: OperatorId,
@@ -25,7 +25,7 @@ pub fn carried_values<B: Backend>(
 }
 
 /// A statement's operators are numbered together, so the nearest `repeat` before is this one's.
-pub fn repeat_of<B: Backend>(cx: &Context<B>, carry: OperatorId) -> OperatorId {
+pub(super) fn repeat_of<B: Backend>(cx: &Context<B>, carry: OperatorId) -> OperatorId {
     let is_repeat = |id: &OperatorId| matches!(cx.plan.operators[*id].kind, OperatorKind::Repeat(_));
     (0..carry.index()).map(OperatorId::new).rfind(is_repeat).expect("`carry` ends a body")
 }

@@ -7,20 +7,20 @@ use crate::lower::backend::Backend;
 use crate::lower::context::Context;
 
 #[derive(Clone, Debug, Default)]
-pub struct Cells {
+pub(super) struct Cells {
     pub registers: Vec<RegisterId>,
     /// Each value's name and pieces, from its lowest bits.
     pub parts: Vec<(String, Vec<Piece>)>,
 }
 
 /// Cells that have been read into fields.
-pub struct Loaded {
+pub(super) struct Loaded {
     buffers: Vec<Expr>,
     pub values: Vec<Expr>,
 }
 
 impl Cells {
-    pub fn new<B: Backend>(
+    pub(super) fn new<B: Backend>(
         cx: &mut Context<B>,
         name: &str,
         comment: &str,
@@ -30,7 +30,7 @@ impl Cells {
         Cells::up_to(cx, cx.target.max_width, name, comment, parts, size)
     }
 
-    pub fn up_to<B: Backend>(
+    pub(super) fn up_to<B: Backend>(
         cx: &mut Context<B>,
         widest: u32,
         name: &str,
@@ -65,7 +65,7 @@ impl Cells {
     }
 
     /// Fields to hold one cell of each register.
-    pub fn buffers(&self, cx: &mut Builder, name: &str) -> Loaded {
+    pub(super) fn buffers(&self, cx: &mut Builder, name: &str) -> Loaded {
         let widths = Vec::from_iter(self.registers.iter().map(|&register| cx.pipeline.registers[register].width));
         let buffers = Vec::from_iter(widths.into_iter().map(|width| cx.local(name, width)));
         let mut value = |(name, pieces): &(String, Vec<Piece>)| {
@@ -77,26 +77,26 @@ impl Cells {
         Loaded { values: self.parts.iter().map(&mut value).collect(), buffers }
     }
 
-    pub fn reload(&self, cx: &mut Builder, loaded: &Loaded, index: &Expr) {
+    pub(super) fn reload(&self, cx: &mut Builder, loaded: &Loaded, index: &Expr) {
         for (&register, buffer) in self.registers.iter().zip(&loaded.buffers) {
             cx.read_into(buffer, register, index);
         }
     }
 
-    pub fn load(&self, cx: &mut Builder, name: &str, index: &Expr) -> Loaded {
+    pub(super) fn load(&self, cx: &mut Builder, name: &str, index: &Expr) -> Loaded {
         let loaded = self.buffers(cx, name);
         self.reload(cx, &loaded, index);
         loaded
     }
 
-    pub fn store(&self, cx: &mut Builder, index: &Expr, values: &[Expr]) {
+    pub(super) fn store(&self, cx: &mut Builder, index: &Expr, values: &[Expr]) {
         for (&register, value) in self.registers.iter().zip(pack(self, values)) {
             cx.write(register, index, value);
         }
     }
 
     /// Gives the loaded fields new values, which may be made of the old ones.
-    pub fn refill(&self, cx: &mut Builder, loaded: &Loaded, values: &[Expr]) {
+    pub(super) fn refill(&self, cx: &mut Builder, loaded: &Loaded, values: &[Expr]) {
         let mut packed = pack(self, values);
         if packed.len() > 1 {
             packed = packed.into_iter().map(|value| cx.variable("new_cell", value)).collect();
@@ -106,7 +106,7 @@ impl Cells {
         }
     }
 
-    pub fn clear(&self, cx: &mut Builder, index: &Expr) {
+    pub(super) fn clear(&self, cx: &mut Builder, index: &Expr) {
         for &register in &self.registers {
             let zero = Expr::zero(cx.pipeline.registers[register].width);
             cx.write(register, index, zero);

@@ -19,12 +19,12 @@ use crate::lower::{Layout, Meaning};
 
 /// A register of one cell, held in a field for the length of a pass.
 #[derive(Clone)]
-pub struct Global {
+pub(super) struct Global {
     pub value: Expr,
     pub register: RegisterId,
 }
 
-pub struct Context<'a, B> {
+pub(super) struct Context<'a, B> {
     pub builder: Builder,
     pub plan: &'a Plan,
     pub target: &'a Target,
@@ -57,7 +57,7 @@ impl<B> DerefMut for Context<'_, B> {
 }
 
 impl<'a, B> Context<'a, B> {
-    pub fn new(analysis: &'a Analysis<'a>, builder: Builder, backend: B) -> Self {
+    pub(super) fn new(analysis: &'a Analysis<'a>, builder: Builder, backend: B) -> Self {
         let (entries, meanings, layout, frames, clock, stores, operators, fault) = Default::default();
         let Analysis { plan, target, .. } = *analysis;
         Self {
@@ -78,7 +78,7 @@ impl<'a, B> Context<'a, B> {
     }
 
     /// Starts another pipeline from what has been declared, so that both number registers, tables and reports alike.
-    pub fn fork<C>(&self, backend: C) -> Context<'a, C> {
+    pub(super) fn fork<C>(&self, backend: C) -> Context<'a, C> {
         Context {
             entries: self.entries.clone(),
             meanings: self.meanings.clone(),
@@ -91,50 +91,50 @@ impl<'a, B> Context<'a, B> {
         }
     }
 
-    pub fn frames(&self) -> &Frames {
+    pub(super) fn frames(&self) -> &Frames {
         self.frames.as_ref().expect("they are declared first")
     }
 
-    pub fn bank(&self) -> Expr {
+    pub(super) fn bank(&self) -> Expr {
         self.frames().bank.clone()
     }
 
-    pub fn tally(&mut self, what: Tally) {
+    pub(super) fn tally(&mut self, what: Tally) {
         let counter = self.layout.tally;
         self.push(Statement::Count(counter, Expr::zero(32).named(constant_name("TALLY", what), what as u64)));
     }
 
-    pub fn declare_report(&mut self, meaning: Meaning, name: &str, widths: Vec<u32>) {
+    pub(super) fn declare_report(&mut self, meaning: Meaning, name: &str, widths: Vec<u32>) {
         let name = self.name(&format!("{name}_report"));
         self.pipeline.reports.push(pipeline::Report { name, widths });
         self.meanings.push(meaning);
     }
 
-    pub fn report_id(&self, meaning: Meaning) -> ReportId {
+    pub(super) fn report_id(&self, meaning: Meaning) -> ReportId {
         self.meanings.position(|known| *known == meaning).expect("reports are declared first")
     }
 
-    pub fn report(&mut self, meaning: Meaning, values: Vec<Expr>) {
+    pub(super) fn report(&mut self, meaning: Meaning, values: Vec<Expr>) {
         let report = self.report_id(meaning);
         self.push(Statement::Report(report, values));
     }
 
-    pub fn declare_table(&mut self, table: pipeline::Table, entries: Vec<pipeline::Entry>) -> pipeline::TableId {
+    pub(super) fn declare_table(&mut self, table: pipeline::Table, entries: Vec<pipeline::Entry>) -> pipeline::TableId {
         self.entries.push(Entries::Listed(entries));
         self.table(table)
     }
 
-    pub fn block(&mut self, write: impl FnOnce(&mut Self)) -> Vec<Statement> {
+    pub(super) fn block(&mut self, write: impl FnOnce(&mut Self)) -> Vec<Statement> {
         let outer = self.open();
         write(self);
         self.close(outer)
     }
 
-    pub fn when(&mut self, test: impl Into<Expr>, yes: impl FnOnce(&mut Self)) {
+    pub(super) fn when(&mut self, test: impl Into<Expr>, yes: impl FnOnce(&mut Self)) {
         self.either(test, yes, |_| {});
     }
 
-    pub fn either(&mut self, test: impl Into<Expr>, yes: impl FnOnce(&mut Self), no: impl FnOnce(&mut Self)) {
+    pub(super) fn either(&mut self, test: impl Into<Expr>, yes: impl FnOnce(&mut Self), no: impl FnOnce(&mut Self)) {
         let test = test.into();
         let yes = if test.is_always_zero() { Vec::new() } else { self.block(yes) };
         let no = if (!&test).is_always_zero() { Vec::new() } else { self.block(no) };
@@ -142,7 +142,7 @@ impl<'a, B> Context<'a, B> {
     }
 
     /// Runs the first block whose test holds.
-    pub fn first_of(&mut self, cases: Vec<(Expr, Vec<Statement>)>) {
+    pub(super) fn first_of(&mut self, cases: Vec<(Expr, Vec<Statement>)>) {
         let chain = cases
             .into_iter()
             .rev()
@@ -151,7 +151,7 @@ impl<'a, B> Context<'a, B> {
     }
 
     /// Writes statements as a control block of their own.
-    pub fn section(&mut self, name: &str, comment: &str, write: impl FnOnce(&mut Self)) {
+    pub(super) fn section(&mut self, name: &str, comment: &str, write: impl FnOnce(&mut Self)) {
         let body = self.block(write);
         if !body.is_empty() {
             let routine = self.routine(name, comment, body);
@@ -160,49 +160,49 @@ impl<'a, B> Context<'a, B> {
     }
 
     /// Names statements that the P4 text makes a control if they lie deep.
-    pub fn group(&mut self, name: &str, write: impl FnOnce(&mut Self)) {
+    pub(super) fn group(&mut self, name: &str, write: impl FnOnce(&mut Self)) {
         let body = self.block(write);
         self.push_section(name, body);
     }
 
     /// Points back to a clause of the query.
-    pub fn quote(&self, span: Span) -> String {
+    pub(super) fn quote(&self, span: Span) -> String {
         span.quoted(self.analysis.source)
     }
 
-    pub fn columns(&self, stream: plan::StreamId) -> &'a [plan::Column] {
+    pub(super) fn columns(&self, stream: plan::StreamId) -> &'a [plan::Column] {
         &self.plan.streams[stream].columns
     }
 
-    pub fn can_spill(&self, store: StoreId) -> bool {
+    pub(super) fn can_spill(&self, store: StoreId) -> bool {
         self.stores[store].hashed.is_some() || self.analysis.movable.contains(&store)
     }
 
-    pub fn slot(&self, store: StoreId) -> Expr {
+    pub(super) fn slot(&self, store: StoreId) -> Expr {
         self.stores[store].current.clone().expect("`Enter` comes first").0
     }
 
-    pub fn key(&self, store: StoreId) -> Vec<Expr> {
+    pub(super) fn key(&self, store: StoreId) -> Vec<Expr> {
         self.stores[store].current.clone().expect("`Enter` comes first").1
     }
 
-    pub fn needed_columns(&self, stream: StreamId) -> impl Iterator<Item = (usize, &'a Column)> + use<'a, B> {
+    pub(super) fn needed_columns(&self, stream: StreamId) -> impl Iterator<Item = (usize, &'a Column)> + use<'a, B> {
         let needed = &self.analysis.needed[stream];
         self.columns(stream).iter().enumerate().filter(move |&(index, _)| needed[index])
     }
 
-    pub fn with_current(&mut self, store: StoreId, slot: Expr, key: Vec<Expr>, proceed: impl FnOnce(&mut Self)) {
+    pub(super) fn with_current(&mut self, store: StoreId, slot: Expr, key: Vec<Expr>, proceed: impl FnOnce(&mut Self)) {
         let outer = self.stores[store].current.replace((slot, key));
         proceed(self);
         self.stores[store].current = outer;
     }
 
     /// The capture cut the segment in its headers, or in a payload whose rest could have matched.
-    pub fn report_undecided(&mut self) {
+    pub(super) fn report_undecided(&mut self) {
         self.report(Meaning::Refused, vec![Expr::constant(Input::Segment.code(), 32)]);
     }
 
-    pub fn clock(&self) -> Expr {
+    pub(super) fn clock(&self) -> Expr {
         self.clock.as_ref().map_or(Expr::zero(64), |clock| clock.value.clone())
     }
 }

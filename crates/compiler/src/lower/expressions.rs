@@ -10,7 +10,7 @@ use crate::lower::context::Context;
 use crate::lower::values::{Bits, Row, compare, constant, convert, magnitude, misfits};
 
 /// Works out values with `evaluate`. If that fails the row is reported, and otherwise it goes on to `proceed`.
-pub fn guarded<T, B: Backend>(
+pub(super) fn guarded<T, B: Backend>(
     cx: &mut Context<B>,
     operator: OperatorId,
     can_fault: bool,
@@ -40,7 +40,7 @@ fn fail_if<B: Backend>(cx: &mut Context<B>, test: Expr, cause: Fault) {
     }
 }
 
-pub fn kept<B: Backend>(cx: &mut Context<B>, name: &str, bits: Bits) -> Bits {
+pub(super) fn kept<B: Backend>(cx: &mut Context<B>, name: &str, bits: Bits) -> Bits {
     let kept =
         Bits { value: cx.keep(name, bits.value.clone()), null: cx.keep(&format!("{name}_null"), bits.null.clone()) };
     if cx.backend.is_zero_if_null(&bits) {
@@ -54,7 +54,7 @@ fn operand<B: Backend>(cx: &mut Context<B>, expr: &plan::Expr, row: &Row) -> Bit
     kept(cx, "operand", bits)
 }
 
-pub fn evaluate<B: Backend>(cx: &mut Context<B>, expr: &plan::Expr, row: &Row) -> Bits {
+pub(super) fn evaluate<B: Backend>(cx: &mut Context<B>, expr: &plan::Expr, row: &Row) -> Bits {
     let converted = |bits: Bits, from: &plan::Expr| Bits { value: convert(&bits.value, from.ty, expr.ty), ..bits };
     match &*expr.kind {
         ExprKind::Column(column) => row[*column].clone(),
@@ -112,7 +112,7 @@ pub fn evaluate<B: Backend>(cx: &mut Context<B>, expr: &plan::Expr, row: &Row) -
 }
 
 /// Whether a test comes out as `wanted`. Null is neither true nor false, so this needs no flag for it.
-pub fn turns_out<B: Backend>(cx: &mut Context<B>, test: &plan::Expr, wanted: bool, row: &Row) -> Expr {
+pub(super) fn turns_out<B: Backend>(cx: &mut Context<B>, test: &plan::Expr, wanted: bool, row: &Row) -> Expr {
     match &*test.kind {
         ExprKind::Not(inner) => turns_out(cx, inner, !wanted, row),
         ExprKind::All(parts) | ExprKind::Any(parts) if !test.can_fault() => {
@@ -222,7 +222,7 @@ fn arithmetic<B: Backend>(
     Bits { value, null }
 }
 
-pub fn lose_row<B: Backend>(cx: &mut Context<B>, operator: OperatorId, fault: Expr) {
+pub(super) fn lose_row<B: Backend>(cx: &mut Context<B>, operator: OperatorId, fault: Expr) {
     cx.report(Meaning::Fault, vec![Expr::constant(operator.index(), 16), fault]);
     B::after_loss(cx);
 }

@@ -67,7 +67,7 @@ impl Tally {
 }
 
 #[derive(Clone)]
-pub struct Frames {
+pub(super) struct Frames {
     pub resumed: Expr,
     pub input: Expr,
     /// Where the unread payload bytes or records lie, and how many there are.
@@ -96,7 +96,7 @@ pub struct Frames {
 }
 
 /// `WithoutPayload` as `WITHOUT_PAYLOAD`, after a prefix.
-pub fn constant_name(prefix: &str, variant: impl std::fmt::Debug) -> String {
+pub(super) fn constant_name(prefix: &str, variant: impl std::fmt::Debug) -> String {
     let spell = |c: char| {
         (c.is_uppercase() || c == '(')
             .then_some('_')
@@ -107,15 +107,15 @@ pub fn constant_name(prefix: &str, variant: impl std::fmt::Debug) -> String {
 }
 
 impl Frames {
-    pub fn code_of(&self, input: Input) -> Expr {
+    pub(super) fn code_of(&self, input: Input) -> Expr {
         self.input.named(constant_name("INPUT", input), input.code())
     }
 
-    pub fn is(&self, input: Input) -> Expr {
+    pub(super) fn is(&self, input: Input) -> Expr {
         self.input.equals(&self.code_of(input))
     }
 
-    pub fn asks(&self, kind: Kind) -> Expr {
+    pub(super) fn asks(&self, kind: Kind) -> Expr {
         self.input.equals(&self.input.named(constant_name("COMMAND", kind), kind as u64))
     }
 
@@ -123,24 +123,24 @@ impl Frames {
         self.flags.bit(flag.ilog2())
     }
 
-    pub fn cut(&self) -> Expr {
+    pub(super) fn cut(&self) -> Expr {
         self.flag(wire::FLAG_CUT)
     }
 
-    pub fn logged(&self) -> Expr {
+    pub(super) fn logged(&self) -> Expr {
         self.flag(wire::FLAG_LOGGED)
     }
 
-    pub fn named(&self) -> Expr {
+    pub(super) fn named(&self) -> Expr {
         self.flag(wire::FLAG_NAMED)
     }
 
-    pub fn segment_fields(&self) -> [Expr; packets::FIELDS] {
+    pub(super) fn segment_fields(&self) -> [Expr; packets::FIELDS] {
         [&self.time, &self.client, &self.server, &self.src_port, &self.dst_port].map(Expr::clone)
     }
 }
 
-pub fn declare<B: Backend>(cx: &mut Context<B>) {
+pub(super) fn declare<B: Backend>(cx: &mut Context<B>) {
     let resumed = cx.field("resumed", 1, Place::Metadata);
     let mut carried = |name, width| cx.field(name, width, Place::Carried);
     let settings = carried("settings", Settings::parameters()[0].1);

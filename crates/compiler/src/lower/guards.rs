@@ -18,7 +18,7 @@ const MAX_TERMS: usize = 2048;
 type Values = Vec<(Int, Int)>;
 type Term = [Values; packets::FIELDS];
 
-pub struct Guards {
+pub(super) struct Guards {
     terms: Vec<Term>,
     /// By predicate: its terms, or None if it tests no field.
     pub masks: Vec<Option<BigUint>>,
@@ -123,7 +123,7 @@ fn within_limit(terms: usize, span: Span) -> Result<()> {
 }
 
 impl Guards {
-    pub fn of(predicates: &[PacketPredicate]) -> Result<Self> {
+    pub(super) fn of(predicates: &[PacketPredicate]) -> Result<Self> {
         let mut known = indexmap::IndexSet::new();
         let mut masks = Vec::new();
         for predicate in predicates {
@@ -136,12 +136,12 @@ impl Guards {
     }
 
     /// With room to add terms without changing the program.
-    pub fn width(&self) -> u32 {
+    pub(super) fn width(&self) -> u32 {
         self.terms.len().max(64).next_power_of_two() as u32
     }
 
     /// A miss rules out no term, so entries give the terms that a value does rule out.
-    pub fn entries(&self, field: usize, width: u32) -> Vec<Entry> {
+    pub(super) fn entries(&self, field: usize, width: u32) -> Vec<Entry> {
         let end = Int::ONE << width;
         let edges = self.terms.iter().flat_map(|term| &term[field]).flat_map(|&(start, end)| [start, end]);
         let edges = Vec::from_iter(BTreeSet::from_iter(edges.chain([Int::ZERO, end]).map(|edge| edge.min(end))));

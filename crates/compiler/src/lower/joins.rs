@@ -17,7 +17,7 @@ use crate::lower::{Options, store};
 const DEFAULT_TABLE_ROWS: u64 = 1 << 16;
 
 #[derive(Clone)]
-pub struct DataTable {
+pub(super) struct DataTable {
     table: TableId,
     keys: Vec<Expr>,
     values: Vec<Expr>,
@@ -25,7 +25,7 @@ pub struct DataTable {
 }
 
 impl DataTable {
-    pub fn declare<B: Backend>(cx: &mut Context<B>, table: &plan::Table, options: &Options) -> Self {
+    pub(super) fn declare<B: Backend>(cx: &mut Context<B>, table: &plan::LookupTable, options: &Options) -> Self {
         let parts = parts(&table.columns);
         let mut fields =
             Vec::from_iter(parts.iter().map(|(name, width)| cx.local(&format!("{}_{name}", table.name), *width)));
@@ -53,7 +53,7 @@ impl DataTable {
 }
 
 /// The latest row of each key of a stream.
-pub struct Latest<'a> {
+pub(super) struct Latest<'a> {
     pub store: StoreId,
     stream: StreamId,
     keys: &'a [usize],
@@ -63,7 +63,12 @@ pub struct Latest<'a> {
 }
 
 impl<'a> Latest<'a> {
-    pub fn declare<B: Backend>(cx: &mut Context<'a, B>, id: OperatorId, store: StoreId, keys: &'a [usize]) -> Self {
+    pub(super) fn declare<B: Backend>(
+        cx: &mut Context<'a, B>,
+        id: OperatorId,
+        store: StoreId,
+        keys: &'a [usize],
+    ) -> Self {
         let (stream, recalled) = (cx.plan.operators[id].input, cx.analysis.recalled[store].iter());
         let columns = Vec::from_iter(recalled.filter(|at| !keys.contains(at)).map(|&at| (at, &cx.columns(stream)[at])));
         let layout = [vec![("present".into(), 1)], parts(columns.iter().map(|&(_, column)| column))].concat();
@@ -71,19 +76,19 @@ impl<'a> Latest<'a> {
         Self { store, stream, keys, columns, cells }
     }
 
-    pub fn remember<B: Backend>(&self, cx: &mut Context<B>, row: &Row) {
+    pub(super) fn remember<B: Backend>(&self, cx: &mut Context<B>, row: &Row) {
         let values = flatten(self.columns.iter().map(|&(index, column)| (column, &row[index])));
         let slot = cx.slot(self.store);
         self.cells.store(cx, &slot, &[vec![Expr::truth(true)], values].concat());
     }
 }
 
-pub enum Right<'a> {
-    Table(&'a plan::Table, DataTable),
+pub(super) enum Right<'a> {
+    Table(&'a plan::LookupTable, DataTable),
     Latest(Rc<Latest<'a>>),
 }
 
-pub struct Join<'a> {
+pub(super) struct Join<'a> {
     pub id: OperatorId,
     pub right: Right<'a>,
     pub keys: &'a [usize],
@@ -91,7 +96,7 @@ pub struct Join<'a> {
 }
 
 impl Join<'_> {
-    pub fn look_up<B: Backend>(&self, cx: &mut Context<B>, row: &Row) {
+    pub(super) fn look_up<B: Backend>(&self, cx: &mut Context<B>, row: &Row) {
         let columns = cx.columns(cx.plan.operators[self.id].input);
         let probe = Vec::from_iter(self.keys.iter().map(|&key| (row[key].clone(), columns[key].ty)));
         match &self.right {
@@ -103,7 +108,7 @@ impl Join<'_> {
     fn with_table<B: Backend>(
         &self,
         cx: &mut Context<B>,
-        planned: &plan::Table,
+        planned: &plan::LookupTable,
         data: &DataTable,
         probe: &[(Bits, Type)],
         row: &Row,

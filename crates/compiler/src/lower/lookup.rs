@@ -7,14 +7,14 @@ use crate::lower::context::Context;
 
 /// A table with one key, whose action sets some fields.
 #[derive(Clone)]
-pub struct Lookup {
+pub(super) struct Lookup {
     table: TableId,
     key: Expr,
     values: Vec<Expr>,
 }
 
 impl Lookup {
-    pub fn declare<B: Backend>(
+    pub(super) fn declare<B: Backend>(
         cx: &mut Context<B>,
         name: &str,
         comment: &str,
@@ -36,7 +36,7 @@ impl Lookup {
         Lookup { table, key, values }
     }
 
-    pub fn apply<B: Backend>(&self, cx: &mut Context<B>, key: Expr) -> Vec<Expr> {
+    pub(super) fn apply<B: Backend>(&self, cx: &mut Context<B>, key: Expr) -> Vec<Expr> {
         cx.assign(&self.key, key);
         cx.push(Statement::Apply(self.table, 0));
         self.values.clone()

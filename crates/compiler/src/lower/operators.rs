@@ -17,7 +17,7 @@ use crate::lower::software::{LastRows, Queue, Retransmissions, Software, Totals,
 use crate::lower::values::{Bits, Row, flatten};
 
 /// Every operator has its state as a switch in software keeps it, since the host may have to take over any key.
-pub enum Operator<'a> {
+pub(super) enum Operator<'a> {
     Filter(&'a plan::Expr),
     Project(&'a [plan::Expr]),
     Output(usize),
@@ -35,7 +35,7 @@ pub enum Operator<'a> {
 }
 
 /// `tables` are those of the plan.
-pub fn declare<'a>(cx: &mut Context<'a, Software>, tables: &[DataTable]) {
+pub(super) fn declare<'a>(cx: &mut Context<'a, Software>, tables: &[DataTable]) {
     let (plan, mut sketches) = (cx.plan, SketchTables::default());
     cx.layout.matches = cx.counter("matches", "Rows written by each pattern.", plan.patterns().count().max(1));
     let own_state = |(id, operator): (OperatorId, &'a plan::Operator)| match &operator.kind {
@@ -93,7 +93,7 @@ fn statement_name<'a>(plan: &'a plan::Plan, operator: &'a plan::Operator) -> &'a
 }
 
 impl<B: Backend> Context<'_, B> {
-    pub fn send(&mut self, stream: StreamId, row: &Row) {
+    pub(super) fn send(&mut self, stream: StreamId, row: &Row) {
         if B::holds_back(self, stream, row) {
             return;
         }
@@ -114,27 +114,27 @@ impl<B: Backend> Context<'_, B> {
     }
 
     /// Sends the row on from an operator, with the columns that it appends.
-    pub fn pass_on(&mut self, operator: OperatorId, row: &Row, appended: Row) {
+    pub(super) fn pass_on(&mut self, operator: OperatorId, row: &Row, appended: Row) {
         let output = self.plan.operators[operator].output.expect("this operator writes a stream");
         self.send(output, &[row.clone(), appended].concat());
     }
 
-    pub fn operate(&mut self, id: OperatorId, row: &Row) {
+    pub(super) fn operate(&mut self, id: OperatorId, row: &Row) {
         let operators = self.operators.clone();
         B::operate(self, id, &operators[id], row);
     }
 
-    pub fn in_clause(&mut self, span: Span, write: impl FnOnce(&mut Self)) {
+    pub(super) fn in_clause(&mut self, span: Span, write: impl FnOnce(&mut Self)) {
         B::in_clause(self, span, write);
     }
 }
 
-pub fn filter<B: Backend>(cx: &mut Context<B>, id: OperatorId, test: &plan::Expr, row: &Row) {
+pub(super) fn filter<B: Backend>(cx: &mut Context<B>, id: OperatorId, test: &plan::Expr, row: &Row) {
     let holds = |cx: &mut Context<B>| turns_out(cx, test, true, row);
     guarded(cx, id, test.can_fault(), holds, |cx, test| cx.when(test, |cx| cx.pass_on(id, row, Vec::new())));
 }
 
-pub fn project<B: Backend>(cx: &mut Context<B>, id: OperatorId, values: &[plan::Expr], row: &Row) {
+pub(super) fn project<B: Backend>(cx: &mut Context<B>, id: OperatorId, values: &[plan::Expr], row: &Row) {
     let operator = &cx.plan.operators[id];
     let output = operator.output.expect("a projection writes a stream");
     let columns = cx.columns(output).iter().zip(&cx.analysis.needed[output]);
@@ -158,6 +158,6 @@ pub fn project<B: Backend>(cx: &mut Context<B>, id: OperatorId, values: &[plan::
     guarded(cx, id, values.iter().any(plan::Expr::can_fault), evaluate_all, |cx, row| cx.send(output, &row));
 }
 
-pub fn output<B: Backend>(cx: &mut Context<B>, output: usize, row: &Row) {
+pub(super) fn output<B: Backend>(cx: &mut Context<B>, output: usize, row: &Row) {
     cx.report(Meaning::Output(output), flatten(cx.plan.outputs[output].columns.iter().zip(row)));
 }

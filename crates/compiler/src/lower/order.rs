@@ -8,7 +8,7 @@ use crate::lower::context::Context;
 use crate::lower::values::Row;
 use crate::lower::{expressions, store};
 
-pub fn declare<B: Backend>(cx: &mut Context<B>, store: StoreId) {
+pub(super) fn declare<B: Backend>(cx: &mut Context<B>, store: StoreId) {
     if cx.analysis.orders[store].is_some_and(|order| order.going_back != GoingBack::IsAllowed) {
         let parts = [("time".into(), 64)];
         let cells =
@@ -17,16 +17,16 @@ pub fn declare<B: Backend>(cx: &mut Context<B>, store: StoreId) {
     }
 }
 
-pub fn stamp<B: Backend>(cx: &Context<B>, operator: OperatorId, column: usize, row: &Row) -> Expr {
+pub(super) fn stamp<B: Backend>(cx: &Context<B>, operator: OperatorId, column: usize, row: &Row) -> Expr {
     row[column].value.resized(64, cx.columns(cx.plan.operators[operator].input)[column].ty.signed())
 }
 
 /// Whether `time` is so far behind the clock that its key's state may have been freed.
-pub fn lags<B: Backend>(cx: &Context<B>, time: &Expr, tolerance: Option<u64>) -> Expr {
+pub(super) fn lags<B: Backend>(cx: &Context<B>, time: &Expr, tolerance: Option<u64>) -> Expr {
     tolerance.map_or(Expr::truth(false), |tolerance| (time + tolerance).below(&cx.clock()))
 }
 
-pub fn unless_late<B: Backend>(
+pub(super) fn unless_late<B: Backend>(
     cx: &mut Context<B>,
     operator: OperatorId,
     is_late: Expr,

@@ -16,7 +16,7 @@ use crate::lower::values::Row;
 
 /// Patterns whose positions share one word, so that one expression steps them all.
 #[derive(Clone)]
-pub struct Group {
+pub(super) struct Group {
     members: Vec<Member>,
     positions: Cells,
     /// For `WITHIN`: at each position, the latest time at which a run that has reached it began.
@@ -41,14 +41,19 @@ impl Member {
 }
 
 /// The patterns that go by one key.
-pub struct Patterns<'a> {
+pub(super) struct Patterns<'a> {
     pub store: StoreId,
     pub patterns: &'a [Pattern],
     pub groups: Vec<Group>,
 }
 
 impl<'a> Patterns<'a> {
-    pub fn declare<B: Backend>(cx: &mut Context<B>, id: OperatorId, store: StoreId, patterns: &'a [Pattern]) -> Self {
+    pub(super) fn declare<B: Backend>(
+        cx: &mut Context<B>,
+        id: OperatorId,
+        store: StoreId,
+        patterns: &'a [Pattern],
+    ) -> Self {
         let widest = cx.target.readable_width;
         let is_plain =
             |pattern: &Pattern| pattern.visible.is_none() && pattern.within.is_none() && cx.target.packs_registers;
@@ -122,7 +127,7 @@ fn legend<B>(cx: &Context<B>, id: OperatorId, pattern: &Pattern, nfa: &Nfa) -> V
 }
 
 impl Group {
-    pub fn step<B: Backend>(&self, cx: &mut Context<B>, store: StoreId, patterns: &[Pattern], row: &Row) {
+    pub(super) fn step<B: Backend>(&self, cx: &mut Context<B>, store: StoreId, patterns: &[Pattern], row: &Row) {
         let (slot, leader) = (cx.slot(store), &patterns[self.members[0].index]);
         for member in &self.members {
             let clause = cx.quote(patterns[member.index].span);
@@ -169,7 +174,7 @@ impl Group {
     }
 
     /// For a group of one pattern.
-    pub fn write_match<B: Backend>(&self, cx: &mut Context<B>, pattern: &Pattern, row: &Row) {
+    pub(super) fn write_match<B: Backend>(&self, cx: &mut Context<B>, pattern: &Pattern, row: &Row) {
         write_row(cx, pattern, &self.members[0], row);
     }
 }

@@ -10,16 +10,16 @@ use crate::lower::backend::Backend;
 use crate::lower::context::Context;
 
 /// States of the automaton from this one up are verdicts.
-pub const STOPPED: u32 = 0x8000;
+pub(super) const STOPPED: u32 = 0x8000;
 
-pub fn declare_event_counter<B: Backend>(cx: &mut Context<B>) -> CounterId {
+pub(super) fn declare_event_counter<B: Backend>(cx: &mut Context<B>) -> CounterId {
     let size = with_headroom(cx.plan.predicates.len().div_ceil(2) + 1, 256) as usize;
     let counter = cx.counter("events", "Segments by the predicate that won, from 1.", size);
     *cx.layout.events.insert(counter)
 }
 
 /// A size that leaves room for two banks, and for predicates to change without changing the program.
-pub fn with_headroom(entries: usize, least: u64) -> u64 {
+pub(super) fn with_headroom(entries: usize, least: u64) -> u64 {
     std::iter::successors(Some(least), |size| Some(size * 4))
         .find(|&size| size >= 2 * entries as u64)
         .expect("sizes grow")
@@ -34,7 +34,7 @@ fn too_large(predicates: &[PacketPredicate], Explosion { rule, alone }: Explosio
     )
 }
 
-pub fn scanner_of(predicates: &[PacketPredicate]) -> Result<Scanner> {
+pub(super) fn scanner_of(predicates: &[PacketPredicate]) -> Result<Scanner> {
     let scanner = Scanner::new(&rules_of(predicates)).map_err(|explosion| too_large(predicates, explosion))?;
     if scanner.verdicts.len() > STOPPED as usize {
         return Err(too_large(predicates, Explosion { rule: predicates.len() - 1, alone: false }));

@@ -5,7 +5,7 @@ use p4cep_ir::pipeline::Key;
 
 /// The fewest prefixes of a byte that give `values`, where a miss gives `on_miss` (Draves and others' ORTC).
 /// Longer prefixes come first.
-pub fn of_bytes<T: Copy + PartialEq>(values: &[T; 256], on_miss: Option<T>) -> Vec<(Key, T)> {
+pub(super) fn of_bytes<T: Copy + PartialEq>(values: &[T; 256], on_miss: Option<T>) -> Vec<(Key, T)> {
     /// The values that would do best for a whole range, and its halves if they differ.
     struct Range<T>(Vec<T>, Option<Box<[Range<T>; 2]>>);
 
@@ -41,7 +41,7 @@ pub fn of_bytes<T: Copy + PartialEq>(values: &[T; 256], on_miss: Option<T>) -> V
 }
 
 /// Prefixes that do not overlap, and together hold `start..end`.
-pub fn of_range(mut start: BigUint, end: &BigUint, width: u32) -> Vec<Key> {
+pub(super) fn of_range(mut start: BigUint, end: &BigUint, width: u32) -> Vec<Key> {
     let mut keys = Vec::new();
     while start < *end {
         let free = start.trailing_zeros().unwrap_or(width.into()).min((end - &start).bits() - 1) as u32;

@@ -21,7 +21,7 @@ const COUNT_BITS: u32 = 16;
 const COMMENT: &str = "For approx_count_distinct.";
 
 #[derive(Clone)]
-pub struct Sketch {
+pub(super) struct Sketch {
     /// What a hash's row gives, and what its level does.
     places: [Lookup; 2],
     estimates: Lookup,
@@ -31,20 +31,20 @@ pub struct Sketch {
 
 /// The tables that have been declared so far. All sketches of a kind share them.
 #[derive(Default)]
-pub struct SketchTables {
+pub(super) struct SketchTables {
     /// For whole sketches and for running ones.
     places: [Option<[Lookup; 2]>; 2],
     estimates: Option<Lookup>,
 }
 
-pub fn parts(name: &str, is_running: bool) -> Vec<(String, u32)> {
+pub(super) fn parts(name: &str, is_running: bool) -> Vec<(String, u32)> {
     match is_running {
         true => vec![(format!("{name}_bits_set"), COUNT_BITS), (format!("{name}_levels_used"), LEVELS)],
         false => vec![(name.into(), PART_BITS); PARTS as usize],
     }
 }
 
-pub fn merged(earlier: &[Expr], later: &[Expr]) -> Vec<Expr> {
+pub(super) fn merged(earlier: &[Expr], later: &[Expr]) -> Vec<Expr> {
     match (earlier, later) {
         ([count, used], [is_new, level]) => vec![count + is_new, used | level],
         _ => earlier.iter().zip(later).map(|(a, b)| a | b).collect(),
@@ -56,7 +56,7 @@ fn entry(key: Key, arguments: Vec<BigUint>) -> Entry {
 }
 
 impl Sketch {
-    pub fn declare<B: Backend>(cx: &mut Context<B>, operator: &Operator, tables: &mut SketchTables) -> Self {
+    pub(super) fn declare<B: Backend>(cx: &mut Context<B>, operator: &Operator, tables: &mut SketchTables) -> Self {
         let estimates = tables.estimates.get_or_insert_with(|| estimate_table(cx)).clone();
         let store = if let OperatorKind::Accumulate { store, .. } = operator.kind { Some(store) } else { None };
         let places =
@@ -67,7 +67,7 @@ impl Sketch {
         Self { places: places.clone(), estimates, levels }
     }
 
-    pub fn is_running(&self) -> bool {
+    pub(super) fn is_running(&self) -> bool {
         self.levels.is_some()
     }
 
@@ -86,13 +86,13 @@ impl Sketch {
         (null.select(row.like(0u8), row), levels.apply(cx, hash.slice(32, 32)))
     }
 
-    pub fn of_value<B: Backend>(&self, cx: &mut Context<B>, value: &Bits) -> Vec<Expr> {
+    pub(super) fn of_value<B: Backend>(&self, cx: &mut Context<B>, value: &Bits) -> Vec<Expr> {
         let (row, masks) = self.place_of(cx, value);
         masks.iter().map(|mask| cx.variable("sketch", mask & &row)).collect()
     }
 
     /// Sets the value's bit, and gives what that adds to the totals `so_far`.
-    pub fn add_to_levels<B: Backend>(
+    pub(super) fn add_to_levels<B: Backend>(
         &self,
         cx: &mut Context<B>,
         slot: &Expr,
@@ -109,7 +109,7 @@ impl Sketch {
         vec![is_new.to(COUNT_BITS), cx.variable("level_bit", value.null.select(level[1].like(0u8), level[1].clone()))]
     }
 
-    pub fn estimate<B: Backend>(&self, cx: &mut Context<B>, parts: &[Expr]) -> Expr {
+    pub(super) fn estimate<B: Backend>(&self, cx: &mut Context<B>, parts: &[Expr]) -> Expr {
         let count = if let [count, _] = parts { count.clone() } else { set_bits(cx, parts) };
         let estimate = self.estimates.apply(cx, count).remove(0);
         cx.variable("distinct", estimate)

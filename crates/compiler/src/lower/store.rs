@@ -11,14 +11,14 @@ use crate::lower::values::{Bits, Row, constant, convert, flatten, misfits, width
 use crate::lower::{Meaning, StoreLayout, order};
 
 /// The built-in switch gives a key's cells their memory all at once if there are no more than these.
-pub const SHORT_RING: u64 = 16;
+pub(super) const SHORT_RING: u64 = 16;
 
-pub fn no_slot() -> Expr {
+pub(super) fn no_slot() -> Expr {
     Expr::zero(32).named("NO_SLOT", u32::MAX.into())
 }
 
 #[derive(Clone, Default)]
-pub struct Slots {
+pub(super) struct Slots {
     pub hashed: Option<Buckets>,
     pub expiry: Option<RegisterId>,
     /// The time of each key's last row, where their order is checked.
@@ -30,7 +30,7 @@ pub struct Slots {
 }
 
 #[derive(Clone)]
-pub struct Buckets {
+pub(super) struct Buckets {
     pub owners: RegisterId,
     pub readable_owners: Cells,
     /// Until when each bucket admits no key, because one of its keys may be on the host.
@@ -38,7 +38,7 @@ pub struct Buckets {
     pub map: usize,
 }
 
-pub fn declare<B: Backend>(cx: &mut Context<B>) {
+pub(super) fn declare<B: Backend>(cx: &mut Context<B>) {
     let comment = "Rows that went to the host, by the statement whose keys found no slot.";
     cx.layout.overflow = cx.builder.counter("overflow", comment, cx.plan.stores.len().max(1));
     let comment = "By statement: until when the host holds keys, which a watcher that starts late has missed.";
@@ -84,7 +84,7 @@ pub fn declare<B: Backend>(cx: &mut Context<B>) {
 }
 
 /// Registers with `per_slot` cells for each slot, or one cell in all if that is 0.
-pub fn slot_cells<B: Backend>(
+pub(super) fn slot_cells<B: Backend>(
     cx: &mut Context<B>,
     store: StoreId,
     widest: u32,
@@ -102,7 +102,7 @@ pub fn slot_cells<B: Backend>(
 }
 
 /// One cell for each slot, which is zero for a new key.
-pub fn head_cells<B: Backend>(
+pub(super) fn head_cells<B: Backend>(
     cx: &mut Context<B>,
     store: StoreId,
     widest: u32,
@@ -116,7 +116,7 @@ pub fn head_cells<B: Backend>(
 }
 
 /// The key of a row, as the values of its [`key_parts`]. All nulls are the same key.
-pub fn key_of<B: Backend>(cx: &mut Context<B>, store: StoreId, columns: &[usize], row: &Row) -> Vec<Expr> {
+pub(super) fn key_of<B: Backend>(cx: &mut Context<B>, store: StoreId, columns: &[usize], row: &Row) -> Vec<Expr> {
     let mut key = Vec::new();
     for (&column, planned) in columns.iter().zip(&cx.plan.stores[store].keys) {
         let Bits { value, null } = row[column].clone();
@@ -133,7 +133,7 @@ pub fn key_of<B: Backend>(cx: &mut Context<B>, store: StoreId, columns: &[usize]
 }
 
 /// Runs `present` if the key that a join looks for is in `slot`, which it cannot be unless `possible` holds.
-pub fn if_live<B: Backend>(
+pub(super) fn if_live<B: Backend>(
     cx: &mut Context<B>,
     store: StoreId,
     slot: &Expr,
@@ -154,7 +154,7 @@ pub fn if_live<B: Backend>(
 }
 
 /// Notes a value of the store that is null only while nothing has been written, which leaves it zero.
-pub fn starts_as_zero<B: Backend>(cx: &mut Context<B>, store: StoreId, bits: Bits) -> Bits {
+pub(super) fn starts_as_zero<B: Backend>(cx: &mut Context<B>, store: StoreId, bits: Bits) -> Bits {
     if cx.analysis.timeouts[store].is_none() {
         cx.backend.note_zero_if_null(&bits);
     }
@@ -162,7 +162,7 @@ pub fn starts_as_zero<B: Backend>(cx: &mut Context<B>, store: StoreId, bits: Bit
 }
 
 /// What the host needs besides the row, if it is to tell retransmissions after this operator.
-pub fn segment_extras<B>(cx: &Context<B>, operator: OperatorId) -> Vec<Expr> {
+pub(super) fn segment_extras<B>(cx: &Context<B>, operator: OperatorId) -> Vec<Expr> {
     let mut consumers =
         cx.plan.operators[operator].output.iter().flat_map(|&output| &cx.plan.streams[output].consumers);
     let marks = consumers.any(|&next| matches!(cx.plan.operators[next].kind, OperatorKind::MarkRepeats { .. }));
@@ -170,14 +170,14 @@ pub fn segment_extras<B>(cx: &Context<B>, operator: OperatorId) -> Vec<Expr> {
 }
 
 /// Sends the host a row whose key has no slot.
-pub fn report_overflow<B>(cx: &mut Context<B>, operator: OperatorId, row: &Row) {
+pub(super) fn report_overflow<B>(cx: &mut Context<B>, operator: OperatorId, row: &Row) {
     let columns = cx.needed_columns(cx.plan.operators[operator].input).map(|(index, column)| (column, &row[index]));
     let values = [vec![cx.clock()], flatten(columns), segment_extras(cx, operator)].concat();
     cx.report(Meaning::Spill(operator), values);
 }
 
 /// The probe in the types of the key, and whether any stored key can equal it.
-pub fn as_key(probe: &[(Bits, Type)], keys: &[Column]) -> (Vec<Expr>, Expr) {
+pub(super) fn as_key(probe: &[(Bits, Type)], keys: &[Column]) -> (Vec<Expr>, Expr) {
     let pairs = || probe.iter().zip(keys);
     let possible = pairs().map(|((bits, ty), key)| !&bits.null & !misfits(&bits.value, *ty, key.ty));
     (pairs().map(|((bits, ty), key)| convert(&bits.value, *ty, key.ty)).collect(), Expr::all(possible))

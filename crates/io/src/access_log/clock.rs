@@ -5,7 +5,7 @@ use p4cep_ir::record::time::{parse_time, quick_time_of_day};
 use super::line::Fault;
 
 #[derive(Default)]
-pub struct Clock {
+pub(super) struct Clock {
     /// The text before the time of day.
     date: Known,
     /// The text after the time of day, with the closing bracket.
@@ -16,7 +16,7 @@ pub struct Clock {
 
 impl Clock {
     /// Takes the text after `[`, and gives the time and the text after `]`.
-    pub fn read<'a>(&mut self, text: &'a [u8]) -> Result<(u64, &'a [u8]), Fault> {
+    pub(super) fn read<'a>(&mut self, text: &'a [u8]) -> Result<(u64, &'a [u8]), Fault> {
         if let Some(found) = self.read_on_known_day(text) {
             return Ok(found);
         }
@@ -30,7 +30,7 @@ impl Clock {
 
     /// Like [`Self::read`], if the date and zone are those of the last call to it.
     #[inline(always)]
-    pub fn read_on_known_day<'a>(&self, text: &'a [u8]) -> Option<(u64, &'a [u8])> {
+    pub(super) fn read_on_known_day<'a>(&self, text: &'a [u8]) -> Option<(u64, &'a [u8])> {
         let (nanos, rest) = quick_time_of_day(self.date.strip_from(text)?)?;
         Some((self.time(nanos)?, self.zone.strip_from(rest)?))
     }

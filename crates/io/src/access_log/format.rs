@@ -172,7 +172,7 @@ impl Parts {
         Ok(())
     }
 
-    pub fn has(&self, wanted: impl Fn(&Field) -> bool) -> bool {
+    pub(super) fn has(&self, wanted: impl Fn(&Field) -> bool) -> bool {
         self.fields.iter().any(|(field, _)| wanted(field))
     }
 }

@@ -14,7 +14,7 @@ use super::{Request, logged, visitor};
 /// Places that are tried for the ends of a line's fields. A line that fits needs about one for each.
 const MOST_TRIES: usize = 2000;
 
-pub struct Formatted {
+pub(super) struct Formatted {
     pub format: LogFormat,
     clock: Clock,
     spans: Vec<Range<usize>>,
@@ -44,12 +44,12 @@ fn nanos(text: &[u8], unit: u64) -> Option<u64> {
 }
 
 impl Formatted {
-    pub fn new(format: LogFormat) -> Self {
+    pub(super) fn new(format: LogFormat) -> Self {
         Self { format, clock: Clock::default(), spans: Vec::new(), joined: Vec::new() }
     }
 
     /// Whether its entries have no quotes or brackets, by which a title could be told from them.
-    pub fn looks_like_title(&self) -> bool {
+    pub(super) fn looks_like_title(&self) -> bool {
         !self.format.0.fields.iter().flat_map(|(_, text)| text).any(|byte| b"\"[]".contains(byte))
     }
 
@@ -94,7 +94,7 @@ impl Formatted {
     }
 
     /// Takes the line with its line end, if it has one.
-    pub fn parse<'a>(&'a mut self, whole: &'a [u8]) -> Result<Request<'a>, Fault> {
+    pub(super) fn parse<'a>(&'a mut self, whole: &'a [u8]) -> Result<Request<'a>, Fault> {
         let start = whole.iter().take_while(|byte| b" \0".contains(byte)).count();
         let line = whole[start..].strip_suffix(b"\n").unwrap_or(&whole[start..]);
         let line = line.strip_suffix(b"\r").unwrap_or(line);

@@ -8,7 +8,7 @@ use super::{Host, scan};
 
 /// A dotted quad and its length. Octets vary in length at random, so no branch depends on their lengths.
 #[inline(always)]
-pub fn leading_ipv4(text: &[u8; 20]) -> Option<(u32, usize)> {
+pub(super) fn leading_ipv4(text: &[u8; 20]) -> Option<(u32, usize)> {
     let mut separators = !scan::digits(text.first_chunk()?);
     let [first, second, third, end] = [(); 4].map(|()| {
         let at = separators.trailing_zeros();
@@ -41,7 +41,7 @@ pub fn leading_ipv4(text: &[u8; 20]) -> Option<(u32, usize)> {
 }
 
 /// An address, perhaps with a port, or else a name. In a proxy's list the client comes first.
-pub fn parse(field: &[u8]) -> Host<'_> {
+pub(super) fn parse(field: &[u8]) -> Host<'_> {
     if let Some(address) = plain_ipv6(field) {
         return Host::V6(address);
     }

@@ -8,7 +8,7 @@ use super::{Request, logged, visitor};
 const EXCERPT_BYTES: usize = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Fault {
+pub(super) enum Fault {
     #[error(
         "expected the Common or Combined log format, `host ident user [time] \"request\" status size`, or else --log-format"
     )]
@@ -37,7 +37,7 @@ pub enum Fault {
 
 impl Fault {
     #[cold]
-    pub fn explain(self, line: &[u8]) -> String {
+    pub(super) fn explain(self, line: &[u8]) -> String {
         let text = line.trim_ascii();
         let excerpt = String::from_utf8_lossy(&text[..text.len().min(EXCERPT_BYTES)]).replace(char::is_control, "?");
         let more = if text.len() > EXCERPT_BYTES { "..." } else { "" };
@@ -58,7 +58,7 @@ impl Fault {
 }
 
 #[derive(Default)]
-pub struct Parser {
+pub(super) struct Parser {
     pub clock: Clock,
     /// The fewest quoted fields after the size in any line so far. It exposes a last line cut between fields.
     pub fewest_headers: Option<u8>,
@@ -68,7 +68,7 @@ pub struct Parser {
 
 impl Parser {
     /// Takes the line with its line end, if it has one.
-    pub fn parse<'a>(&mut self, whole: &'a [u8]) -> Result<Request<'a>, Fault> {
+    pub(super) fn parse<'a>(&mut self, whole: &'a [u8]) -> Result<Request<'a>, Fault> {
         let text = whole.trim_ascii_end();
         let (leading, rest) = split_at_time(text)?;
         let mut host = visitor::leading(leading, &mut self.has_vhosts)?;
@@ -105,7 +105,7 @@ impl Parser {
     }
 
     #[inline]
-    pub fn note_headers(&mut self, headers: u8) {
+    pub(super) fn note_headers(&mut self, headers: u8) {
         if self.fewest_headers.is_none_or(|fewest| headers < fewest) {
             self.fewest_headers = Some(headers);
         }
@@ -155,7 +155,7 @@ fn after_status_and_size(text: &[u8]) -> Option<&[u8]> {
 }
 
 #[inline]
-pub fn is_escaped(text: &[u8], quote: usize) -> bool {
+pub(super) fn is_escaped(text: &[u8], quote: usize) -> bool {
     text[..quote].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1
 }
 
@@ -210,7 +210,7 @@ fn closing_quote(text: &[u8]) -> Option<usize> {
 }
 
 /// A time and an opening quote in text that is about to be passed over or kept whole would be a lost request.
-pub fn refuse_second_entry(text: &[u8]) -> Result<(), Fault> {
+pub(super) fn refuse_second_entry(text: &[u8]) -> Result<(), Fault> {
     let mut start = 0;
     for close in memchr_iter(b']', text).filter(|&at| open_quote(&text[at + 1..]).is_some()) {
         if let Some(open) = memrchr(b'[', &text[start..close])

@@ -25,7 +25,7 @@ const MAX_TITLE_LINES: u64 = 50;
 const SAMPLED_LINES: usize = 2000;
 /// A pipe is no log once so many lines have come, and none is an entry.
 const MAX_BAD_START: usize = 5;
-const SIFTED_LINES: usize = 32;
+const MOST_CANDIDATES: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[repr(u64)] // Aligned fields stay in registers.
@@ -85,14 +85,14 @@ impl Request<'_> {
     }
 }
 
-pub struct Sifted<'a> {
+pub struct Candidates<'a> {
     text: &'a [u8],
     lines: std::slice::Iter<'a, (u32, u32, Layout)>,
     /// The number of the first line.
     first: u64,
 }
 
-impl<'a> Iterator for Sifted<'a> {
+impl<'a> Iterator for Candidates<'a> {
     /// With the number of its line.
     type Item = (u64, Request<'a>);
 
@@ -118,7 +118,7 @@ pub struct Reader {
     /// How many available bytes are known to hold no line end, so that a long line is searched once.
     searched: usize,
     /// Each with where its line starts, and how many lines are before it.
-    sifted: [(u32, u32, Layout); SIFTED_LINES],
+    candidates: [(u32, u32, Layout); MOST_CANDIDATES],
 }
 
 impl Reader {
@@ -137,7 +137,7 @@ impl Reader {
             has_requests: false,
             line_number: 0,
             searched: 0,
-            sifted: Default::default(),
+            candidates: Default::default(),
         }
     }
 
@@ -171,17 +171,17 @@ impl Reader {
     }
 
     /// Passes over some lines of the usual form that start before `end`, and lends those that `may_matter`, by their
-    /// request line. Sifting many at once needs no branch on the outcome, which the processor could not foresee.
+    /// request line. Testing many at once needs no branch on the outcome, which the processor could not foresee.
     #[inline(never)]
-    pub fn sift(&mut self, end: u64, may_matter: impl Fn(&[u8]) -> bool) -> Sifted<'_> {
-        let (text, room) = (self.source.available(), end.saturating_sub(self.source.position()));
+    pub fn candidates(&mut self, end: u64, may_matter: impl Fn(&[u8]) -> bool) -> Candidates<'_> {
+        let (text, bytes_left) = (self.source.available(), end.saturating_sub(self.source.position()));
         let (mut at, mut lines, mut kept, mut fewest_headers) = (0, 0, 0, u8::MAX);
-        while kept < SIFTED_LINES
-            && (at as u64) < room
+        while kept < MOST_CANDIDATES
+            && (at as u64) < bytes_left
             && self.searched == 0
             && let Some(layout) = Layout::of_first_line(&text[at..], &self.parser.clock, &mut self.stamp)
         {
-            self.sifted[kept] = (at as u32, lines, layout);
+            self.candidates[kept] = (at as u32, lines, layout);
             kept += usize::from(may_matter(layout.request_line(&text[at..])));
             (at, lines) = (at + usize::from(layout.length), lines + 1);
             fewest_headers = fewest_headers.min(layout.header_count());
@@ -191,7 +191,7 @@ impl Reader {
         if lines > 0 {
             self.parser.note_headers(fewest_headers);
         }
-        Sifted { text: self.source.consume(at), lines: self.sifted[..kept].iter(), first }
+        Candidates { text: self.source.consume(at), lines: self.candidates[..kept].iter(), first }
     }
 
     #[inline(never)]

@@ -11,7 +11,7 @@ type Span = [u16; 2];
 
 /// Where a line's fields are. It borrows nothing, so that the reader can step over the line before lending it.
 #[derive(Clone, Copy, Default)]
-pub struct Layout {
+pub(super) struct Layout {
     pub time: u64,
     /// With the line end.
     pub length: u16,
@@ -23,7 +23,7 @@ pub struct Layout {
 
 /// The text from a line's host to its request. The lines of one second share it.
 #[derive(Clone, Copy)]
-pub struct Stamp {
+pub(super) struct Stamp {
     bytes: [u8; 48],
     length: usize,
     time: u64,
@@ -58,7 +58,7 @@ fn within(text: &[u8], [start, end]: Span) -> &[u8] {
 impl Layout {
     /// Takes all the available bytes, since searches look past the line's end.
     #[inline(always)]
-    pub fn of_first_line(text: &[u8], clock: &Clock, stamp: &mut Stamp) -> Option<Self> {
+    pub(super) fn of_first_line(text: &[u8], clock: &Clock, stamp: &mut Stamp) -> Option<Self> {
         // Found by itself, so that the processor can start on the next line before it is through with this one.
         let length = scan::line_feed(text).filter(|&end| end < LONGEST_LINE && text[0] > b'-')? + 1;
         let host_length = scan::blank(text).filter(|&length| length <= LONGEST_HOST)?;
@@ -81,17 +81,17 @@ impl Layout {
     }
 
     #[inline(always)]
-    pub fn header_count(&self) -> u8 {
+    pub(super) fn header_count(&self) -> u8 {
         if self.headers.is_some() { 2 } else { 0 }
     }
 
     #[inline(always)]
-    pub fn request_line<'a>(&self, text: &'a [u8]) -> &'a [u8] {
+    pub(super) fn request_line<'a>(&self, text: &'a [u8]) -> &'a [u8] {
         within(text, self.line)
     }
 
     #[inline(always)]
-    pub fn request(self, text: &[u8]) -> Request<'_> {
+    pub(super) fn request(self, text: &[u8]) -> Request<'_> {
         let host = match text.first_chunk().and_then(host::leading_ipv4) {
             Some((address, length)) if length == usize::from(self.host_length) => Host::V4(address.into()),
             _ => host::parse(&text[..self.host_length.into()]).rebuilt(),

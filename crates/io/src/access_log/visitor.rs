@@ -29,12 +29,12 @@ fn is_internal(host: Host) -> bool {
 }
 
 /// The visitor that a header such as X-Forwarded-For names: the first address of its list.
-pub fn forwarded(list: &[u8]) -> Option<Host<'_>> {
+pub(super) fn forwarded(list: &[u8]) -> Option<Host<'_>> {
     list.split(|byte| b", ".contains(byte)).find_map(address)
 }
 
 /// Visitors that the log does not name cannot be told apart.
-pub fn named(field: &[u8]) -> Result<Host<'_>, Fault> {
+pub(super) fn named(field: &[u8]) -> Result<Host<'_>, Fault> {
     if matches!(field, b"" | b"-") { Err(Fault::NoHost) } else { Ok(host::parse(field)) }
 }
 
@@ -47,7 +47,7 @@ fn port(field: &[u8]) -> Option<&[u8]> {
 
 /// The client of `[vhost[:port]] host[, proxy...] ident user`, where the user may hold spaces.
 /// `has_vhosts` is set once a line has shown that the log starts with the name of a virtual host.
-pub fn leading<'a>(text: &'a [u8], has_vhosts: &mut bool) -> Result<Host<'a>, Fault> {
+pub(super) fn leading<'a>(text: &'a [u8], has_vhosts: &mut bool) -> Result<Host<'a>, Fault> {
     // Zero bytes count as blanks: a log that was truncated under its writer starts with them.
     let mut fields = text.split(|&byte| byte == 0 || byte.is_ascii_whitespace()).filter(|field| !field.is_empty());
     let first = fields.next().filter(|field| !field.iter().any(u8::is_ascii_control)).ok_or(Fault::Host)?;
@@ -88,14 +88,14 @@ pub fn leading<'a>(text: &'a [u8], has_vhosts: &mut bool) -> Result<Host<'a>, Fa
 }
 
 /// Fails if what should be a referer or a user agent is a forwarding header, since `peer` may be a proxy.
-pub fn refuse_address(peer: Host, header: &[u8]) -> Result<(), Fault> {
+pub(super) fn refuse_address(peer: Host, header: &[u8]) -> Result<(), Fault> {
     let is_list = header.iter().all(|byte| byte.is_ascii_hexdigit() || b".:, ".contains(byte));
     let is_forwarded = is_list && is_internal(peer) && forwarded(header).is_some_and(|other| other != peer);
     if is_forwarded { Err(Fault::TwoHosts) } else { Ok(()) }
 }
 
 /// The visitor of a line whose `peer` is followed by `rest`, after the size and so many quoted fields.
-pub fn trailing<'a>(peer: Host<'a>, rest: &'a [u8], headers: u8) -> Result<Host<'a>, Fault> {
+pub(super) fn trailing<'a>(peer: Host<'a>, rest: &'a [u8], headers: u8) -> Result<Host<'a>, Fault> {
     let is_upstream = |field: &[u8], host| is_internal(host) && (port(field).is_some() || field == b"127.0.0.1");
     let mut fields = rest.split(|byte| byte.is_ascii_whitespace() || b"\",=;".contains(byte));
     let other = fields.find_map(|field| address(field).filter(|&host| !is_upstream(field, host)));

@@ -7,7 +7,7 @@ use super::Packet;
 const NO_MACS: [u8; 12] = [0; 12];
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum LinkLayer {
+pub(super) enum LinkLayer {
     Ethernet,
     CookedV1,
     CookedV2,
@@ -17,7 +17,7 @@ pub enum LinkLayer {
 
 impl LinkLayer {
     #[inline]
-    pub fn from_number(number: u16) -> Result<Self, String> {
+    pub(super) fn from_number(number: u16) -> Result<Self, String> {
         match number {
             1 => Ok(Self::Ethernet),
             113 => Ok(Self::CookedV1),
@@ -29,7 +29,7 @@ impl LinkLayer {
     }
 
     #[inline(always)]
-    pub fn decode(self, time: u64, frame: &[u8], cut: bool) -> Packet<'_> {
+    pub(super) fn decode(self, time: u64, frame: &[u8], cut: bool) -> Packet<'_> {
         let (macs, ether_type, body) = self.split(frame).unwrap_or((NO_MACS, 0, &[]));
         let packet = Packet { time, macs, ether_type, body, cut, saved: false };
         if self == Self::Ethernet { super::fcs::without_unstated(packet, frame) } else { packet }

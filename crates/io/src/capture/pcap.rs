@@ -3,17 +3,17 @@
 use super::{Block, ByteOrder, LinkLayer, fcs};
 use crate::source::NANOS_PER_SECOND;
 
-pub const FILE_HEADER_BYTES: usize = 24;
-pub const NANOSECOND_MAGIC: u32 = 0xa1b2_3c4d;
+pub(super) const FILE_HEADER_BYTES: usize = 24;
+pub(super) const NANOSECOND_MAGIC: u32 = 0xa1b2_3c4d;
 const MICROSECOND_MAGIC: u32 = 0xa1b2_c3d4;
-pub const RECORD_HEADER_BYTES: usize = 16;
+pub(super) const RECORD_HEADER_BYTES: usize = 16;
 /// Above the largest frame that Linux aggregates, so that a longer one is a sign of damage.
 const MAX_FRAME_BYTES: u32 = 1 << 20;
 /// In the link type's word, whose highest four bits then count the FCS in pairs of bytes.
 const STATES_FCS: u32 = 1 << 26;
 
 #[derive(Clone, PartialEq)]
-pub struct Pcap {
+pub(super) struct Pcap {
     order: ByteOrder,
     nanos_per_tick: u64,
     link: LinkLayer,
@@ -22,7 +22,7 @@ pub struct Pcap {
     pub(super) saved: bool,
 }
 
-pub fn recognise(bytes: &[u8]) -> bool {
+pub(super) fn recognise(bytes: &[u8]) -> bool {
     order_and_tick(bytes).is_some()
 }
 
@@ -33,7 +33,7 @@ fn order_and_tick(bytes: &[u8]) -> Option<(ByteOrder, u64)> {
 
 impl Pcap {
     /// None until enough of the file is there.
-    pub fn from_header(bytes: &[u8], ended: bool) -> Result<Option<Self>, String> {
+    pub(super) fn from_header(bytes: &[u8], ended: bool) -> Result<Option<Self>, String> {
         let (order, nanos_per_tick) = order_and_tick(bytes).ok_or("this is not a pcap or pcapng capture")?;
         if bytes.len() < FILE_HEADER_BYTES {
             return Ok(None);
@@ -69,7 +69,7 @@ impl Pcap {
     }
 
     /// Nothing marks a packet's start, but likely headers that lead from one to the next are seldom chance.
-    pub fn seems_to_start(&self, bytes: &[u8]) -> bool {
+    pub(super) fn seems_to_start(&self, bytes: &[u8]) -> bool {
         const SECONDS_APART: u32 = 86_400;
         let follow = |rest: &'_ [u8]| {
             let header = rest.get(..RECORD_HEADER_BYTES)?;

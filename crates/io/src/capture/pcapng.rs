@@ -3,7 +3,7 @@
 use super::{Block, ByteOrder, LinkLayer, fcs};
 use crate::source::{MAX_ITEM_BYTES, NANOS_PER_SECOND};
 
-pub const MAGIC: [u8; 4] = SECTION.to_le_bytes();
+pub(super) const MAGIC: [u8; 4] = SECTION.to_le_bytes();
 const BYTE_ORDER_MAGIC: u32 = 0x1a2b_3c4d;
 
 const SECTION: u32 = 0x0a0d_0d0a;
@@ -22,7 +22,7 @@ const PACKET_FLAGS: u16 = 2;
 const FRAMING_BYTES: usize = 12;
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Pcapng {
+pub(super) struct Pcapng {
     order: ByteOrder,
     interfaces: Vec<Interface>,
     /// Stands in for the stamp that a simple packet block lacks.
@@ -83,7 +83,7 @@ impl Pcapng {
         Ok(Block::Other { length })
     }
 
-    pub fn seems_to_start(&self, bytes: &[u8]) -> bool {
+    pub(super) fn seems_to_start(&self, bytes: &[u8]) -> bool {
         bytes.len() >= FRAMING_BYTES
             && self.order.u32(bytes, 0) == ENHANCED_PACKET
             && matches!(self.clone().block(bytes), Ok(Block::Packet { .. }))

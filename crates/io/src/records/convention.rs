@@ -3,18 +3,18 @@
 use p4cep_ir::record::Readings;
 
 /// An index into `Readings`.
-pub type Way = usize;
-pub const POINT: Way = 0;
-pub const COMMA: Way = 1;
+pub(super) type Way = usize;
+pub(super) const POINT: Way = 0;
+pub(super) const COMMA: Way = 1;
 
 /// What the file has shown of its conventions so far.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Conventions {
+pub(super) struct Conventions {
     pub decimal_mark: Option<Way>,
     pub date_order: Option<Way>,
 }
 
-pub enum Doubt {
+pub(super) enum Doubt {
     Unreadable,
     /// The two readings differ, and nothing has settled which holds.
     Ambiguous,
@@ -23,7 +23,7 @@ pub enum Doubt {
 }
 
 /// Picks the reading that holds. A value with only one reading settles the convention.
-pub fn choose<T: Copy + PartialEq>(readings: Readings<T>, settled: &mut Option<Way>) -> Result<T, Doubt> {
+pub(super) fn choose<T: Copy + PartialEq>(readings: Readings<T>, settled: &mut Option<Way>) -> Result<T, Doubt> {
     match (readings, *settled) {
         ([None, None], _) => Err(Doubt::Unreadable),
         (_, Some(way)) => readings[way].ok_or(Doubt::Inconsistent),
@@ -35,6 +35,6 @@ pub fn choose<T: Copy + PartialEq>(readings: Readings<T>, settled: &mut Option<W
     }
 }
 
-pub const AMBIGUOUS_NUMBER: &str =
+pub(super) const AMBIGUOUS_NUMBER: &str =
     "could have a decimal mark or a thousands separator; write numbers like 1234.5, or add a trailing 0 to a fraction";
-pub const AMBIGUOUS_DATE: &str = "could have the day or the month first; write dates like 2024-01-31";
+pub(super) const AMBIGUOUS_DATE: &str = "could have the day or the month first; write dates like 2024-01-31";

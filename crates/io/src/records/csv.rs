@@ -19,7 +19,7 @@ enum State {
 }
 
 #[derive(Clone)]
-pub struct Splitter {
+pub(super) struct Splitter {
     pub separator: u8,
     /// The line on which the last row starts.
     pub line: u64,
@@ -35,24 +35,24 @@ pub struct Splitter {
 }
 
 impl Splitter {
-    pub fn new(separator: u8, line: u64) -> Self {
+    pub(super) fn new(separator: u8, line: u64) -> Self {
         let (text, ends) = (Vec::new(), Vec::new());
         Self { separator, line, next_line: line, state: State::BeforeCell, scanned: 0, after_return: false, text, ends }
     }
 
     #[inline]
-    pub fn between_rows(&self) -> bool {
+    pub(super) fn between_rows(&self) -> bool {
         self.scanned == 0 && !self.after_return
     }
 
     /// Counts a line that was parsed elsewhere.
     #[inline]
-    pub fn pass_line(&mut self) {
+    pub(super) fn pass_line(&mut self) {
         self.line = self.next_line;
         self.next_line += 1;
     }
 
-    pub fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, Damage> {
+    pub(super) fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, Damage> {
         if self.scanned == 0 {
             let Some(&first) = window.first() else { return Ok(if ended { Step::End } else { Step::More }) };
             if std::mem::take(&mut self.after_return) && first == b'\n' {
@@ -174,12 +174,12 @@ impl Splitter {
         if self.text.len() == self.ends.len() && !lone_quotes { Step::Blank(length) } else { Step::Row(length) }
     }
 
-    pub fn count(&self) -> usize {
+    pub(super) fn count(&self) -> usize {
         self.ends.len()
     }
 
     #[inline]
-    pub fn cell(&self, index: usize) -> &[u8] {
+    pub(super) fn cell(&self, index: usize) -> &[u8] {
         &self.text[index.checked_sub(1).map_or(0, |before| self.ends[before] + 1)..self.ends[index]]
     }
 }

@@ -12,7 +12,7 @@ const DOUBLE_DECIMALS: u64 = 15;
 
 /// The room that a column's numbers need.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Extent {
+pub(super) struct Extent {
     /// Of the largest, as `Decimal::magnitude` gives it.
     magnitude: Option<i64>,
     decimals: u64,
@@ -33,13 +33,13 @@ impl Extent {
 
     /// Whether a number with so many plain digits before and after its point would change nothing.
     #[inline]
-    pub fn holds(self, whole: usize, decimals: usize) -> bool {
+    pub(super) fn holds(self, whole: usize, decimals: usize) -> bool {
         (1..=self.whole_digits().min(NARROW_DIGITS)).contains(&(whole as u64))
             && decimals as u64 <= self.decimals
             && (decimals == 0 || whole + decimals < *DOUBLE_DIGITS.start() as usize)
     }
 
-    pub fn with(self, value: Decimal, marked: bool, has_exponent: bool) -> Option<Self> {
+    pub(super) fn with(self, value: Decimal, marked: bool, has_exponent: bool) -> Option<Self> {
         let (long, is_fraction) = (value.whole_digits() > NARROW_DIGITS, value.decimals() > 0);
         let extent = Self {
             magnitude: self.magnitude.max(value.magnitude()),
@@ -53,16 +53,16 @@ impl Extent {
         (extent.whole_digits() <= WIDE_DIGITS).then_some(extent)
     }
 
-    pub fn kind(self, headroom: bool) -> Kind {
-        let room = WIDE_DIGITS - self.whole_digits();
-        if self.approximate || self.like_a_double && !self.past_a_double || self.decimals > room {
+    pub(super) fn kind(self, headroom: bool) -> Kind {
+        let capacity = WIDE_DIGITS - self.whole_digits();
+        if self.approximate || self.like_a_double && !self.past_a_double || self.decimals > capacity {
             // A column of tiny values keeps as many digits of its largest as one of thousandths does.
             let zeros = self.magnitude.map_or(0, |magnitude| (magnitude + 2).min(0).unsigned_abs());
             let scale = (DOUBLE_DECIMALS + zeros).min(self.decimals.max(DOUBLE_DECIMALS));
-            return Kind::Double { scale: scale.min(room) as u8 };
+            return Kind::Double { scale: scale.min(capacity) as u8 };
         }
         let spare = if headroom && (self.marked || self.decimals > 0) { HEADROOM_DECIMALS } else { 0 };
-        let scale = self.decimals.max(spare).min(room);
+        let scale = self.decimals.max(spare).min(capacity);
         if scale == 0 && !self.past_64_bits {
             return Kind::INTEGER;
         }

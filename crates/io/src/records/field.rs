@@ -14,10 +14,10 @@ use super::spellings::is_shortest;
 const NOT_UTF8: &str = "is not UTF-8; save the file as UTF-8, or convert it with `iconv -f WINDOWS-1252 -t UTF-8`";
 const HOLDS_NUL: &str = "holds a NUL character; remove it";
 const EMPTY: &str = "is empty or null; fill it in, or declare the field with NULL after its type";
-pub const TIME_OUT_OF_RANGE: &str =
+pub(super) const TIME_OUT_OF_RANGE: &str =
     "is outside the years 1970 to 2262 that a timestamp holds; declare the field as text";
 
-pub struct Misfit {
+pub(super) struct Misfit {
     /// Continues a sentence that starts with the value.
     pub reason: String,
     /// Later rows may yet settle what the value means.
@@ -30,19 +30,24 @@ impl<T: Into<String>> From<T> for Misfit {
     }
 }
 
-pub fn complaint(line: u64, field: &str, cell: Cell, reason: &str) -> String {
+pub(super) fn complaint(line: u64, field: &str, cell: Cell, reason: &str) -> String {
     match cell.bytes() {
         Some(value) => format!("line {line}, field {field}: {} {reason}", quoted(value)),
         None => format!("line {line}, field {field}: the value {reason}"),
     }
 }
 
-pub fn is_null(kind: Kind, cell: Cell) -> bool {
+pub(super) fn is_null(kind: Kind, cell: Cell) -> bool {
     if kind.is_text() { cell.is_null() } else { cell.is_no_value() }
 }
 
 /// Fills `out`, which is as wide as the column.
-pub fn encode_column(column: &Column, cell: Cell, conventions: &mut Conventions, out: &mut [u8]) -> Result<(), Misfit> {
+pub(super) fn encode_column(
+    column: &Column,
+    cell: Cell,
+    conventions: &mut Conventions,
+    out: &mut [u8],
+) -> Result<(), Misfit> {
     let (flag, value) = out.split_at_mut(column.nullable.into());
     if column.nullable && is_null(column.kind, cell) {
         flag.fill(1);
@@ -58,7 +63,7 @@ pub fn encode_column(column: &Column, cell: Cell, conventions: &mut Conventions,
     encode(column.kind, cell, conventions, value)
 }
 
-pub fn text_of<'a>(cell: Cell<'a>) -> Result<&'a str, &'static str> {
+pub(super) fn text_of<'a>(cell: Cell<'a>) -> Result<&'a str, &'static str> {
     match cell {
         Cell::Unusable(reason) => Err(reason),
         _ => str::from_utf8(cell.bytes().ok_or(EMPTY)?).map_err(|_| NOT_UTF8),
@@ -66,10 +71,12 @@ pub fn text_of<'a>(cell: Cell<'a>) -> Result<&'a str, &'static str> {
 }
 
 /// Fills `out`, which is as wide as `kind`.
-pub fn encode(kind: Kind, cell: Cell, conventions: &mut Conventions, out: &mut [u8]) -> Result<(), Misfit> {
+pub(super) fn encode(kind: Kind, cell: Cell, conventions: &mut Conventions, out: &mut [u8]) -> Result<(), Misfit> {
     let text = text_of(cell)?.trim();
     match kind {
-        Kind::Text { bytes: room } | Kind::LongText { prefix: room } => encode_text(&as_text(cell)?, room.into(), out)?,
+        Kind::Text { bytes: capacity } | Kind::LongText { prefix: capacity } => {
+            encode_text(&as_text(cell)?, capacity.into(), out)?
+        }
         _ if !text.starts_with(|first: char| first.is_ascii_digit()) && cell.is_no_value() => return Err(EMPTY.into()),
         Kind::Timestamp => out.copy_from_slice(&timestamp(text, conventions)?.to_be_bytes()),
         Kind::Number { .. } | Kind::Double { .. } | Kind::Elapsed { .. } => {
@@ -93,16 +100,16 @@ pub fn encode(kind: Kind, cell: Cell, conventions: &mut Conventions, out: &mut [
 }
 
 /// The cell as a field of text holds it.
-pub fn as_text<'a>(cell: Cell<'a>) -> Result<Cow<'a, str>, &'static str> {
+pub(super) fn as_text<'a>(cell: Cell<'a>) -> Result<Cow<'a, str>, &'static str> {
     let text = Some(text_of(cell)?).filter(|text| !text.contains('\0')).ok_or(HOLDS_NUL)?;
     Ok(if matches!(cell, Cell::Literal([b'[' | b'{', ..])) { compact(text).into() } else { text.into() })
 }
 
-fn encode_text(text: &str, room: usize, out: &mut [u8]) -> Result<(), Misfit> {
+fn encode_text(text: &str, capacity: usize, out: &mut [u8]) -> Result<(), Misfit> {
     let length = text.len();
-    if length > room {
+    if length > capacity {
         return Err(
-            format!("takes {length} bytes and the field holds {room}; declare it as TEXT, with no length").into()
+            format!("takes {length} bytes and the field holds {capacity}; declare it as TEXT, with no length").into()
         );
     }
     out[..length].copy_from_slice(text.as_bytes());
@@ -152,7 +159,7 @@ fn timestamp(text: &str, conventions: &mut Conventions) -> Result<i64, Misfit> {
     Ok(i64::try_from(nanoseconds).ok().filter(|&nanoseconds| nanoseconds >= 0).ok_or(TIME_OUT_OF_RANGE)?)
 }
 
-pub fn boolean(text: &str) -> Option<bool> {
+pub(super) fn boolean(text: &str) -> Option<bool> {
     let among = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     if among(["true", "t", "yes", "y", "1"]) {
         Some(true)

@@ -18,16 +18,16 @@ const SEPARATORS: [u8; 4] = *b"\t;,|";
 /// The header must be among this many rows, and end within this many bytes.
 const HEAD_ROWS: usize = 50;
 const HEAD_BYTES: usize = 1 << 20;
-pub const MAX_FIELDS: usize = 4096;
+pub(super) const MAX_FIELDS: usize = 4096;
 
-pub struct Head {
+pub(super) struct Head {
     pub rows: Rows,
     /// The bytes before the first row.
     pub length: usize,
 }
 
 /// Reads only as much as it takes to tell, and consumes nothing. `columns` is empty for an undeclared stream.
-pub fn detect(source: &mut Source, columns: &[Column]) -> Result<Head, InputError> {
+pub(super) fn detect(source: &mut Source, columns: &[Column]) -> Result<Head, InputError> {
     let columns = Vec::from_iter(columns.iter().filter(|column| !column.name.is_empty()).cloned());
     let mut head = find_format(source, &columns)?;
     match &mut head.rows {

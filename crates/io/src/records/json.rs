@@ -47,7 +47,7 @@ struct Scan {
 }
 
 #[derive(Clone, Default)]
-pub struct Objects {
+pub(super) struct Objects {
     pub names: Vec<String>,
     pub revision: u64,
     pub line: u64,
@@ -68,39 +68,39 @@ pub struct Objects {
 }
 
 impl Objects {
-    pub fn below(lines_passed: u64) -> Self {
+    pub(super) fn below(lines_passed: u64) -> Self {
         Self { lines_passed, ..Self::default() }
     }
 
     /// Just inside an array that is itself inside so many objects.
-    pub fn wrapped(self, wrappers: usize) -> Self {
+    pub(super) fn wrapped(self, wrappers: usize) -> Self {
         Self { wrappers, context: Context::BeforeItem, ..self }
     }
 
     /// The shape that the next object is likely to have.
     #[inline]
-    pub fn shape(&self) -> Option<&Shape> {
+    pub(super) fn shape(&self) -> Option<&Shape> {
         self.shape.as_ref().filter(|_| self.scan.at == 0)
     }
 
-    pub fn context(&self) -> u8 {
+    pub(super) fn context(&self) -> u8 {
         self.context as u8 + 4 * u8::from(self.passing.is_some())
     }
 
     /// These rows as they would be just before an object.
-    pub fn before_object(&self) -> Self {
+    pub(super) fn before_object(&self) -> Self {
         let context = if self.context == Context::Top { Context::Top } else { Context::BeforeItem };
         Self { context, revision: self.revision, wrappers: self.wrappers, ..Self::default() }
     }
 
     /// Counts the lines of an object of the current shape.
     #[inline]
-    pub fn pass_object(&mut self) {
+    pub(super) fn pass_object(&mut self) {
         self.line = self.lines_passed + self.line_ends.0 + 1;
         self.lines_passed += self.line_ends.1;
     }
 
-    pub fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, Damage> {
+    pub(super) fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, Damage> {
         if let Some(passing) = self.passing {
             return self.pass_over(passing, window, ended);
         }
@@ -326,7 +326,7 @@ impl Objects {
         }
     }
 
-    pub fn cell<'a>(&'a self, window: &'a [u8], index: usize) -> Cell<'a> {
+    pub(super) fn cell<'a>(&'a self, window: &'a [u8], index: usize) -> Cell<'a> {
         if let Ok(found) = self.escaped.binary_search_by_key(&index, |(index, _)| *index) {
             let broken = Cell::Unusable("holds half of a surrogate pair; write the whole character");
             return self.escaped[found].1.clone().map_or(broken, |place| Cell::Quoted(&self.decoded[place]));
@@ -340,7 +340,7 @@ impl Objects {
 }
 
 /// A comment, or the fence around code in Markdown.
-pub fn is_comment(line: &[u8]) -> bool {
+pub(super) fn is_comment(line: &[u8]) -> bool {
     [&b"//"[..], b"#", b"```"].iter().any(|start| line.starts_with(start))
 }
 
@@ -359,7 +359,7 @@ fn outside_strings(text: &[u8], mut each: impl FnMut(usize)) {
 }
 
 /// An array with no blanks, so that it reads the same however the file is indented.
-pub fn compact(text: &str) -> String {
+pub(super) fn compact(text: &str) -> String {
     let (mut kept, mut from) = (String::new(), 0);
     outside_strings(text.as_bytes(), |at| {
         if text.as_bytes()[at].is_ascii_whitespace() {
@@ -389,7 +389,7 @@ fn line_ends(text: &[u8]) -> u64 {
 }
 
 /// An object's members in order, repeats included, with the values left as text.
-pub struct Members;
+pub(super) struct Members;
 
 impl<'a> Visitor<'a> for Members {
     type Value = Vec<(String, &'a RawValue)>;

@@ -3,14 +3,14 @@
 use p4cep_ir::record::{Column, field_name, same_name};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Place {
+pub(super) enum Place {
     At(usize),
     Missing,
     Repeated,
 }
 
 /// Finds a column. Its exact spelling wins over looser ones, and `a_2` is the second of several called `a`.
-pub fn find(names: &[String], column: &Column) -> Place {
+pub(super) fn find(names: &[String], column: &Column) -> Place {
     let wanted = without_type(&column.name);
     if wanted.is_empty() {
         return Place::Missing;
@@ -32,7 +32,7 @@ pub fn find(names: &[String], column: &Column) -> Place {
 }
 
 /// MongoDB writes a value as an object whose one key is its type, as in `{"$date": ...}`.
-pub fn without_type(mut name: &str) -> &str {
+pub(super) fn without_type(mut name: &str) -> &str {
     const TYPES: [&str; 6] = [".$oid", ".$date", ".$numberLong", ".$numberInt", ".$numberDouble", ".$numberDecimal"];
     while let Some(stem) = TYPES.iter().find_map(|key| name.strip_suffix(key)) {
         name = stem;
@@ -41,22 +41,22 @@ pub fn without_type(mut name: &str) -> &str {
 }
 
 /// The name of a column that the file leaves unnamed.
-pub fn positional(index: usize) -> String {
+pub(super) fn positional(index: usize) -> String {
     format!("column{}", index + 1)
 }
 
-pub fn is_positional(name: &str) -> bool {
+pub(super) fn is_positional(name: &str) -> bool {
     name.to_ascii_lowercase().strip_prefix("column").is_some_and(|number| number.parse::<usize>().is_ok())
 }
 
 /// A value in quotes, escaped and short enough for a message.
-pub fn quoted(value: &[u8]) -> String {
+pub(super) fn quoted(value: &[u8]) -> String {
     const SHOWN: usize = 60;
     let more = if value.len() > SHOWN { "..." } else { "" };
     format!("{:?}{more}", String::from_utf8_lossy(&value[..value.len().min(SHOWN)]))
 }
 
-pub fn listed(names: &[String]) -> String {
+pub(super) fn listed(names: &[String]) -> String {
     const SHOWN: usize = 20;
     let shown: Vec<_> = names.iter().take(SHOWN).map(|name| quoted(name.as_bytes())).collect();
     shown.join(", ") + if names.len() > SHOWN { ", ..." } else { "" }

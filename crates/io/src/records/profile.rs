@@ -28,7 +28,7 @@ impl Possible {
 }
 
 #[derive(Clone, PartialEq)]
-pub struct Profile {
+pub(super) struct Profile {
     pub name: String,
     pub findings: Findings,
     possible: Possible,
@@ -42,7 +42,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub fn new(name: &str) -> Self {
+    pub(super) fn new(name: &str) -> Self {
         Self {
             name: field_name(name),
             findings: Findings::default(),
@@ -57,7 +57,7 @@ impl Profile {
     }
 
     #[inline]
-    pub fn add(&mut self, cell: Cell, line: u64) {
+    pub(super) fn add(&mut self, cell: Cell, line: u64) {
         match cell.bytes() {
             _ if cell.is_null() => self.findings.has_nulls = true,
             Some(value) if value.len() <= self.findings.longest && self.is_nothing_new(value, cell) => {}
@@ -180,17 +180,17 @@ impl Profile {
     }
 
     /// Whether only this decimal mark makes numbers of the column.
-    pub fn shows_mark(&self, way: Way) -> bool {
+    pub(super) fn shows_mark(&self, way: Way) -> bool {
         let numbers = &self.possible.numbers;
         self.findings.why_text.is_none() && numbers[way].is_some() && numbers[1 - way].is_none()
     }
 
-    pub fn shows_date_order(&self) -> bool {
+    pub(super) fn shows_date_order(&self) -> bool {
         self.findings.why_text.is_none() && self.possible.times[0] != self.possible.times[1]
     }
 
     /// `mark` is what the file shows, and `usual_mark` what its format suggests.
-    pub fn conclude(
+    pub(super) fn conclude(
         mut self,
         mark: Option<Way>,
         usual_mark: Option<Way>,

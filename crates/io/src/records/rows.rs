@@ -7,10 +7,10 @@ use super::table::CsvTable;
 use crate::source::Source;
 
 /// Places that a fork tries, since a brace may open an inner object and a line end may lie in quotes.
-pub const GUESSES: usize = 32;
+pub(super) const GUESSES: usize = 32;
 
 #[derive(Clone, Copy)]
-pub enum Cell<'a> {
+pub(super) enum Cell<'a> {
     /// A cell of a table, in quotes or not.
     Text(&'a [u8]),
     /// A JSON string.
@@ -25,7 +25,7 @@ pub enum Cell<'a> {
 
 impl<'a> Cell<'a> {
     #[inline]
-    pub fn bytes(self) -> Option<&'a [u8]> {
+    pub(super) fn bytes(self) -> Option<&'a [u8]> {
         match self {
             Self::Text(value) | Self::Quoted(value) | Self::Literal(value) => Some(value),
             Self::Null | Self::Unusable(_) => None,
@@ -34,12 +34,12 @@ impl<'a> Cell<'a> {
 
     /// Whether it is null even among text, where `NA` may be a country.
     #[inline]
-    pub fn is_null(self) -> bool {
+    pub(super) fn is_null(self) -> bool {
         matches!(self, Self::Null | Self::Text(b"" | b"\\N"))
     }
 
     /// Whether it is null among numbers, times, truths or addresses.
-    pub fn is_no_value(self) -> bool {
+    pub(super) fn is_no_value(self) -> bool {
         const WORDS: [&str; 13] =
             ["", "NA", "N/A", "#N/A", "<NA>", "NULL", "(null)", "\\N", "NaN", "-NaN", "NaT", "None", "nil"];
         let is_word =
@@ -50,7 +50,7 @@ impl<'a> Cell<'a> {
 
 /// What the start of a window holds. Lengths are in bytes.
 #[derive(Clone, Copy)]
-pub enum Step {
+pub(super) enum Step {
     Row(usize),
     Blank(usize),
     /// Call again with a longer window that starts at the same place.
@@ -58,7 +58,7 @@ pub enum Step {
     End,
 }
 
-pub struct Damage {
+pub(super) struct Damage {
     pub message: String,
     /// The bytes to step over, if reading can go on.
     pub skipped: Option<usize>,
@@ -71,20 +71,20 @@ impl From<String> for Damage {
 }
 
 impl Damage {
-    pub fn skipping(length: usize, message: String) -> Self {
+    pub(super) fn skipping(length: usize, message: String) -> Self {
         Self { message, skipped: Some(length) }
     }
 }
 
 #[derive(Clone)]
-pub enum Rows {
+pub(super) enum Rows {
     Csv(CsvTable),
     Json(Objects),
 }
 
 impl Rows {
     #[inline(always)]
-    pub fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, Damage> {
+    pub(super) fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, Damage> {
         match self {
             Self::Csv(table) => table.next(window, ended),
             Self::Json(objects) => objects.next(window, ended),
@@ -92,7 +92,7 @@ impl Rows {
     }
 
     /// The names of the last row's cells.
-    pub fn names(&self) -> &[String] {
+    pub(super) fn names(&self) -> &[String] {
         match self {
             Self::Csv(table) => &table.names,
             Self::Json(objects) => &objects.names,
@@ -100,7 +100,7 @@ impl Rows {
     }
 
     /// A count that grows whenever the names or the shape of the rows may have changed.
-    pub fn revision(&self) -> u64 {
+    pub(super) fn revision(&self) -> u64 {
         match self {
             Self::Csv(_) => 1,
             Self::Json(objects) => objects.revision,
@@ -108,7 +108,7 @@ impl Rows {
     }
 
     /// A cell of the last row, which must still be at the start of `window`.
-    pub fn cell<'a>(&'a self, window: &'a [u8], index: usize) -> Cell<'a> {
+    pub(super) fn cell<'a>(&'a self, window: &'a [u8], index: usize) -> Cell<'a> {
         match self {
             Self::Csv(table) => table.cell(index),
             Self::Json(objects) => objects.cell(window, index),
@@ -116,7 +116,7 @@ impl Rows {
     }
 
     /// The line on which the last row starts.
-    pub fn line(&self) -> u64 {
+    pub(super) fn line(&self) -> u64 {
         match self {
             Self::Csv(table) => table.splitter.line,
             Self::Json(objects) => objects.line,
@@ -124,21 +124,21 @@ impl Rows {
     }
 
     /// Right after a row: the one thing besides the header that decides how the next is cut.
-    pub fn context(&self) -> u8 {
+    pub(super) fn context(&self) -> u8 {
         match self {
             Self::Csv(table) => table.splitter.between_rows().into(),
             Self::Json(objects) => objects.context(),
         }
     }
 
-    pub fn lines_passed(&self) -> u64 {
+    pub(super) fn lines_passed(&self) -> u64 {
         match self {
             Self::Csv(table) => table.splitter.next_line,
             Self::Json(objects) => objects.lines_passed,
         }
     }
 
-    pub fn set_lines_passed(&mut self, lines: u64) {
+    pub(super) fn set_lines_passed(&mut self, lines: u64) {
         let (line, passed) = match self {
             Self::Csv(table) => (&mut table.splitter.line, &mut table.splitter.next_line),
             Self::Json(objects) => (&mut objects.line, &mut objects.lines_passed),
@@ -147,7 +147,7 @@ impl Rows {
     }
 
     /// Moves a part of a file to the next place where a row could start, and gives rows that start there.
-    pub fn guess_start(&self, part: &mut Source) -> Option<Self> {
+    pub(super) fn guess_start(&self, part: &mut Source) -> Option<Self> {
         match self {
             Self::Csv(table) => {
                 table.first_row?;
@@ -162,7 +162,7 @@ impl Rows {
     }
 
     /// The decimal mark to assume in `1.234` if nothing settles it. Semicolons often go with decimal commas.
-    pub fn usual_decimal_mark(&self) -> Option<Way> {
+    pub(super) fn usual_decimal_mark(&self) -> Option<Way> {
         match self {
             Self::Csv(table) if table.splitter.separator == b';' => None,
             _ => Some(POINT),

@@ -33,14 +33,14 @@ impl Literal {
 }
 
 #[derive(Clone, Default)]
-pub struct Shape {
+pub(super) struct Shape {
     before_values: Vec<Literal>,
     closing: Literal,
 }
 
 impl Shape {
     /// Learns from an object and the gap before it.
-    pub fn new(text: &[u8], values: &[Range<usize>]) -> Self {
+    pub(super) fn new(text: &[u8], values: &[Range<usize>]) -> Self {
         let mut at = 0;
         let before = |value: &Range<usize>| Literal::new(&text[std::mem::replace(&mut at, value.end)..value.start]);
         Self { before_values: values.iter().map(before).collect(), closing: Literal::new(&text[at..]) }
@@ -48,7 +48,7 @@ impl Shape {
 
     /// The length of the object that starts `window`, if it has this shape. `value` takes each value off the input.
     #[inline(always)]
-    pub fn walk<'a>(
+    pub(super) fn walk<'a>(
         &self,
         window: &'a [u8],
         mut value: impl FnMut(usize, &'a [u8]) -> Option<&'a [u8]>,
@@ -62,7 +62,7 @@ impl Shape {
 }
 
 /// Steps over a valid value that leaves the shape as it is: no object, and on one line.
-pub fn skip_value(input: &[u8]) -> Option<&[u8]> {
+pub(super) fn skip_value(input: &[u8]) -> Option<&[u8]> {
     let run = |from: usize, within: fn(u8) -> bool| Some(from + input.get(from..)?.iter().position(|&b| !within(b))?);
     match input.first()? {
         b'"' => {

@@ -6,7 +6,7 @@ use p4cep_ir::record::number::Decimal;
 const REMEMBERED: usize = 256;
 
 /// Whether a number has no other spelling that is as plain.
-pub fn is_shortest(number: &[u8]) -> bool {
+pub(super) fn is_shortest(number: &[u8]) -> bool {
     let digits = number.strip_prefix(b"-").unwrap_or(number);
     let mut marks = digits.iter().filter(|byte| !byte.is_ascii_digit());
     match (marks.next(), marks.next()) {
@@ -18,7 +18,7 @@ pub fn is_shortest(number: &[u8]) -> bool {
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Spellings {
+pub(super) struct Spellings {
     /// Each number with the length of its string.
     seen: Vec<(Decimal, usize)>,
     /// The places of the first string, and whether it groups its digits.
@@ -29,19 +29,19 @@ pub struct Spellings {
 }
 
 impl Spellings {
-    pub fn is_used(&self) -> bool {
+    pub(super) fn is_used(&self) -> bool {
         self.first.is_some()
     }
 
     /// Whether a string of plain digits with these places would change nothing.
     #[inline]
-    pub fn expects(&self, places: usize, ends_in_zero: bool) -> bool {
+    pub(super) fn expects(&self, places: usize, ends_in_zero: bool) -> bool {
         let is_known = if self.varied { !self.padded } else { self.first == Some((places, false)) };
         self.seen.len() == REMEMBERED && is_known && (self.padded || places == 0 || !ends_in_zero)
     }
 
     /// What would be lost, as the end of a sentence.
-    pub fn add(&mut self, text: &str, value: Decimal, mark: char) -> Option<&'static str> {
+    pub(super) fn add(&mut self, text: &str, value: Decimal, mark: char) -> Option<&'static str> {
         let (whole, fraction) = text.split_once(mark).unwrap_or((text, ""));
         let grouped = !whole.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit());
         self.varied |= *self.first.get_or_insert((fraction.len(), grouped)) != (fraction.len(), grouped);

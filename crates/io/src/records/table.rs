@@ -11,7 +11,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const TOTALS: [&str; 7] = ["total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt"];
 
 #[derive(Clone)]
-pub struct CsvTable {
+pub(super) struct CsvTable {
     pub splitter: Splitter,
     pub names: Vec<String>,
     /// A row may lack the cells after these, which are then null.
@@ -23,22 +23,22 @@ pub struct CsvTable {
 
 /// Where the first row has a number, time or address. A header or a row of totals has a word there.
 #[derive(Clone, Copy)]
-pub struct FirstRow {
+pub(super) struct FirstRow {
     starts_with_value: bool,
     has_values: bool,
 }
 
-pub fn is_value(cell: &str) -> bool {
+pub(super) fn is_value(cell: &str) -> bool {
     number::readings(cell) != [None; 2] || time::readings(cell) != [None; 2] || cell.parse::<IpAddr>().is_ok()
 }
 
 /// A year, or a date or time that is not written as a number.
-pub fn is_period(cell: &str) -> bool {
+pub(super) fn is_period(cell: &str) -> bool {
     matches!(cell.parse(), Ok(1800..2200)) || number::readings(cell) == [None; 2] && time::readings(cell) != [None; 2]
 }
 
 /// A line that psql, sqlcmd or Markdown draws around a table.
-pub fn is_decoration(line: &[u8]) -> bool {
+pub(super) fn is_decoration(line: &[u8]) -> bool {
     let count =
         line.strip_prefix(b"(").map(|rest| &rest[rest.iter().take_while(|byte| byte.is_ascii_digit()).count()..]);
     line.starts_with(b"```")
@@ -47,12 +47,12 @@ pub fn is_decoration(line: &[u8]) -> bool {
 }
 
 impl CsvTable {
-    pub fn new(splitter: Splitter, names: Vec<String>) -> Self {
+    pub(super) fn new(splitter: Splitter, names: Vec<String>) -> Self {
         Self { splitter, least_cells: names.len(), names, first_row: None, suspects: [true; 256] }
     }
 
     #[inline]
-    pub fn cell(&self, index: usize) -> Cell<'_> {
+    pub(super) fn cell(&self, index: usize) -> Cell<'_> {
         if index < self.splitter.count() { Cell::Text(self.splitter.cell(index)) } else { Cell::Null }
     }
 
@@ -71,7 +71,7 @@ impl CsvTable {
 
     /// Whether [`Self::next`] might not take the line that starts `window` for a row, for its first cell.
     #[inline(always)]
-    pub fn may_be_no_row(&self, window: &[u8]) -> bool {
+    pub(super) fn may_be_no_row(&self, window: &[u8]) -> bool {
         matches!(window, [first, ..] if self.suspects[usize::from(*first)]) && self.starts_like_no_row(window)
     }
 
@@ -86,7 +86,7 @@ impl CsvTable {
     }
 
     /// A row of another width is skipped even if the wanted cells are there, since they may be cut or shifted.
-    pub fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, Damage> {
+    pub(super) fn next(&mut self, window: &[u8], ended: bool) -> Result<Step, Damage> {
         let step = self.splitter.next(window, ended)?;
         let Step::Row(length) = step else { return Ok(step) };
         let (line, count, expected) = (self.splitter.line, self.splitter.count(), self.names.len());

@@ -24,14 +24,14 @@ enum Parser {
     Text,
     /// Text that may be null, or too long to stand for itself.
     CheckedText {
-        room: usize,
+        capacity: usize,
     },
     General,
 }
 
 /// What becomes of one of a row's cells.
 #[derive(Clone, Copy)]
-pub struct Slot {
+pub(super) struct Slot {
     parser: Parser,
     offset: usize,
     width: usize,
@@ -43,7 +43,7 @@ pub struct Slot {
 }
 
 impl Slot {
-    pub const SKIP: Self = Self {
+    pub(super) const SKIP: Self = Self {
         parser: Parser::Skip,
         offset: 0,
         width: 0,
@@ -53,15 +53,17 @@ impl Slot {
         clock: Clock::NEW,
     };
 
-    pub fn new(&Column { kind, nullable, verbatim, .. }: &Column, offset: usize) -> Self {
+    pub(super) fn new(&Column { kind, nullable, verbatim, .. }: &Column, offset: usize) -> Self {
         let narrow = |bound: i128| bound.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
         let parser = match kind.exact() {
             Kind::Number { scale: scale @ ..=18, min, max } => {
                 Parser::Number { scale: scale.into(), min: narrow(min), max: narrow(max) }
             }
             Kind::Timestamp => Parser::Time,
-            Kind::Text { .. } if let Kind::LongText { prefix } = kind => Parser::CheckedText { room: prefix.into() },
-            Kind::Text { bytes } if nullable => Parser::CheckedText { room: bytes.into() },
+            Kind::Text { .. } if let Kind::LongText { prefix } = kind => {
+                Parser::CheckedText { capacity: prefix.into() }
+            }
+            Kind::Text { bytes } if nullable => Parser::CheckedText { capacity: bytes.into() },
             Kind::Text { .. } => Parser::Text,
             _ => Parser::General,
         };
@@ -76,11 +78,11 @@ impl Slot {
         }
     }
 
-    pub fn is_skipped(&self) -> bool {
+    pub(super) fn is_skipped(&self) -> bool {
         matches!(self.parser, Parser::Skip)
     }
 
-    pub fn is_integer(&self) -> bool {
+    pub(super) fn is_integer(&self) -> bool {
         matches!(self.parser, Parser::Number { scale: 0, .. })
     }
 
@@ -114,9 +116,9 @@ impl Slot {
                 }
             }
             Parser::Text => return text(input, within, out),
-            Parser::CheckedText { room } => {
+            Parser::CheckedText { capacity } => {
                 if let Some(rest) = text(input, within, out)
-                    && (1..=room).contains(&(input.len() - rest.len()))
+                    && (1..=capacity).contains(&(input.len() - rest.len()))
                     && input[0] != b'\\'
                 {
                     return Some(rest);
@@ -162,7 +164,7 @@ fn decimal_mark(known: &Conventions) -> Option<u8> {
 
 /// The length of the line that starts `window`, which has a cell for each slot.
 #[inline]
-pub fn csv_row(
+pub(super) fn csv_row(
     slots: &mut [Slot],
     separator: u8,
     window: &[u8],
@@ -198,7 +200,7 @@ pub fn csv_row(
 
 /// As `csv_row`, for slots that all take integers. Such rows have many short cells, so each check saved counts.
 #[inline(never)]
-pub fn integer_row(slots: &[Slot], separator: u8, window: &[u8], record: &mut [u8]) -> Option<usize> {
+pub(super) fn integer_row(slots: &[Slot], separator: u8, window: &[u8], record: &mut [u8]) -> Option<usize> {
     // With one byte as the index, no read needs a bounds check. A longer row is caught at its end.
     let line: &[u8; 256] = window.first_chunk()?;
     let digit = |at: usize| line[at % 256].wrapping_sub(b'0');
@@ -245,7 +247,7 @@ fn quoted_cell<'a>(slot: &mut Slot, inside: &'a [u8], known: &mut Conventions, r
 
 /// The length of the object that starts `window`, which has a value for each slot.
 #[inline]
-pub fn json_object(
+pub(super) fn json_object(
     slots: &mut [Slot],
     shape: &Shape,
     window: &[u8],

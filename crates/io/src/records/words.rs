@@ -15,7 +15,7 @@ const POWERS: [u64; 19] = {
 
 /// Parses times, and remembers the last date as text and as seconds.
 #[derive(Clone, Copy)]
-pub struct Clock {
+pub(super) struct Clock {
     date: [u8; 10],
     midnight: i64,
 }
@@ -28,9 +28,9 @@ impl PartialEq for Clock {
 }
 
 impl Clock {
-    pub const NEW: Self = Self { date: *b"1970-01-01", midnight: 0 };
+    pub(super) const NEW: Self = Self { date: *b"1970-01-01", midnight: 0 };
 
-    pub fn is_rfc3339(&mut self, text: &[u8]) -> bool {
+    pub(super) fn is_rfc3339(&mut self, text: &[u8]) -> bool {
         // Only a fraction is read past its end.
         if text.get(19) != Some(&b'.') {
             return self.time(text).is_some_and(|(_, rest)| rest.is_empty());
@@ -41,7 +41,7 @@ impl Clock {
     }
 
     /// Takes on a date of ten bytes in any spelling, from a time that has been read, so that its day reads fast.
-    pub fn learn(&mut self, text: &[u8], nanoseconds: i64) {
+    pub(super) fn learn(&mut self, text: &[u8], nanoseconds: i64) {
         if let Some((date @ [.., b'0'..=b'9'], [b' ', clock @ ..])) = text.split_first_chunk::<10>()
             && let Some(seconds) = clock.try_into().ok().and_then(time::quick_seconds)
             && !date.contains(&b':')
@@ -52,7 +52,7 @@ impl Clock {
 
     /// RFC 3339, with or without a zone.
     #[inline(always)]
-    pub fn time<'a>(&mut self, input: &'a [u8]) -> Option<(i64, &'a [u8])> {
+    pub(super) fn time<'a>(&mut self, input: &'a [u8]) -> Option<(i64, &'a [u8])> {
         let (date, rest) = input.split_first_chunk::<10>()?;
         let [b'T' | b' ', rest @ ..] = rest else { return None };
         if *date != self.date {
@@ -85,7 +85,7 @@ fn midnight(date: &[u8; 10]) -> Option<i64> {
 
 /// Whole seconds or milliseconds since 1970, from 2001 on.
 #[inline(always)]
-pub fn epoch(input: &[u8]) -> Option<(i64, &[u8])> {
+pub(super) fn epoch(input: &[u8]) -> Option<(i64, &[u8])> {
     let (value, count) = digits(input).filter(|_| input[0] != b'0')?;
     let unit = match count {
         10 => SECOND,
@@ -121,7 +121,7 @@ fn digits(input: &[u8]) -> Option<(u64, usize)> {
 }
 
 #[inline(always)]
-pub fn number(input: &[u8], scale: usize, decimal_mark: Option<u8>) -> Option<(i64, &[u8])> {
+pub(super) fn number(input: &[u8], scale: usize, decimal_mark: Option<u8>) -> Option<(i64, &[u8])> {
     // A real branch, since computing where the digits start would delay every later cell.
     if let [b'-', rest @ ..] = input {
         std::hint::cold_path();
@@ -151,7 +151,7 @@ fn magnitude(input: &[u8], scale: usize, decimal_mark: Option<u8>) -> Option<(i6
 
 /// Stores of a fixed size, overlapping where need be, cost far less than a call to copy.
 #[inline(always)]
-pub fn store(value: i64, out: &mut [u8]) {
+pub(super) fn store(value: i64, out: &mut [u8]) {
     let width = out.len();
     match width {
         1 => out[0] = value as u8,
@@ -168,7 +168,7 @@ pub fn store(value: i64, out: &mut [u8]) {
 }
 
 #[inline(always)]
-pub fn text<'a>(input: &'a [u8], within: &Within, out: &mut [u8]) -> Option<&'a [u8]> {
+pub(super) fn text<'a>(input: &'a [u8], within: &Within, out: &mut [u8]) -> Option<&'a [u8]> {
     let (value, rest) = within.split(input)?;
     if let (Some(word), Some((first, padding)), ..8) = (input.first_chunk(), out.split_first_chunk_mut(), value.len()) {
         let word = u64::from_le_bytes(*word) & ((1 << (8 * value.len())) - 1);
@@ -187,7 +187,7 @@ pub fn text<'a>(input: &'a [u8], within: &Within, out: &mut [u8]) -> Option<&'a 
 }
 
 /// The surroundings of a value.
-pub struct Within {
+pub(super) struct Within {
     /// Besides control characters, these end a value or call for the general path.
     pub stops: [u8; 2],
     /// Spaces around the value are not part of it.
@@ -198,7 +198,7 @@ pub struct Within {
 
 impl Within {
     #[inline(always)]
-    pub fn split<'a>(&self, input: &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+    pub(super) fn split<'a>(&self, input: &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
         let below = |word: u64, limit: u64| word.wrapping_sub(ONES * limit) & !word & (ONES * 0x80);
         // One load of both would wait for the two stores that wrote them.
         let (first, second) = (ONES * u64::from(self.stops[0]), ONES * u64::from(self.stops[1]));

@@ -15,7 +15,7 @@ const ROWS: [&str; 11] =
 const OF_A_ROW: [&str; 4] = ["id", "time", "timestamp", "ts"];
 const MAX_DEPTH: usize = 3;
 
-pub enum Document {
+pub(super) enum Document {
     /// Objects that are rows.
     Plain,
     /// The rows start at this byte, in an array that is inside so many objects.
@@ -25,7 +25,7 @@ pub enum Document {
 }
 
 /// None if it takes more input to tell. `is_full` says that the window cannot grow.
-pub fn examine(window: &[u8], ended: bool, is_full: bool, is_wanted: impl Fn(&str) -> bool) -> Option<Document> {
+pub(super) fn examine(window: &[u8], ended: bool, is_full: bool, is_wanted: impl Fn(&str) -> bool) -> Option<Document> {
     let ends_in_number = window.last().is_some_and(|byte| b"+-.eE".contains(byte));
     let (whole, rest) = match take::<&RawValue>(window) {
         Ok(taken) => taken,
@@ -45,7 +45,7 @@ pub fn examine(window: &[u8], ended: bool, is_full: bool, is_wanted: impl Fn(&st
 }
 
 /// Whether the document may be a table, which must be read whole.
-pub fn starts_like_a_table(window: &[u8]) -> bool {
+pub(super) fn starts_like_a_table(window: &[u8]) -> bool {
     let first_key = |object| take::<String>(after(b'{', object)?).ok();
     starts_with_arrays(window)
         || first_key(window).is_some_and(|(key, rest)| {
@@ -53,12 +53,12 @@ pub fn starts_like_a_table(window: &[u8]) -> bool {
         })
 }
 
-pub fn starts_with_arrays(window: &[u8]) -> bool {
+pub(super) fn starts_with_arrays(window: &[u8]) -> bool {
     after(b'[', window).and_then(|inside| after(b'[', inside)).is_some()
 }
 
 /// The rows of an array of arrays, as one object a line. Like CSV, it has a header or follows the order of `columns`.
-pub fn arrays(document: &[u8], columns: &[Column]) -> Option<Vec<u8>> {
+pub(super) fn arrays(document: &[u8], columns: &[Column]) -> Option<Vec<u8>> {
     let rows: Vec<Vec<&RawValue>> = serde_json::from_slice(document).ok()?;
     let (first, declared) = (rows.first()?, Vec::from_iter(columns.iter().filter(|column| !column.inferred)));
     let word = |cell: &&RawValue| serde_json::from_str::<String>(cell.get()).ok().filter(|text| !is_value(text));

@@ -28,8 +28,8 @@ struct Pipe {
 
 impl Read for Pipe {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let room = buffer.len().min(self.step);
-        let count = self.bytes.read(&mut buffer[..room])?;
+        let capacity = buffer.len().min(self.step);
+        let count = self.bytes.read(&mut buffer[..capacity])?;
         assert!(count > 0 || !self.live, "read from a pipe that had nothing more to give");
         Ok(count)
     }

@@ -120,7 +120,7 @@ pub enum Step {
     /// Skips bytes.
     Advance(Expr),
     Assign(FieldId, Expr),
-    /// On a chip: takes the carried fields back from the frame that went round.
+    /// On a chip: takes the carried fields back from the frame that was recirculated.
     Restore,
     /// On a chip, whose parser takes a frame's checksum for data: fails unless that many more bytes follow.
     Require,

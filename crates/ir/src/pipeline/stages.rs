@@ -113,7 +113,7 @@ pub enum Intrinsic {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate {
     DropInIngress,
-    /// Otherwise it goes round again.
+    /// Otherwise it is recirculated.
     DropInEgress,
     /// The mirror session that takes a copy to the report port, or 0.
     Mirror,

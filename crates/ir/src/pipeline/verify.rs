@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::*;
 use crate::target::Target;
 
-pub type Checked = Result<(), String>;
+pub(super) type Checked = Result<(), String>;
 
-pub fn require(holds: bool, fault: impl FnOnce() -> String) -> Checked {
+pub(super) fn require(holds: bool, fault: impl FnOnce() -> String) -> Checked {
     if holds { Ok(()) } else { Err(fault()) }
 }
 

@@ -11,7 +11,7 @@ const ALU_PROGRAMS: usize = 4;
 const ALU_INPUTS: usize = 2;
 const ALU_COMPARISONS: usize = 2;
 
-pub fn verify_stages(pipeline: &Pipeline, staged: &Staged, chip: &Chip) -> Checked {
+pub(super) fn verify_stages(pipeline: &Pipeline, staged: &Staged, chip: &Chip) -> Checked {
     let mut costs = vec![Vec::new(); chip.stages];
     // By field: whether the egress assigned it, and the first stage there that sees the value.
     let mut ready = HashMap::<FieldId, (bool, usize)>::new();

@@ -62,7 +62,7 @@ pub fn quick_time_of_day(text: &[u8]) -> Option<(i64, &[u8])> {
     let whole = quick_seconds(clock)? * SECOND;
     let [b'.', fraction @ ..] = rest else { return Some((whole, rest)) };
     let places = fraction.iter().take(10).take_while(|byte| byte.is_ascii_digit()).count();
-    let (digits, rest) = Some(fraction.split_at(places)).filter(|_| (1..=9).contains(&places))?;
+    let (digits, rest) = (1..=9).contains(&places).then(|| fraction.split_at(places))?;
     let fraction = digits.iter().fold(0, |high, digit| high * 10 + i64::from(digit - b'0'));
     Some((whole + fraction * 10i64.pow(9 - places as u32), rest))
 }

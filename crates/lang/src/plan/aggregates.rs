@@ -13,26 +13,26 @@ use super::resolve::Scope;
 use super::*;
 use crate::syntax::ast::{self, Comparison, Name};
 
-pub const AGGREGATES: [&str; 10] =
+pub(super) const AGGREGATES: [&str; 10] =
     ["count", "sum", "min", "max", "avg", "mean", "first", "last", "ewma", "approx_count_distinct"];
 /// Those that can take a row back.
-pub const ADDITIVE: [&str; 4] = ["count", "sum", "avg", "mean"];
+pub(super) const ADDITIVE: [&str; 4] = ["count", "sum", "avg", "mean"];
 
-pub fn is_aggregate(function: &Name) -> bool {
+pub(super) fn is_aggregate(function: &Name) -> bool {
     AGGREGATES.iter().any(|name| function.is(name))
 }
 
-pub fn is_aggregate_call(written: &ast::Expr) -> bool {
+pub(super) fn is_aggregate_call(written: &ast::Expr) -> bool {
     matches!(&written.kind, ast::ExprKind::Call { function, .. } if is_aggregate(function))
 }
 
 /// The outermost parts of the expressions that pass the test.
-pub fn find_all<'a>(within: &[&'a ast::Expr], test: &impl Fn(&ast::Expr) -> bool) -> Vec<&'a ast::Expr> {
+pub(super) fn find_all<'a>(within: &[&'a ast::Expr], test: &impl Fn(&ast::Expr) -> bool) -> Vec<&'a ast::Expr> {
     within.iter().flat_map(|&expr| if test(expr) { vec![expr] } else { find_all(&expr.children(), test) }).collect()
 }
 
 /// The aggregates of one operator.
-pub struct Aggregates {
+pub(super) struct Aggregates {
     pub list: Vec<Aggregate>,
     /// What the operator appends, and the call that each column was made for.
     pub columns: Vec<Column>,
@@ -47,7 +47,7 @@ pub struct Aggregates {
 
 /// A call's value in terms of accumulators, which are positions in [`Aggregates::columns`].
 #[derive(Default)]
-pub struct Formula {
+pub(super) struct Formula {
     total: usize,
     /// The argument was a quotient with this constant denominator, and the accumulator has its numerators.
     unit: Option<Quotient>,
@@ -61,7 +61,7 @@ pub struct Formula {
 
 impl Formula {
     /// For rows whose aggregates start at the column `first`.
-    pub fn value(&self, rows: &Stream, first: usize) -> Typed {
+    pub(super) fn value(&self, rows: &Stream, first: usize) -> Typed {
         let column = |position: usize| rows.column(first + position);
         let has_values = self.values.map(|values| Expr::compare(Comparison::Greater, column(values), Expr::integer(0)));
         let part = |position: usize| column(position).null_unless(has_values.clone().unwrap_or(Expr::truth(true)));
@@ -84,13 +84,13 @@ impl Formula {
 }
 
 impl Aggregates {
-    pub fn over(most_rows: u64) -> Self {
+    pub(super) fn over(most_rows: u64) -> Self {
         let (list, columns, spans, calls) = Default::default();
         Self { list, columns, spans, most_rows, may_be_empty: false, retracts: None, calls }
     }
 
     /// The position in `columns` of the aggregate's first column.
-    pub fn add(&mut self, aggregate: Aggregate, rows: &Stream) -> usize {
+    pub(super) fn add(&mut self, aggregate: Aggregate, rows: &Stream) -> usize {
         if let Some(known) = self.list.iter().position(|known| *known == aggregate) {
             return self.list[..known].iter().map(Aggregate::width).sum();
         }
@@ -127,7 +127,7 @@ impl Aggregates {
     }
 
     /// Gives each call its value in `scope`, for rows whose aggregates start at the column `first`.
-    pub fn bind(&self, rows: &Stream, first: usize, scope: &mut Scope) {
+    pub(super) fn bind(&self, rows: &Stream, first: usize, scope: &mut Scope) {
         scope.computed.extend(self.calls.iter().map(|(span, call)| ((span.start, span.end), call.value(rows, first))));
     }
 }
@@ -155,7 +155,7 @@ impl Aggregate {
 }
 
 /// Works out the arguments of the calls, and adds their accumulators to `aggregates`.
-pub fn aggregates(
+pub(super) fn aggregates(
     planner: &mut Planner,
     chain: &mut Chain,
     scope: &Scope,
@@ -193,7 +193,7 @@ fn sum(planner: &mut Planner, chain: &mut Chain, all: &mut Aggregates, value: Ex
 }
 
 /// Counts the rows for which the test holds.
-pub fn count(planner: &mut Planner, chain: &mut Chain, all: &mut Aggregates, test: Expr) -> usize {
+pub(super) fn count(planner: &mut Planner, chain: &mut Chain, all: &mut Aggregates, test: Expr) -> usize {
     match test.constant().is_some_and(Value::is_true) && all.retracts.is_none() {
         true => all.add(Aggregate::Count, planner.rows(chain)),
         false => sum(planner, chain, all, test.one_if_true()),
@@ -215,7 +215,7 @@ fn value_of_row(
     Formula { total: accumulator(planner, chain, all, kind, value.or_filler()), values, ..Formula::default() }
 }
 
-pub fn last_value(planner: &mut Planner, chain: &mut Chain, all: &mut Aggregates, value: Expr) -> Formula {
+pub(super) fn last_value(planner: &mut Planner, chain: &mut Chain, all: &mut Aggregates, value: Expr) -> Formula {
     value_of_row(planner, chain, all, Aggregate::Last, value)
 }
 

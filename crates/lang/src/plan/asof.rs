@@ -18,7 +18,7 @@ fn inputs_of(planner: &Planner, stream: StreamId) -> Vec<StreamId> {
 }
 
 /// `tests` are those of the join with `right`, whose columns start at `first` in the rows of `scope`.
-pub fn order_ties(
+pub(super) fn order_ties(
     planner: &mut Planner,
     scope: &Scope,
     [left, right]: [StreamId; 2],

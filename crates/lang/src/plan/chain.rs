@@ -8,40 +8,40 @@ use super::*;
 
 /// The end of a statement's operators so far, and the clause that is being planned.
 #[derive(Clone, Copy)]
-pub struct Chain {
+pub(super) struct Chain {
     pub stream: StreamId,
     pub span: Span,
 }
 
 impl Planner<'_> {
-    pub fn add_stream(&mut self, stream: Stream) -> StreamId {
+    pub(super) fn add_stream(&mut self, stream: Stream) -> StreamId {
         self.plan.streams.push(stream)
     }
 
-    pub fn add_operator(&mut self, input: StreamId, kind: OperatorKind, output: Option<StreamId>, span: Span) {
+    pub(super) fn add_operator(&mut self, input: StreamId, kind: OperatorKind, output: Option<StreamId>, span: Span) {
         self.plan.streams[input].consumers.push(self.plan.operators.next_idx());
         self.plan.operators.push(Operator { input, output, kind, span, parts: Vec::new() });
     }
 
     /// Tells where the query spells out the parts of the operator that was added last.
-    pub fn set_parts(&mut self, parts: Vec<Option<Span>>) {
+    pub(super) fn set_parts(&mut self, parts: Vec<Option<Span>>) {
         self.plan.operators.last_mut().expect("it was just added").parts = parts;
     }
 
-    pub fn origin(&self, stream: StreamId) -> Origin {
+    pub(super) fn origin(&self, stream: StreamId) -> Origin {
         self.origins.get(&stream).cloned().unwrap_or_default()
     }
 
-    pub fn named_columns(&self, stream: StreamId) -> Vec<(String, Expr)> {
+    pub(super) fn named_columns(&self, stream: StreamId) -> Vec<(String, Expr)> {
         let rows = &self.plan.streams[stream];
         rows.columns.iter().map(|column| column.name.clone()).zip(rows.all_columns()).collect()
     }
 
-    pub fn rows(&self, chain: &Chain) -> &Stream {
+    pub(super) fn rows(&self, chain: &Chain) -> &Stream {
         &self.plan.streams[chain.stream]
     }
 
-    pub fn then(&mut self, chain: &mut Chain, kind: OperatorKind, columns: Vec<Column>, time: Option<Time>) {
+    pub(super) fn then(&mut self, chain: &mut Chain, kind: OperatorKind, columns: Vec<Column>, time: Option<Time>) {
         let origin = self.origin(chain.stream).after(&kind, columns.len());
         let output = self.add_stream(Stream { columns, time, ..Stream::default() });
         self.origins.insert(output, origin);
@@ -50,18 +50,18 @@ impl Planner<'_> {
     }
 
     /// Adds an operator that appends columns, and gives the position of the first.
-    pub fn append(&mut self, chain: &mut Chain, kind: OperatorKind, appended: Vec<Column>) -> usize {
+    pub(super) fn append(&mut self, chain: &mut Chain, kind: OperatorKind, appended: Vec<Column>) -> usize {
         let Stream { columns, time, .. } = self.rows(chain).clone();
         let first = columns.len();
         self.then(chain, kind, [columns, appended].concat(), time);
         first
     }
 
-    pub fn filter(&mut self, chain: &mut Chain, test: Expr) {
+    pub(super) fn filter(&mut self, chain: &mut Chain, test: Expr) {
         self.append(chain, OperatorKind::Filter(test), Vec::new());
     }
 
-    pub fn project(&mut self, chain: &mut Chain, fields: Vec<(String, Expr)>) {
+    pub(super) fn project(&mut self, chain: &mut Chain, fields: Vec<(String, Expr)>) {
         let time = self.rows(chain).time.and_then(|time| {
             let is_time = |(_, value): &(String, Expr)| match &*value.kind {
                 ExprKind::Fit(inner, Fault::OutOfBounds) => inner.as_column() == Some(time.column),
@@ -76,7 +76,7 @@ impl Planner<'_> {
     }
 
     /// The columns that hold these values, appended where the row does not have them yet.
-    pub fn extend(&mut self, chain: &mut Chain, values: &[Expr]) -> Vec<usize> {
+    pub(super) fn extend(&mut self, chain: &mut Chain, values: &[Expr]) -> Vec<usize> {
         let mut fields = self.named_columns(chain.stream);
         let before = fields.len();
         let mut place = |value: &Expr| {
@@ -95,7 +95,13 @@ impl Planner<'_> {
     }
 
     /// Starts keeping state for each value of the keys.
-    pub fn enter(&mut self, chain: &mut Chain, name: &str, keys: &[Expr], timeout: Option<u64>) -> Result<StoreId> {
+    pub(super) fn enter(
+        &mut self,
+        chain: &mut Chain,
+        name: &str,
+        keys: &[Expr],
+        timeout: Option<u64>,
+    ) -> Result<StoreId> {
         const MAX_KEY_BYTES: u32 = 240;
         if keys.iter().map(|key| key.ty.bits()).sum::<u32>() > MAX_KEY_BYTES * 8 {
             let cause = format!("this key is longer than {MAX_KEY_BYTES} bytes");
@@ -110,7 +116,7 @@ impl Planner<'_> {
     }
 
     /// The column of the row's time in nanoseconds.
-    pub fn nanos(&mut self, chain: &mut Chain, what: &str) -> Result<usize> {
+    pub(super) fn nanos(&mut self, chain: &mut Chain, what: &str) -> Result<usize> {
         match self.rows(chain).nanos() {
             Some(nanos) => Ok(self.extend(chain, &[nanos])[0]),
             None => Err(chain.span.error(

@@ -14,7 +14,7 @@ pub fn is_time_name(name: &str) -> bool {
 }
 
 /// Finds the time, and narrows its type to what a clock holds. `stated` is what a declaration's `TIME` names.
-pub fn choose_time(
+pub(super) fn choose_time(
     planner: &Planner,
     stream: &Name,
     layout: &mut [Column],

@@ -45,7 +45,7 @@ fn visit_qualifiers(written: &Expr, visit: &mut impl FnMut(&Name)) {
 }
 
 /// `streams` are those after `from`.
-pub fn refuse_comma_join(planner: &Planner, select: &Select, streams: &[StreamId]) -> Result<()> {
+pub(super) fn refuse_comma_join(planner: &Planner, select: &Select, streams: &[StreamId]) -> Result<()> {
     let [first, .., last] = &select.from[..] else { return Ok(()) };
     let scope = |(from, &stream): (&Aliased, _)| planner.scope_of(stream, &from.input, from.alias.as_ref());
     let parts = Vec::from_iter(select.from.iter().zip(streams).map(scope));

@@ -13,7 +13,7 @@ const MAX_RECORD_BYTES: usize = 65_000;
 const MAX_FIELDS: usize = 4096;
 const TYPES: &str = "TIMESTAMP TEXT DECIMAL DOUBLE BOOL ADDRESS INT INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64";
 
-pub fn read_settings<'a>(planner: &mut Planner<'a>) -> Result<()> {
+pub(super) fn read_settings<'a>(planner: &mut Planner<'a>) -> Result<()> {
     for statement in planner.statements {
         match statement {
             Statement::Param(name, default) => {
@@ -64,7 +64,7 @@ fn parameter<'a>(planner: &Planner<'a>, name: &Name, default: &ast::Expr) -> Res
     })
 }
 
-pub fn whole_number<'a>(
+pub(super) fn whole_number<'a>(
     planner: &Planner<'a>,
     written: &ast::Expr,
     range: std::ops::RangeInclusive<u64>,
@@ -77,7 +77,7 @@ pub fn whole_number<'a>(
 }
 
 /// In nanoseconds. The limit keeps a time plus a few durations within 64 bits.
-pub fn duration<'a>(planner: &Planner<'a>, written: &ast::Expr, least: u64) -> Result<u64> {
+pub(super) fn duration<'a>(planner: &Planner<'a>, written: &ast::Expr, least: u64) -> Result<u64> {
     exact(planner, written, 9, least..=10_000 * 86_400 * NANOS_PER_SECOND)?.ok_or_else(|| {
         written
             .span
@@ -97,7 +97,7 @@ fn exact<'a>(
 }
 
 /// The declaration with this name, and whether it is a table's.
-pub fn declaration<'a>(planner: &Planner<'a>, name: &str) -> Option<(&'a Declaration, bool)> {
+pub(super) fn declaration<'a>(planner: &Planner<'a>, name: &str) -> Option<(&'a Declaration, bool)> {
     planner.statements.iter().find_map(|statement| match statement {
         Statement::Stream(declared) if declared.name.is(name) => Some((declared, false)),
         Statement::Table(declared) if declared.name.is(name) => Some((declared, true)),
@@ -105,7 +105,7 @@ pub fn declaration<'a>(planner: &Planner<'a>, name: &str) -> Option<(&'a Declara
     })
 }
 
-pub fn source<'a>(planner: &mut Planner<'a>, name: &Name) -> Result<StreamId> {
+pub(super) fn source<'a>(planner: &mut Planner<'a>, name: &Name) -> Result<StreamId> {
     if name.is(packets::NAME) {
         let time = Some(Time { column: packets::TIME, delay: 0, grain: 0 });
         let stream = planner.add_stream(Stream {
@@ -140,7 +140,7 @@ pub fn source<'a>(planner: &mut Planner<'a>, name: &Name) -> Result<StreamId> {
     Ok(stream)
 }
 
-pub fn require_whole_rows<'a>(planner: &Planner<'a>, stream: StreamId, span: Span) -> Result<()> {
+pub(super) fn require_whole_rows<'a>(planner: &Planner<'a>, stream: StreamId, span: Span) -> Result<()> {
     match planner.unusable.get(&stream).and_then(|fields| fields.first()) {
         Some((name, reason)) => Err(span
             .error(format!("the field `{name}` cannot be read: {reason}"), "mend the input, or leave the field out")),
@@ -159,7 +159,7 @@ fn add_timed_source<'a>(
     add_source(planner, name, layout, time)
 }
 
-pub fn add_source<'a>(
+pub(super) fn add_source<'a>(
     planner: &mut Planner<'a>,
     name: &Name,
     layout: Vec<record::Column>,
@@ -182,7 +182,7 @@ pub fn add_source<'a>(
     Ok(stream)
 }
 
-pub fn layout<'a>(planner: &Planner<'a>, declared: &Declaration) -> Result<Vec<record::Column>> {
+pub(super) fn layout<'a>(planner: &Planner<'a>, declared: &Declaration) -> Result<Vec<record::Column>> {
     let mut layout: Vec<record::Column> = Vec::new();
     if let Some(extra) = declared.fields.get(MAX_FIELDS) {
         return Err(extra.name.span.error(format!("there are more than {MAX_FIELDS} fields"), "declare fewer"));

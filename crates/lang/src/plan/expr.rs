@@ -6,11 +6,11 @@ use super::{Fault, Int, Number, Type, Value};
 use crate::syntax::ast::Comparison;
 
 /// Every number stays within 38 digits. Where its range cannot promise that, it is checked as the query runs.
-pub fn largest() -> Int {
+pub(super) fn largest() -> Int {
     Int::new(10i128.pow(38) - 1)
 }
 
-pub fn power_of_ten(places: u8) -> Int {
+pub(super) fn power_of_ten(places: u8) -> Int {
     Int::new(10).pow(places.into())
 }
 

@@ -12,7 +12,7 @@ const FUNCTIONS: [&str; 10] =
     ["abs", "least", "greatest", "coalesce", "floor", "ceil", "round", "ratio", "bounded", "prev"];
 
 impl Resolver<'_> {
-    pub fn call(&self, function: &Name, arguments: &[ast::Expr], span: Span) -> Result<Typed> {
+    pub(super) fn call(&self, function: &Name, arguments: &[ast::Expr], span: Span) -> Result<Typed> {
         let name = function.text.to_lowercase();
         let number = |argument: &ast::Expr| self.typed(argument)?.require_number(argument.span);
         let negated = |value: Typed| self.arithmetic(Operator::Subtract, Typed::Plain(Expr::integer(0)), value, span);

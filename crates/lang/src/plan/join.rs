@@ -18,13 +18,13 @@ struct Equality<'a> {
     written: &'a ast::Expr,
 }
 
-pub fn join(planner: &mut Planner, chain: &mut Chain, scope: &mut Scope, join: &ast::Join) -> Result<()> {
+pub(super) fn join(planner: &mut Planner, chain: &mut Chain, scope: &mut Scope, join: &ast::Join) -> Result<()> {
     let names = qualifiers(&join.right.input, join.right.alias.as_ref());
     let mut joined_stream = None;
     let (right, columns, mut keys, rest) = match &join.right.input {
         Input::Named(name) if tables::is_table(planner, &name.text) => {
             let table = tables::table(planner, name)?;
-            let Table { columns, keys, .. } = &planner.plan.tables[table];
+            let LookupTable { columns, keys, .. } = &planner.plan.tables[table];
             let (mut found, rest) = equalities(planner, scope, &join.on, &names, &columns[..*keys]);
             found.sort_by_key(|equality| equality.column);
             if let Some(missing) = (0..*keys).find(|&key| found.get(key).is_none_or(|equality| equality.column != key))
@@ -198,7 +198,7 @@ fn latest_rows(
 }
 
 /// Drops the rows with a null in one of these columns, since a null key equals nothing.
-pub fn drop_nulls(planner: &mut Planner, chain: &mut Chain, keys: &[usize]) {
+pub(super) fn drop_nulls(planner: &mut Planner, chain: &mut Chain, keys: &[usize]) {
     let mut fields = planner.named_columns(chain.stream);
     let nullable = Vec::from_iter(keys.iter().copied().filter(|&key| fields[key].1.nullable));
     if let Some(test) = Expr::all(nullable.iter().map(|&key| fields[key].1.is_not_null()).collect()) {

@@ -17,14 +17,14 @@ use crate::syntax::ast;
 
 /// How the rows that a running aggregate writes are told apart.
 #[derive(Clone)]
-pub struct Identity {
+pub(super) struct Identity {
     pub keys: Vec<Expr>,
     /// False for a group that has lost all its rows.
     pub exists: Expr,
 }
 
 /// The columns that [`Planner::retractions`] appends.
-pub struct Retractions {
+pub(super) struct Retractions {
     /// True for a row that is taken back.
     pub retracts: Expr,
     /// True if the next row puts a new one in its place, in the same group.
@@ -104,7 +104,7 @@ fn plan_again(planner: &mut Planner, id: OperatorId, span: Span) -> Result<Chain
 }
 
 /// If the chain has running rows, leaves it with each key's last one, at the end of input.
-pub fn keep_final_rows(planner: &mut Planner, chain: &mut Chain, name: &str) -> Result<()> {
+pub(super) fn keep_final_rows(planner: &mut Planner, chain: &mut Chain, name: &str) -> Result<()> {
     let Origin::Running(running) = planner.origin(chain.stream) else { return Ok(()) };
     let width = keep_latest(planner, chain, name, Window::at_end(chain.span))?;
     planner.project(chain, planner.named_columns(chain.stream)[..width].to_vec());
@@ -116,7 +116,7 @@ pub fn keep_final_rows(planner: &mut Planner, chain: &mut Chain, name: &str) -> 
 
 /// Whether aggregates over the chain's rows must tell each key's latest row from the others.
 /// `running` has the keys and the calls of running aggregates, which can do so only for some functions.
-pub fn needs_latest_rows(
+pub(super) fn needs_latest_rows(
     planner: &Planner,
     chain: &Chain,
     scope: &Scope,
@@ -167,7 +167,7 @@ pub fn needs_latest_rows(
 
 /// Leaves the chain with each key's last row of each window, or of the whole input. The columns stay as they are,
 /// and the window's start follows them.
-pub fn keep_latest(planner: &mut Planner, chain: &mut Chain, name: &str, mut window: Window) -> Result<usize> {
+pub(super) fn keep_latest(planner: &mut Planner, chain: &mut Chain, name: &str, mut window: Window) -> Result<usize> {
     let width = planner.rows(chain).columns.len();
     chain.stream = updates(planner, chain.stream, chain.span)?;
     let keys = planner.rows(chain).all_columns().split_off(width + 1);
@@ -182,7 +182,7 @@ pub fn keep_latest(planner: &mut Planner, chain: &mut Chain, name: &str, mut win
 }
 
 /// Adds a window that keeps the first `width` columns of each key's last row. Gives those, and the window's start.
-pub fn last_rows_of(
+pub(super) fn last_rows_of(
     planner: &mut Planner,
     chain: &mut Chain,
     name: &str,
@@ -208,7 +208,12 @@ pub fn last_rows_of(
 }
 
 /// Puts the key's earlier row, as a retraction, before each running row. `groups` are the keys of the aggregate.
-pub fn retractions(planner: &mut Planner, chain: &mut Chain, name: &str, groups: &[Expr]) -> Result<Retractions> {
+pub(super) fn retractions(
+    planner: &mut Planner,
+    chain: &mut Chain,
+    name: &str,
+    groups: &[Expr],
+) -> Result<Retractions> {
     let Stream { columns, time, .. } = planner.rows(chain).clone();
     let width = columns.len();
     chain.stream = updates(planner, chain.stream, chain.span)?;
@@ -245,7 +250,7 @@ pub fn retractions(planner: &mut Planner, chain: &mut Chain, name: &str, groups:
 }
 
 /// Drops the operators that only their second planning has a use for.
-pub fn drop_superseded_operators(planner: &mut Planner) {
+pub(super) fn drop_superseded_operators(planner: &mut Planner) {
     let Plan { operators, streams, .. } = &mut planner.plan;
     let mut is_kept = vec![true; operators.len()];
     for &id in planner.planned_again.iter().rev() {

@@ -92,7 +92,7 @@ pub struct Plan {
     pub streams: IndexVec<StreamId, Stream>,
     pub operators: IndexVec<OperatorId, Operator>,
     pub stores: IndexVec<StoreId, Store>,
-    pub tables: IndexVec<LookupTableId, Table>,
+    pub tables: IndexVec<LookupTableId, LookupTable>,
     /// The built-in stream, if the query reads it.
     pub packets: Option<StreamId>,
     pub predicates: Vec<PacketPredicate>,
@@ -175,7 +175,7 @@ pub enum GoingBack {
 }
 
 #[derive(Debug)]
-pub struct Table {
+pub struct LookupTable {
     pub name: String,
     /// The declared table whose file holds the data.
     pub file: String,

@@ -9,7 +9,7 @@ use crate::syntax::ast::Comparison;
 const MAX_BOUND_PARTS: usize = 64;
 
 #[derive(Clone, Debug, Default)]
-pub enum Origin {
+pub(super) enum Origin {
     /// Each row stands for itself.
     #[default]
     Events,
@@ -25,7 +25,7 @@ pub enum Origin {
 
 /// How a value changes from one row of a key to the next. A test rises from false to true.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Trend {
+pub(super) enum Trend {
     Fixed,
     Rises,
     Falls,
@@ -33,7 +33,7 @@ pub enum Trend {
 }
 
 #[derive(Clone, Debug)]
-pub struct Running {
+pub(super) struct Running {
     /// The statements with the running aggregates.
     pub statements: Vec<Span>,
     /// Each key of the aggregate, if the rows still have it.
@@ -45,7 +45,7 @@ pub struct Running {
 }
 
 #[derive(Clone, Debug)]
-pub struct Windows {
+pub(super) struct Windows {
     pub operator: OperatorId,
     /// The column of each of the window's keys, if the rows still have it.
     pub keys: Vec<Option<usize>>,
@@ -54,7 +54,7 @@ pub struct Windows {
 }
 
 impl Trend {
-    pub fn of_aggregate(aggregate: &Aggregate, is_signed: impl Fn(usize) -> bool) -> Self {
+    pub(super) fn of_aggregate(aggregate: &Aggregate, is_signed: impl Fn(usize) -> bool) -> Self {
         match *aggregate {
             Aggregate::Count | Aggregate::Max(_) | Aggregate::Distinct(_) => Self::Rises,
             Aggregate::Sum(column) if !is_signed(column) => Self::Rises,
@@ -66,7 +66,7 @@ impl Trend {
 }
 
 impl Running {
-    pub fn trend(&self, value: &Expr) -> Trend {
+    pub(super) fn trend(&self, value: &Expr) -> Trend {
         use Comparison::{Greater, GreaterOrEqual};
         let operands = Vec::from_iter(value.operands().into_iter().map(|operand| self.trend(operand)));
         match (&*value.kind, &operands[..]) {
@@ -111,7 +111,7 @@ impl Running {
 
 impl Windows {
     /// The value as a function of the window's start, if it is one.
-    pub fn bound(&self, value: &Expr) -> Option<Expr> {
+    pub(super) fn bound(&self, value: &Expr) -> Option<Expr> {
         let mut reads = false;
         value.columns(&mut |_| reads = true);
         let is_small = |value: &Expr| value.size(MAX_BOUND_PARTS) <= MAX_BOUND_PARTS;
@@ -132,7 +132,7 @@ impl Windows {
 
 impl Origin {
     /// That of the rows which the operator writes, with `width` columns.
-    pub fn after(&self, operator: &OperatorKind, width: usize) -> Self {
+    pub(super) fn after(&self, operator: &OperatorKind, width: usize) -> Self {
         let is_stateless =
             matches!(operator, OperatorKind::Project(_) | OperatorKind::Filter(_) | OperatorKind::Join { .. });
         match self {
@@ -144,7 +144,7 @@ impl Origin {
     }
 
     /// That of the union of streams with the same columns.
-    pub fn merged(self, other: Self) -> Self {
+    pub(super) fn merged(self, other: Self) -> Self {
         match (self, other) {
             (Self::Running(a), Self::Running(b)) => Self::Running(Running {
                 statements: distinct(a.statements, b.statements),
@@ -161,7 +161,7 @@ impl Origin {
     }
 
     /// The statements whose running aggregates the rows come from.
-    pub fn statements(&self) -> &[Span] {
+    pub(super) fn statements(&self) -> &[Span] {
         match self {
             Self::Running(Running { statements, .. }) | Self::Mixed(statements) => statements,
             _ => &[],

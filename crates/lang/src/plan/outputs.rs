@@ -8,7 +8,7 @@ use super::resolve::Scope;
 use super::*;
 use crate::syntax::ast::{self, Comparison, Input, Name, Statement};
 
-pub fn decouple(planner: &mut Planner, input: &Input, by: &ast::Expr, span: Span) -> Result<StreamId> {
+pub(super) fn decouple(planner: &mut Planner, input: &Input, by: &ast::Expr, span: Span) -> Result<StreamId> {
     let stream = planner.input(input)?;
     declarations::require_whole_rows(planner, stream, span)?;
     let value = planner.resolver(&planner.scope_of(stream, input, None)).value(by)?;
@@ -21,7 +21,7 @@ pub fn decouple(planner: &mut Planner, input: &Input, by: &ast::Expr, span: Span
     Ok(chain.stream)
 }
 
-pub fn decoupled_part(planner: &mut Planner, prefix: &Name, text: &str) -> Result<StreamId> {
+pub(super) fn decoupled_part(planner: &mut Planner, prefix: &Name, text: &str) -> Result<StreamId> {
     let stream = planner.stream(prefix)?;
     let Some(&(column, ..)) = planner.splits.get(&stream) else {
         return Err(prefix
@@ -52,7 +52,7 @@ fn value_in_name(planner: &Planner, text: &str, ty: Type, span: Span) -> Result<
     Ok(value)
 }
 
-pub fn assign_ports(planner: &mut Planner) -> Result<()> {
+pub(super) fn assign_ports(planner: &mut Planner) -> Result<()> {
     for (part, &port) in &planner.bindings.ports {
         let (prefix, text) = part.split_once(':').unwrap_or_default();
         let is_read = planner.plan.streams.iter().any(|stream| stream.name == *part);
@@ -75,7 +75,7 @@ pub fn assign_ports(planner: &mut Planner) -> Result<()> {
     Ok(())
 }
 
-pub fn choose_outputs(planner: &mut Planner, written: Vec<(StreamId, Span)>) -> Result<()> {
+pub(super) fn choose_outputs(planner: &mut Planner, written: Vec<(StreamId, Span)>) -> Result<()> {
     let listed =
         planner.statements.iter().filter_map(|s| if let Statement::Output(names) = s { Some(names) } else { None });
     let listed: Vec<&Name> = listed.flatten().collect();
@@ -104,7 +104,7 @@ pub fn choose_outputs(planner: &mut Planner, written: Vec<(StreamId, Span)>) -> 
 }
 
 /// Writes a stream out, but for these values of the field that splits it.
-pub fn output(planner: &mut Planner, stream: StreamId, except: Vec<Value>, span: Span) {
+pub(super) fn output(planner: &mut Planner, stream: StreamId, except: Vec<Value>, span: Span) {
     let Stream { name, columns, .. } = planner.plan.streams[stream].clone();
     let split = planner.splits.get(&stream).map(|&(column, is_field, _)| (column, is_field));
     let mut chain = Chain { stream, span };

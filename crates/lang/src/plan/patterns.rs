@@ -33,7 +33,7 @@ fn longest_within<'p>(
 }
 
 /// A timeout below a `WITHIN` would drop matches that it allows.
-pub fn check_idle_timeout(planner: &mut Planner) -> Result<()> {
+pub(super) fn check_idle_timeout(planner: &mut Planner) -> Result<()> {
     let patterns =
         planner.statements.iter().filter_map(|it| if let Statement::Pattern(one) = it { Some(&**one) } else { None });
     let stated = planner
@@ -52,7 +52,7 @@ pub fn check_idle_timeout(planner: &mut Planner) -> Result<()> {
 }
 
 /// Plans all the patterns over packets at once, since they share the scanner and each client's slot.
-pub fn plan_packet_patterns(planner: &mut Planner) -> Result<()> {
+pub(super) fn plan_packet_patterns(planner: &mut Planner) -> Result<()> {
     let definitions = Definitions::of(planner.statements)?;
     let (mut patterns, mut for_records) = (Vec::new(), BTreeSet::new());
     for statement in planner.statements {
@@ -158,7 +158,7 @@ fn choose_predicates(
     Ok(())
 }
 
-pub fn pattern(planner: &mut Planner, pattern: &ast::Pattern) -> Result<StreamId> {
+pub(super) fn pattern(planner: &mut Planner, pattern: &ast::Pattern) -> Result<StreamId> {
     if let Some(from) = pattern.from.as_ref().filter(|_| !reads_packets(pattern)) {
         plan_record_pattern(planner, pattern, from)?;
     }

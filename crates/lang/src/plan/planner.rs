@@ -15,7 +15,7 @@ const DEFAULT_STREAM: &str = "result";
 /// Bounds the recursion of every later stage.
 const MAX_CHAINED_STATEMENTS: usize = 100;
 
-pub struct Planner<'a> {
+pub(super) struct Planner<'a> {
     pub plan: Plan,
     pub statements: &'a [Statement],
     pub bindings: &'a Bindings,
@@ -71,7 +71,7 @@ pub fn inputs(statements: &[Statement]) -> Vec<(String, InputKind)> {
     read.chain(by_default.then_some(packets::NAME)).filter_map(first_use).collect()
 }
 
-pub fn read_names(statement: &Statement) -> Vec<&Name> {
+pub(super) fn read_names(statement: &Statement) -> Vec<&Name> {
     fn of_input(input: &Input) -> Vec<&Name> {
         match input {
             Input::Named(name) => vec![name],
@@ -103,7 +103,7 @@ fn written_name(statement: &Statement) -> Option<Name> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(
+    pub(super) fn new(
         statements: &'a [Statement],
         bindings: &'a Bindings,
         upgrade: Upgrade,
@@ -145,7 +145,7 @@ impl<'a> Planner<'a> {
         Ok(planner)
     }
 
-    pub fn plan_statements(&mut self) -> Result<()> {
+    pub(super) fn plan_statements(&mut self) -> Result<()> {
         patterns::check_idle_timeout(self)?;
         patterns::plan_packet_patterns(self)?;
         let mut written = Vec::new();
@@ -159,7 +159,7 @@ impl<'a> Planner<'a> {
         outputs::assign_ports(self)
     }
 
-    pub fn finish(mut self) -> Plan {
+    pub(super) fn finish(mut self) -> Plan {
         latest::drop_superseded_operators(&mut self);
         for stream in &mut self.plan.streams {
             stream.consumers.sort_by_key(|&consumer| self.plan.operators[consumer].span.start);
@@ -167,12 +167,12 @@ impl<'a> Planner<'a> {
         self.plan
     }
 
-    pub fn input(&mut self, input: &Input) -> Result<StreamId> {
+    pub(super) fn input(&mut self, input: &Input) -> Result<StreamId> {
         self.input_for(input, false)
     }
 
     /// With `at_end`, a nested query need write only each key's last row.
-    pub fn input_for(&mut self, input: &Input, at_end: bool) -> Result<StreamId> {
+    pub(super) fn input_for(&mut self, input: &Input, at_end: bool) -> Result<StreamId> {
         match input {
             Input::Named(name) => self.stream(name),
             Input::Nested(select) => match &select.to {
@@ -182,7 +182,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub fn stream(&mut self, name: &Name) -> Result<StreamId> {
+    pub(super) fn stream(&mut self, name: &Name) -> Result<StreamId> {
         let key = name.text.to_lowercase();
         if let Some((prefix, value)) = name.text.split_once(':').filter(|_| !self.writers.contains_key(&key)) {
             return outputs::decoupled_part(self, &Name { text: prefix.into(), span: name.span }, value);
@@ -237,7 +237,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Merges streams by the names of their fields. A field that one lacks is null in its rows.
-    pub fn union(&mut self, parts: &[(StreamId, Span)]) -> Result<StreamId> {
+    pub(super) fn union(&mut self, parts: &[(StreamId, Span)]) -> Result<StreamId> {
         if let [(only, _)] = parts {
             return Ok(*only);
         }

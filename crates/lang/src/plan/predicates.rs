@@ -16,14 +16,14 @@ use crate::syntax::ast::{self, Comparison, Count, Name, Statement};
 const MAX_POSITIONS: u64 = 1024;
 
 /// The predicates of a file in order of declaration, by lower-case name.
-pub struct Definitions<'a>(pub IndexMap<String, &'a (Name, ast::Expr)>);
+pub(super) struct Definitions<'a>(pub IndexMap<String, &'a (Name, ast::Expr)>);
 
-pub fn mentions_payload(written: &ast::Expr) -> bool {
+pub(super) fn mentions_payload(written: &ast::Expr) -> bool {
     written.contains(&|part| matches!(part.kind, ast::ExprKind::Regex { .. }))
 }
 
 impl<'a> Definitions<'a> {
-    pub fn of(statements: &'a [Statement]) -> Result<Self> {
+    pub(super) fn of(statements: &'a [Statement]) -> Result<Self> {
         let mut definitions = IndexMap::new();
         for definition in
             statements.iter().flat_map(|s| if let Statement::Define(all) = s { all.as_slice() } else { &[] })
@@ -79,7 +79,7 @@ impl Events {
 }
 
 /// The pattern over the positions of its predicates among the definitions.
-pub fn events(planner: &Planner, definitions: &Definitions, pattern: &ast::Pattern) -> Result<Events> {
+pub(super) fn events(planner: &Planner, definitions: &Definitions, pattern: &ast::Pattern) -> Result<Events> {
     let events = part_of_pattern(planner, definitions, &pattern.body)?;
     if events.matches_nothing() {
         let cause = format!("`{}` matches a run of no events", pattern.name.text);
@@ -132,7 +132,7 @@ fn part_of_pattern(planner: &Planner, definitions: &Definitions, written: &ast::
     })
 }
 
-pub fn packet_predicate(
+pub(super) fn packet_predicate(
     planner: &Planner,
     scope: &Scope,
     (name, written): &(Name, ast::Expr),

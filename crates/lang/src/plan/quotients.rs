@@ -7,7 +7,7 @@ use super::resolve::{Resolver, mismatch};
 use super::{Arithmetic, Expr, ExprKind, Fault, Int, Number, Type, int_bits};
 use crate::syntax::ast::{Comparison, Operator};
 
-pub const MAX_SCALE: u8 = 38;
+pub(super) const MAX_SCALE: u8 = 38;
 /// The start of the year 9999, in nanoseconds.
 const LAST_TIME: i128 = 253_370_764_800_000_000_000;
 /// The bits of a numerator or a denominator: three 64-bit factors, with room left to scale them for rounding.
@@ -18,14 +18,14 @@ const PRODUCT_BITS: u32 = 254;
 const FINE_SCALE: u8 = 18;
 
 #[derive(Clone)]
-pub enum Typed {
+pub(super) enum Typed {
     Plain(Expr),
     Quotient(Quotient),
 }
 
 /// Two integers. The denominator may be negative or zero, since only some uses have to test for that.
 #[derive(Clone)]
-pub struct Quotient {
+pub(super) struct Quotient {
     pub numerator: Expr,
     pub denominator: Expr,
     /// The decimal places that it has when it is selected.
@@ -37,7 +37,7 @@ pub struct Quotient {
 }
 
 /// The decimal places of a quotient, `avg` or `ewma` of such numbers.
-pub fn quotient_scale(Number { scale, approximate, .. }: Number) -> u8 {
+pub(super) fn quotient_scale(Number { scale, approximate, .. }: Number) -> u8 {
     if approximate { scale.max(6) } else { (scale.max(2) + 4).min(scale.max(FINE_SCALE)) }
 }
 
@@ -53,7 +53,7 @@ fn within_bits(value: Expr, most: u32) -> Expr {
 }
 
 /// The digits of a number, as an integer.
-pub fn digits(value: Expr) -> Expr {
+pub(super) fn digits(value: Expr) -> Expr {
     value.read_as(|number| Number { scale: 0, timestamp: false, approximate: false, ..number })
 }
 
@@ -71,7 +71,7 @@ fn wide_product(a: Expr, b: Expr) -> Expr {
 }
 
 /// A product that can be a part of a quotient.
-pub fn times(a: Expr, b: Expr) -> Expr {
+pub(super) fn times(a: Expr, b: Expr) -> Expr {
     within_bits(wide_product(a, b), PART_BITS)
 }
 
@@ -87,7 +87,7 @@ impl Quotient {
         }
     }
 
-    pub fn is_not_null(&self) -> Expr {
+    pub(super) fn is_not_null(&self) -> Expr {
         let parts = [&self.numerator, &self.denominator].into_iter().filter(|part| part.nullable);
         Expr::all(parts.map(Expr::is_not_null).collect()).unwrap_or(Expr::truth(true))
     }
@@ -97,7 +97,7 @@ impl Quotient {
     }
 
     /// The same value over a denominator above zero.
-    pub fn positive(self) -> Self {
+    pub(super) fn positive(self) -> Self {
         let Self { mut numerator, mut denominator, .. } = self.clone();
         let range = denominator.ty.number();
         if range.min > 0 {
@@ -135,7 +135,7 @@ impl Quotient {
     }
 
     /// The value over a constant, so that state need keep only the numerator. That rounds it unless it is so already.
-    pub fn over_constant(self) -> Self {
+    pub(super) fn over_constant(self) -> Self {
         match self.constant_denominator() {
             Some(denominator) if int_bits(denominator) < 64 => {
                 Self { numerator: digits(self.numerator.clone()).within_digits(), ..self }
@@ -145,7 +145,7 @@ impl Quotient {
     }
 
     /// Another value over the same denominator.
-    pub fn with_numerator(&self, numerator: Expr) -> Self {
+    pub(super) fn with_numerator(&self, numerator: Expr) -> Self {
         Self { numerator, ..self.clone() }
     }
 }
@@ -155,14 +155,14 @@ fn gcd(a: Int, b: Int) -> Int {
 }
 
 impl Typed {
-    pub fn rounded(self) -> Expr {
+    pub(super) fn rounded(self) -> Expr {
         match self {
             Self::Plain(value) => value,
             Self::Quotient(Quotient { scale, .. }) => self.at_scale(scale, Arithmetic::DivideToEven),
         }
     }
 
-    pub fn at_scale(self, scale: u8, rounding: Arithmetic) -> Expr {
+    pub(super) fn at_scale(self, scale: u8, rounding: Arithmetic) -> Expr {
         match self {
             Self::Plain(value) if value.ty.number().scale <= scale => value.scaled_to(scale),
             number => {
@@ -174,7 +174,7 @@ impl Typed {
     }
 
     /// A decimal is its digits over a power of ten.
-    pub fn quotient(self) -> Quotient {
+    pub(super) fn quotient(self) -> Quotient {
         match self {
             Self::Quotient(quotient) => quotient,
             Self::Plain(value) => {
@@ -186,7 +186,7 @@ impl Typed {
     }
 
     /// The value that state keeps, and the quotient whose numerator that is.
-    pub fn for_state(self) -> (Expr, Option<Quotient>) {
+    pub(super) fn for_state(self) -> (Expr, Option<Quotient>) {
         match self {
             Self::Plain(value) => (value, None),
             Self::Quotient(quotient) => {
@@ -197,18 +197,18 @@ impl Typed {
     }
 
     /// Undoes [`Self::for_state`].
-    pub fn from_state(value: Expr, unit: Option<&Quotient>) -> Self {
+    pub(super) fn from_state(value: Expr, unit: Option<&Quotient>) -> Self {
         match unit {
             Some(unit) => Self::Quotient(unit.with_numerator(value)),
             None => Self::Plain(value),
         }
     }
 
-    pub fn is_quotient(&self) -> bool {
+    pub(super) fn is_quotient(&self) -> bool {
         matches!(self, Self::Quotient(_))
     }
 
-    pub fn require_number(self, span: Span) -> Result<Self> {
+    pub(super) fn require_number(self, span: Span) -> Result<Self> {
         match &self {
             Self::Plain(Expr { ty, .. }) if !matches!(ty, Type::Number(_)) => {
                 Err(span.error(format!("this needs a number, not {}", ty.describe()), "declare the field as a number"))
@@ -252,7 +252,7 @@ fn over_common_denominator([left, right]: [Quotient; 2]) -> [Expr; 3] {
     [times(left.numerator, to_left.clone()), times(right.numerator, to_right), times(left.denominator, to_left)]
 }
 
-pub fn divide(left: Typed, right: Typed) -> Quotient {
+pub(super) fn divide(left: Typed, right: Typed) -> Quotient {
     let divisor_is_quotient = right.is_quotient();
     let [left, right] = operands(left, right);
     // The divisor's denominator is about to become a factor, which would hide that it is zero.
@@ -263,7 +263,7 @@ pub fn divide(left: Typed, right: Typed) -> Quotient {
 
 /// Numbers of which one is a quotient, for an expression that picks among them. `pick` is given all their numerators,
 /// and then all their denominators.
-pub fn pick_quotient(choices: Vec<Typed>, pick: impl Fn(Vec<Expr>) -> Result<Expr>) -> Result<Typed> {
+pub(super) fn pick_quotient(choices: Vec<Typed>, pick: impl Fn(Vec<Expr>) -> Result<Expr>) -> Result<Typed> {
     let scale = choices.iter().map(Typed::scale).max().unwrap_or(0);
     let choices = Vec::from_iter(choices.into_iter().map(Typed::quotient));
     let [approximate, is_ratio] =
@@ -292,7 +292,7 @@ pub fn pick_quotient(choices: Vec<Typed>, pick: impl Fn(Vec<Expr>) -> Result<Exp
 }
 
 /// As [`pick_quotient`], where `pick` compares the numerators, and so needs them over one denominator.
-pub fn pick_by_size(choices: Vec<Typed>, pick: impl Fn(Vec<Expr>) -> Result<Expr>) -> Result<Typed> {
+pub(super) fn pick_by_size(choices: Vec<Typed>, pick: impl Fn(Vec<Expr>) -> Result<Expr>) -> Result<Typed> {
     let scale = choices.iter().map(Typed::scale).max().unwrap_or(0).max(FINE_SCALE);
     let is_simple = |one: &Typed| one.clone().quotient().constant_denominator().is_some_and(|by| by <= 1 << 20);
     let all_simple = choices.len() <= 3 && choices.iter().all(is_simple);
@@ -310,7 +310,7 @@ pub fn pick_by_size(choices: Vec<Typed>, pick: impl Fn(Vec<Expr>) -> Result<Expr
 }
 
 impl Resolver<'_> {
-    pub fn compare(&self, comparison: Comparison, left: Typed, right: Typed, span: Span) -> Result<Expr> {
+    pub(super) fn compare(&self, comparison: Comparison, left: Typed, right: Typed, span: Span) -> Result<Expr> {
         if let (Typed::Plain(a), Typed::Plain(b)) = (&left, &right) {
             let pair = vec![self.coerced(a.clone(), b.ty, span)?, self.coerced(b.clone(), a.ty, span)?];
             let (pair, _) = Expr::aligned(pair).ok_or_else(|| mismatch(span, a.ty, b.ty))?;
@@ -321,7 +321,7 @@ impl Resolver<'_> {
         Ok(Expr::compare(comparison, a, b))
     }
 
-    pub fn arithmetic(&self, operator: Operator, left: Typed, right: Typed, span: Span) -> Result<Typed> {
+    pub(super) fn arithmetic(&self, operator: Operator, left: Typed, right: Typed, span: Span) -> Result<Typed> {
         let (left, right) = (left.require_number(span)?, right.require_number(span)?);
         let operator = if operator == Operator::InUnit { Operator::Multiply } else { operator };
         let moves_time = matches!(operator, Operator::Add | Operator::Subtract);
@@ -412,7 +412,7 @@ fn as_timestamp(seconds: Expr) -> Expr {
 }
 
 /// The first of the values that is not null. They have the scale of `ty`, which covers them.
-pub fn coalesce(values: Vec<Expr>, ty: Type) -> Expr {
+pub(super) fn coalesce(values: Vec<Expr>, ty: Type) -> Expr {
     let either = |later: Expr, earlier: Expr| {
         let nullable = earlier.nullable && later.nullable;
         Expr::new(ExprKind::Coalesce(earlier, later), ty, nullable)

@@ -17,7 +17,7 @@ const MAX_NODES: usize = 20_000;
 type Keys = Vec<(Expr, Expr)>;
 
 #[derive(Clone)]
-pub struct Binding {
+pub(super) struct Binding {
     pub qualifiers: Vec<String>,
     pub name: String,
     pub value: Expr,
@@ -25,7 +25,7 @@ pub struct Binding {
 
 /// The names that an expression can use.
 #[derive(Clone, Default)]
-pub struct Scope<'a> {
+pub(super) struct Scope<'a> {
     pub fields: Vec<Binding>,
     /// Aggregates, `prev` and `S[i]` that operators have worked out, by where they were written.
     pub computed: HashMap<(usize, usize), Typed>,
@@ -38,11 +38,11 @@ pub struct Scope<'a> {
 }
 
 /// The values that an expression picks one of. If one is a quotient, they are all numbers.
-pub struct Choices(Vec<Typed>);
+pub(super) struct Choices(Vec<Typed>);
 
 impl Choices {
     /// `pick` makes the expression from plain values, and `of_quotients` applies it to the parts of quotients.
-    pub fn picked<Pick: Fn(Vec<Expr>) -> Result<Expr>>(
+    pub(super) fn picked<Pick: Fn(Vec<Expr>) -> Result<Expr>>(
         self,
         pick: Pick,
         of_quotients: fn(Vec<Typed>, Pick) -> Result<Typed>,
@@ -54,7 +54,7 @@ impl Choices {
     }
 }
 
-pub struct Resolver<'a> {
+pub(super) struct Resolver<'a> {
     pub scope: &'a Scope<'a>,
     parameters: &'a HashMap<String, Expr>,
     texts: &'a LongTexts,
@@ -64,7 +64,7 @@ pub struct Resolver<'a> {
 }
 
 impl<'p> Planner<'p> {
-    pub fn resolver<'a>(&'a self, scope: &'a Scope<'a>) -> Resolver<'a> {
+    pub(super) fn resolver<'a>(&'a self, scope: &'a Scope<'a>) -> Resolver<'a> {
         Resolver {
             scope,
             parameters: &self.parameters,
@@ -75,11 +75,11 @@ impl<'p> Planner<'p> {
         }
     }
 
-    pub fn scope_of<'a>(&self, stream: StreamId, input: &Input, alias: Option<&Name>) -> Scope<'a> {
+    pub(super) fn scope_of<'a>(&self, stream: StreamId, input: &Input, alias: Option<&Name>) -> Scope<'a> {
         self.scope_with(stream, qualifiers(input, alias))
     }
 
-    pub fn scope_with<'a>(&self, stream: StreamId, qualifiers: Vec<String>) -> Scope<'a> {
+    pub(super) fn scope_with<'a>(&self, stream: StreamId, qualifiers: Vec<String>) -> Scope<'a> {
         let rows = &self.plan.streams[stream];
         let bind = |(column, value): (&Column, Expr)| Binding {
             qualifiers: qualifiers.clone(),
@@ -91,25 +91,25 @@ impl<'p> Planner<'p> {
     }
 }
 
-pub fn qualifiers(input: &Input, alias: Option<&Name>) -> Vec<String> {
+pub(super) fn qualifiers(input: &Input, alias: Option<&Name>) -> Vec<String> {
     let name = if let Input::Named(name) = input { Some(name) } else { None };
     let stem = name.filter(|_| alias.is_none()).and_then(|name| Some(name.text.split_once(':')?.0.to_owned()));
     alias.or(name).map(|name| name.text.clone()).into_iter().chain(stem).collect()
 }
 
-pub fn dotted(path: &[Name]) -> String {
+pub(super) fn dotted(path: &[Name]) -> String {
     path.iter().map(|name| name.text.as_str()).collect::<Vec<_>>().join(".")
 }
 
 impl Binding {
-    pub fn belongs_to(&self, stream: &Name) -> bool {
+    pub(super) fn belongs_to(&self, stream: &Name) -> bool {
         self.qualifiers.iter().any(|qualifier| stream.is(qualifier))
     }
 }
 
 impl Scope<'_> {
     /// The fields that a path may mean. One spelt with the same letter case hides the others.
-    pub fn candidates(&self, path: &[Name]) -> Vec<&Binding> {
+    pub(super) fn candidates(&self, path: &[Name]) -> Vec<&Binding> {
         let (whole, rest) = (dotted(path), dotted(&path[1..]));
         let find = |same: fn(&str, &str) -> bool| -> Vec<&Binding> {
             let meant = |field: &&Binding| {
@@ -125,13 +125,13 @@ impl Scope<'_> {
         }
     }
 
-    pub fn alias(&self, path: &[Name]) -> Option<&ast::Expr> {
+    pub(super) fn alias(&self, path: &[Name]) -> Option<&ast::Expr> {
         self.aliases.iter().find(|(alias, _)| path.len() == 1 && alias.is(&path[0].text)).map(|(_, value)| *value)
     }
 }
 
 impl Resolver<'_> {
-    pub fn with_scope<'b>(&'b self, scope: &'b Scope<'b>) -> Resolver<'b> {
+    pub(super) fn with_scope<'b>(&'b self, scope: &'b Scope<'b>) -> Resolver<'b> {
         Resolver {
             scope,
             parameters: self.parameters,
@@ -143,11 +143,11 @@ impl Resolver<'_> {
     }
 
     /// An expression's value, with a quotient rounded.
-    pub fn value(&self, written: &ast::Expr) -> Result<Expr> {
+    pub(super) fn value(&self, written: &ast::Expr) -> Result<Expr> {
         Ok(self.exact_value(written)?.rounded())
     }
 
-    pub fn condition(&self, written: &ast::Expr) -> Result<Expr> {
+    pub(super) fn condition(&self, written: &ast::Expr) -> Result<Expr> {
         let value = self.value(written)?;
         if value.ty != Type::Bool {
             return Err(written
@@ -157,7 +157,7 @@ impl Resolver<'_> {
         Ok(value)
     }
 
-    pub fn constant(&self, written: &ast::Expr) -> Result<Expr> {
+    pub(super) fn constant(&self, written: &ast::Expr) -> Result<Expr> {
         let value = self.value(written)?;
         let mut varies = false;
         value.columns(&mut |_| varies = true);
@@ -172,7 +172,7 @@ impl Resolver<'_> {
     }
 
     /// A constant as a value of `ty`, or None if that type has no such value.
-    pub fn constant_like(&self, written: &ast::Expr, ty: Type) -> Result<Option<Value>> {
+    pub(super) fn constant_like(&self, written: &ast::Expr, ty: Type) -> Result<Option<Value>> {
         let constant = self.coerced(self.constant(written)?, ty, written.span)?;
         let value = constant.constant().cloned().unwrap_or(Value::Null);
         Ok(match (constant.ty, ty, value) {
@@ -181,8 +181,8 @@ impl Resolver<'_> {
                 (scaled % divisor == 0 && (to.min..=to.max).contains(&(scaled / divisor)))
                     .then(|| Value::Int(scaled / divisor))
             }
-            (Type::Text(_), Type::Text(room), Value::Text(text)) => {
-                (text.len() <= usize::from(room)).then_some(Value::Text(text))
+            (Type::Text(_), Type::Text(capacity), Value::Text(text)) => {
+                (text.len() <= usize::from(capacity)).then_some(Value::Text(text))
             }
             (from, to, value) if from == to => Some(value),
             (from, to, _) => return Err(mismatch(written.span, to, from)),
@@ -190,7 +190,7 @@ impl Resolver<'_> {
     }
 
     /// Reads quoted text as the time or address that it is held against.
-    pub fn coerced(&self, value: Expr, like: Type, span: Span) -> Result<Expr> {
+    pub(super) fn coerced(&self, value: Expr, like: Type, span: Span) -> Result<Expr> {
         let Some(Value::Text(bytes)) = value.constant() else { return Ok(value) };
         let text = self.texts.written(bytes);
         match like {
@@ -204,7 +204,7 @@ impl Resolver<'_> {
     }
 
     /// The value of an operand.
-    pub fn typed(&self, written: &ast::Expr) -> Result<Typed> {
+    pub(super) fn typed(&self, written: &ast::Expr) -> Result<Typed> {
         let typed = self.exact_value(written)?;
         let is_division = match &written.kind {
             Written::Call { function, .. } => function.is("avg"),
@@ -412,14 +412,14 @@ impl Resolver<'_> {
     }
 
     /// Values that may stand for one another, and a type that holds them all.
-    pub fn alike(&self, values: Vec<Expr>, span: Span) -> Result<(Vec<Expr>, Type)> {
+    pub(super) fn alike(&self, values: Vec<Expr>, span: Span) -> Result<(Vec<Expr>, Type)> {
         let like = values.iter().find(|value| !matches!(value.ty, Type::Text(_))).unwrap_or(&values[0]).ty;
         let values = values.into_iter().map(|value| self.coerced(value, like, span)).collect::<Result<Vec<_>>>()?;
         let odd = values.iter().find(|value| value.ty.describe() != like.describe()).map_or(like, |value| value.ty);
         Expr::aligned(values).ok_or_else(|| mismatch(span, like, odd))
     }
 
-    pub fn choices(&self, written: &[&ast::Expr]) -> Result<Choices> {
+    pub(super) fn choices(&self, written: &[&ast::Expr]) -> Result<Choices> {
         let values = written.iter().map(|value| self.typed(value)).collect::<Result<Vec<_>>>()?;
         if !values.iter().any(Typed::is_quotient) {
             return Ok(Choices(values));
@@ -447,14 +447,14 @@ impl Resolver<'_> {
     }
 }
 
-pub fn mismatch(span: Span, wanted: Type, found: Type) -> Diagnostic {
+pub(super) fn mismatch(span: Span, wanted: Type, found: Type) -> Diagnostic {
     span.error(
         format!("this mixes {} with {}", wanted.describe(), found.describe()),
         "use one type; text goes in single quotes",
     )
 }
 
-pub fn misplaced_payload(span: Span) -> Diagnostic {
+pub(super) fn misplaced_payload(span: Span) -> Diagnostic {
     let remedy = "write `DEFINE A AS (Payload = /regex/ AND other tests)` and use `A` in a pattern over packets";
     span.error("`Payload` and regexes cannot stand here", remedy)
 }

@@ -14,7 +14,7 @@ use crate::syntax::ast::{self, Emit, Item, Select};
 const MAX_STEPS: u64 = 65_536;
 
 /// The expressions that are worked out after the window: the fields and `having`.
-pub fn results(select: &Select) -> Vec<&ast::Expr> {
+pub(super) fn results(select: &Select) -> Vec<&ast::Expr> {
     let values =
         select.items.iter().filter_map(|item| if let Item::Value { value, .. } = item { Some(value) } else { None });
     values.chain(&select.having).collect()
@@ -28,11 +28,11 @@ fn can_wait_for_end(select: &Select) -> bool {
     select.window.is_none() && find_all(&written, &is_prev).is_empty() && !(keeps_state && has_all_fields)
 }
 
-pub fn stream_name(select: &Select) -> &str {
+pub(super) fn stream_name(select: &Select) -> &str {
     select.to.as_ref().map_or("result", |to| &to.text)
 }
 
-pub fn aliases(select: &Select) -> Vec<(&ast::Name, &ast::Expr)> {
+pub(super) fn aliases(select: &Select) -> Vec<(&ast::Name, &ast::Expr)> {
     let named = select.items.iter().filter_map(|item| match item {
         Item::Value { value, alias } => Some((alias.as_ref()?, value)),
         Item::All { .. } => None,
@@ -48,7 +48,7 @@ fn same_field(scope: &Scope, a: &str, b: &str) -> bool {
 }
 
 /// `is_for_final` says that the statement around this one has `emit final`, and so wants only its last rows.
-pub fn select(planner: &mut Planner, select: &Select, is_for_final: bool) -> Result<StreamId> {
+pub(super) fn select(planner: &mut Planner, select: &Select, is_for_final: bool) -> Result<StreamId> {
     let at_end = select.emit.map_or(is_for_final && can_wait_for_end(select), |(emit, _)| emit == Emit::Final);
     let (mut parts, mut names) = (Vec::new(), Vec::new());
     for from in &select.from {
@@ -86,7 +86,7 @@ pub fn select(planner: &mut Planner, select: &Select, is_for_final: bool) -> Res
 }
 
 /// The values after `group by`, where a whole number is a position in the list of fields.
-pub fn group_keys(planner: &Planner, scope: &Scope, select: &Select) -> Result<Vec<Expr>> {
+pub(super) fn group_keys(planner: &Planner, scope: &Scope, select: &Select) -> Result<Vec<Expr>> {
     let key = |written: &ast::Expr| {
         let ast::ExprKind::Number { digits, scale } = written.kind else {
             return planner.resolver(scope).value(written);
@@ -134,7 +134,7 @@ fn filter_early<'s>(
     Ok(later)
 }
 
-pub fn filter_by(planner: &mut Planner, chain: &mut Chain, scope: &Scope, tests: &[&ast::Expr]) -> Result<()> {
+pub(super) fn filter_by(planner: &mut Planner, chain: &mut Chain, scope: &Scope, tests: &[&ast::Expr]) -> Result<()> {
     let resolved = tests.iter().map(|test| planner.resolver(scope).condition(test)).collect::<Result<_>>()?;
     if let Some(test) = Expr::all(resolved) {
         planner.filter(chain, test);
@@ -143,7 +143,7 @@ pub fn filter_by(planner: &mut Planner, chain: &mut Chain, scope: &Scope, tests:
     Ok(())
 }
 
-pub fn finish_select(planner: &mut Planner, chain: &mut Chain, scope: &Scope, select: &Select) -> Result<()> {
+pub(super) fn finish_select(planner: &mut Planner, chain: &mut Chain, scope: &Scope, select: &Select) -> Result<()> {
     let having = Scope { aliases_first: true, ..scope.clone() };
     filter_by(planner, chain, &having, &Vec::from_iter(&select.having))?;
     let (mut fields, mut spans) = (Vec::<(String, Expr)>::new(), Vec::new());
@@ -281,7 +281,7 @@ fn bind_appended(rows: &Stream, first: usize, scope: &mut Scope) {
 }
 
 /// Whether the expression, or a field that it names by its alias, has a part that passes the test.
-pub fn uses(scope: &Scope, written: &ast::Expr, test: &impl Fn(&ast::Expr) -> bool) -> bool {
+pub(super) fn uses(scope: &Scope, written: &ast::Expr, test: &impl Fn(&ast::Expr) -> bool) -> bool {
     let alias = |part: &ast::Expr| match &part.kind {
         ast::ExprKind::Path(path) if scope.candidates(path).is_empty() => {
             scope.alias(path).is_some_and(|value| value.contains(test))

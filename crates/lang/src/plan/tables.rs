@@ -9,7 +9,7 @@ use super::select::{aliases, results};
 use super::*;
 use crate::syntax::ast::{Declaration, Input, Name, Select, Statement};
 
-pub fn is_table<'a>(planner: &Planner<'a>, name: &str) -> bool {
+pub(super) fn is_table<'a>(planner: &Planner<'a>, name: &str) -> bool {
     table_definition(planner, name).is_some()
 }
 
@@ -31,7 +31,7 @@ fn table_definition<'a>(planner: &Planner<'a>, name: &str) -> Option<(&'a Declar
     }
 }
 
-pub fn table<'a>(planner: &mut Planner<'a>, name: &Name) -> Result<LookupTableId> {
+pub(super) fn table<'a>(planner: &mut Planner<'a>, name: &Name) -> Result<LookupTableId> {
     if let Some(known) = planner.plan.tables.position(|table| name.is(&table.name)) {
         return Ok(known);
     }
@@ -56,7 +56,7 @@ pub fn table<'a>(planner: &mut Planner<'a>, name: &Name) -> Result<LookupTableId
     loader.project(&mut chain, order.map(|column| (rows.columns[column].name.clone(), rows.column(column))).collect());
     outputs::output(&mut loader, chain.stream, Vec::new(), chain.span);
     planner.upgrade = std::mem::take(&mut loader.upgrade);
-    planner.plan.tables.push(Table {
+    planner.plan.tables.push(LookupTable {
         name: select.and_then(|select| select.to.as_ref()).unwrap_or(&declared.name).text.clone(),
         file: declared.name.text.clone(),
         keys: keys.len(),

@@ -57,7 +57,7 @@ impl LongTexts {
 }
 
 /// Plans again for as long as that shows more of what the query does with long text. Most queries do nothing.
-pub fn planned(bindings: &Bindings, plan: impl Fn(LongTexts) -> Result<Plan>) -> Result<Plan> {
+pub(super) fn planned(bindings: &Bindings, plan: impl Fn(LongTexts) -> Result<Plan>) -> Result<Plan> {
     let first = plan(LongTexts::default())?;
     let prefix = prefix_for(&first);
     let second = if prefix.is_some() { plan(LongTexts { prefix, ..LongTexts::default() })? } else { first };

@@ -51,14 +51,14 @@ impl Window {
 }
 
 /// In nanoseconds, and 0 if none is stated.
-pub fn lateness(planner: &mut Planner, written: Option<&ast::Expr>) -> Result<u64> {
+pub(super) fn lateness(planner: &mut Planner, written: Option<&ast::Expr>) -> Result<u64> {
     let lateness = written.map(|written| declarations::duration(planner, written, 0)).transpose()?;
     planner.plan.lateness = planner.plan.lateness.max(lateness);
     Ok(lateness.unwrap_or(0))
 }
 
 /// The window of this clause, over the chain's rows.
-pub fn time_window(
+pub(super) fn time_window(
     planner: &mut Planner,
     chain: &mut Chain,
     size: &ast::Expr,
@@ -96,7 +96,7 @@ fn time_and_unit(planner: &Planner, chain: &Chain) -> (Time, Number) {
 
 /// With `takes_latest`, the rows are running ones, of which each key's last in a window counts.
 #[expect(clippy::too_many_arguments, reason = "each is a clause of the statement")]
-pub fn aggregate_over_time(
+pub(super) fn aggregate_over_time(
     planner: &mut Planner,
     chain: &mut Chain,
     scope: &mut Scope,
@@ -132,7 +132,7 @@ pub fn aggregate_over_time(
 }
 
 /// `emit final`. A plain field is that of the key's newest row, as it is in the rows of a running aggregate.
-pub fn aggregate_at_end(
+pub(super) fn aggregate_at_end(
     planner: &mut Planner,
     chain: &mut Chain,
     scope: &mut Scope,
@@ -170,7 +170,7 @@ pub fn aggregate_at_end(
 }
 
 /// Adds the window operator, with a store of its own that frees a key when its last window closes.
-pub fn close_windows(
+pub(super) fn close_windows(
     planner: &mut Planner,
     chain: &mut Chain,
     name: &str,
@@ -201,7 +201,7 @@ pub fn close_windows(
     Ok(())
 }
 
-pub fn scope_after_window<'s>(
+pub(super) fn scope_after_window<'s>(
     planner: &Planner,
     chain: &Chain,
     before: &Scope<'s>,

@@ -17,11 +17,11 @@ const MAX_WINDOW_ROWS: u64 = 1 << 20;
 /// `ewma` depends on the order of rows, so overlapping windows each work it out anew.
 const MAX_EWMA_OVERLAP: u64 = 64;
 
-pub fn is_prev(written: &ast::Expr) -> bool {
+pub(super) fn is_prev(written: &ast::Expr) -> bool {
     matches!(&written.kind, ast::ExprKind::Call { function, .. } if function.is("prev"))
 }
 
-pub fn is_window_row(written: &ast::Expr) -> bool {
+pub(super) fn is_window_row(written: &ast::Expr) -> bool {
     matches!(written.kind, ast::ExprKind::WindowRow { .. })
 }
 
@@ -29,7 +29,7 @@ pub fn is_window_row(written: &ast::Expr) -> bool {
 type Picks = Vec<(Span, Typed, usize)>;
 
 /// `filters` are the tests of `where` that need earlier rows. `at_end` is for `emit final`.
-pub fn keep_state(
+pub(super) fn keep_state(
     planner: &mut Planner,
     chain: &mut Chain,
     scope: &mut Scope,
@@ -144,7 +144,7 @@ fn accumulate_latest(
 }
 
 /// Works out `prev(x)` and `prev(x, n)`.
-pub fn previous_rows(
+pub(super) fn previous_rows(
     planner: &mut Planner,
     chain: &mut Chain,
     scope: &mut Scope,
@@ -266,7 +266,7 @@ fn accumulate(
     Ok(aggregates)
 }
 
-pub fn limit_overlap(aggregates: &Aggregates, overlap: u64, span: Span) -> Result<()> {
+pub(super) fn limit_overlap(aggregates: &Aggregates, overlap: u64, span: Span) -> Result<()> {
     if overlap > MAX_EWMA_OVERLAP && aggregates.list.iter().any(|aggregate| matches!(aggregate, Aggregate::Ewma { .. }))
     {
         let cause = format!("`ewma` cannot follow more than {MAX_EWMA_OVERLAP} overlapping windows");

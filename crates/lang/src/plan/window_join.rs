@@ -14,7 +14,7 @@ use super::*;
 const SAMPLES: u64 = 64;
 
 /// How long the right side's rows are remembered.
-pub enum Pairing {
+pub(super) enum Pairing {
     /// Until the next row of the key, as in any join with a stream.
     Latest,
     /// For so many nanoseconds, or for good.
@@ -57,12 +57,12 @@ fn window_of<'a>(planner: &'a Planner, rows: &Windows) -> &'a Window {
     }
 }
 
-pub fn comes_at_end(planner: &Planner, stream: StreamId) -> bool {
+pub(super) fn comes_at_end(planner: &Planner, stream: StreamId) -> bool {
     matches!(planner.origin(stream), Origin::Windows(rows) if window_of(planner, &rows).at_end)
 }
 
 /// Whether one of the `keys`, each a column of `right` with its value on the left, pairs two time windows.
-pub fn equates_windows(planner: &Planner, left: StreamId, right: StreamId, keys: &[(usize, Expr)]) -> bool {
+pub(super) fn equates_windows(planner: &Planner, left: StreamId, right: StreamId, keys: &[(usize, Expr)]) -> bool {
     let (Origin::Windows(left), Origin::Windows(right)) = (planner.origin(left), planner.origin(right)) else {
         return false;
     };
@@ -70,7 +70,7 @@ pub fn equates_windows(planner: &Planner, left: StreamId, right: StreamId, keys:
 }
 
 /// Holds the chain's rows back until the rows of `right` that they pair with have come.
-pub fn pair_windows(
+pub(super) fn pair_windows(
     planner: &mut Planner,
     chain: &mut Chain,
     right: StreamId,

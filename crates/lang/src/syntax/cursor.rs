@@ -16,7 +16,7 @@ use super::ast::Name;
 /// Bounds the recursion of every later stage.
 const MAX_NESTING: usize = 200;
 
-pub type Lexed<'a, T> = IResult<&'a str, T, ()>;
+pub(super) type Lexed<'a, T> = IResult<&'a str, T, ()>;
 
 fn is_word_part(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
@@ -30,11 +30,11 @@ fn blank(input: &str) -> Lexed<'_, usize> {
         .parse(input)
 }
 
-pub fn word(input: &str) -> Lexed<'_, &str> {
+pub(super) fn word(input: &str) -> Lexed<'_, &str> {
     recognize((satisfy(|c| c.is_alphabetic() || c == '_'), take_while(is_word_part))).parse(input)
 }
 
-pub fn hyphenated(input: &str) -> Lexed<'_, &str> {
+pub(super) fn hyphenated(input: &str) -> Lexed<'_, &str> {
     recognize((word, many0_count((char('-'), take_while1(is_word_part))))).parse(input)
 }
 
@@ -46,7 +46,7 @@ fn stream_name(input: &str) -> Lexed<'_, &str> {
 }
 
 /// Text between `quote`s, in which a doubled quote stands for one, or between the curly ones that editors make of them.
-pub fn quoted<'a>(quote: &'static str) -> impl Parser<&'a str, Output = String, Error = ()> {
+pub(super) fn quoted<'a>(quote: &'static str) -> impl Parser<&'a str, Output = String, Error = ()> {
     let piece = alt((is_not(quote), value(quote, (tag(quote), tag(quote)))));
     let (opening, closing) = if quote == "'" { ('‘', '’') } else { ('“', '”') };
     alt((
@@ -56,9 +56,9 @@ pub fn quoted<'a>(quote: &'static str) -> impl Parser<&'a str, Output = String, 
 }
 
 #[derive(Clone, Copy)]
-pub struct Mark<'a>(&'a str, usize);
+pub(super) struct Mark<'a>(&'a str, usize);
 
-pub struct Cursor<'a> {
+pub(super) struct Cursor<'a> {
     source: &'a str,
     rest: &'a str,
     /// Where the last token ended.
@@ -71,7 +71,7 @@ pub struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(source: &'a str) -> Self {
+    pub(super) fn new(source: &'a str) -> Self {
         let words: Vec<&str> = source.split_whitespace().collect();
         let hyphenated_streams = words
             .windows(2)
@@ -83,48 +83,48 @@ impl<'a> Cursor<'a> {
         cursor
     }
 
-    pub fn rest(&self) -> &'a str {
+    pub(super) fn rest(&self) -> &'a str {
         self.rest
     }
 
-    pub fn at_end(&self) -> bool {
+    pub(super) fn at_end(&self) -> bool {
         self.rest.is_empty()
     }
 
-    pub fn position(&self) -> usize {
+    pub(super) fn position(&self) -> usize {
         self.source.len() - self.rest.len()
     }
 
-    pub fn since(&self, start: usize) -> Span {
+    pub(super) fn since(&self, start: usize) -> Span {
         Span { start, end: self.end.max(start) }
     }
 
-    pub fn mark(&self) -> Mark<'a> {
+    pub(super) fn mark(&self) -> Mark<'a> {
         Mark(self.rest, self.end)
     }
 
-    pub fn rewind(&mut self, mark: Mark<'a>) {
+    pub(super) fn rewind(&mut self, mark: Mark<'a>) {
         Mark(self.rest, self.end) = mark;
     }
 
     /// Takes one token, if it is next, and the blanks after it.
-    pub fn take<T>(&mut self, mut token: impl Parser<&'a str, Output = T, Error = ()>) -> Option<T> {
+    pub(super) fn take<T>(&mut self, mut token: impl Parser<&'a str, Output = T, Error = ()>) -> Option<T> {
         let (rest, taken) = token.parse(self.rest).ok()?;
         self.end = self.source.len() - rest.len();
         self.rest = blank(rest).map_or(rest, |(rest, _)| rest);
         Some(taken)
     }
 
-    pub fn sign(&mut self, sign: &str) -> bool {
+    pub(super) fn sign(&mut self, sign: &str) -> bool {
         self.take(tag(sign)).is_some()
     }
 
-    pub fn at_keyword(&self, keyword: &str) -> bool {
+    pub(super) fn at_keyword(&self, keyword: &str) -> bool {
         word(self.rest).is_ok_and(|(_, next)| next.eq_ignore_ascii_case(keyword))
     }
 
     /// Takes all the words of a phrase, or none.
-    pub fn keyword(&mut self, phrase: &str) -> bool {
+    pub(super) fn keyword(&mut self, phrase: &str) -> bool {
         let mark = self.mark();
         let found = phrase.split(' ').all(|keyword| self.at_keyword(keyword) && self.take(word).is_some());
         if !found {
@@ -133,11 +133,11 @@ impl<'a> Cursor<'a> {
         found
     }
 
-    pub fn require_sign(&mut self, sign: &str, remedy: &str) -> Result<()> {
+    pub(super) fn require_sign(&mut self, sign: &str, remedy: &str) -> Result<()> {
         if self.sign(sign) { Ok(()) } else { Err(self.expected(&format!("`{sign}`"), remedy)) }
     }
 
-    pub fn require_keyword(&mut self, phrase: &str, remedy: &str) -> Result<()> {
+    pub(super) fn require_keyword(&mut self, phrase: &str, remedy: &str) -> Result<()> {
         if self.keyword(phrase) { Ok(()) } else { Err(self.expected(&format!("`{phrase}`"), remedy)) }
     }
 
@@ -152,20 +152,20 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    pub fn name(&mut self, what: &str) -> Result<Name> {
+    pub(super) fn name(&mut self, what: &str) -> Result<Name> {
         self.name_by(word, what)
     }
 
-    pub fn hyphenated_name(&mut self, what: &str) -> Result<Name> {
+    pub(super) fn hyphenated_name(&mut self, what: &str) -> Result<Name> {
         self.name_by(hyphenated, what)
     }
 
-    pub fn stream_name(&mut self) -> Result<Name> {
+    pub(super) fn stream_name(&mut self) -> Result<Name> {
         self.name_by(stream_name, "a stream's name")
     }
 
     /// One or more items with commas between them.
-    pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    pub(super) fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = vec![item(self)?];
         while self.sign(",") {
             items.push(item(self)?);
@@ -174,7 +174,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Runs `inner`, which may go deeper with [`Self::deepen`], and comes back to this depth.
-    pub fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(super) fn nested<T>(&mut self, inner: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let depth = self.depth;
         self.deepen()?;
         let parsed = inner(self);
@@ -182,7 +182,7 @@ impl<'a> Cursor<'a> {
         parsed
     }
 
-    pub fn deepen(&mut self) -> Result<()> {
+    pub(super) fn deepen(&mut self) -> Result<()> {
         self.depth += 1;
         if self.depth > MAX_NESTING {
             let cause = format!("this is nested more than {MAX_NESTING} deep");
@@ -191,12 +191,12 @@ impl<'a> Cursor<'a> {
         Ok(())
     }
 
-    pub fn next_token(&self) -> Span {
+    pub(super) fn next_token(&self) -> Span {
         let length = word(self.rest).map_or(self.rest.chars().next().map_or(0, char::len_utf8), |(_, next)| next.len());
         if length == 0 { self.since(self.end) } else { Span { start: self.position(), end: self.position() + length } }
     }
 
-    pub fn expected(&self, what: &str, remedy: &str) -> Diagnostic {
+    pub(super) fn expected(&self, what: &str, remedy: &str) -> Diagnostic {
         let span = self.next_token();
         let found = match &self.source[span.start..span.end] {
             "" => "the end of the query".to_owned(),
@@ -206,7 +206,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Stores a clause that may stand only once.
-    pub fn once<T>(&self, clause: Span, slot: &mut Option<T>, value: T) -> Result<()> {
+    pub(super) fn once<T>(&self, clause: Span, slot: &mut Option<T>, value: T) -> Result<()> {
         match slot.replace(value) {
             None => Ok(()),
             Some(_) => Err(clause.error("this clause stands twice", "keep one, or end the statement with `;` first")),

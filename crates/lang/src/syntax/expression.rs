@@ -76,7 +76,7 @@ impl Cursor<'_> {
         Expr { kind, span: self.since(start) }
     }
 
-    pub fn expression(&mut self) -> Result<Expr> {
+    pub(super) fn expression(&mut self) -> Result<Expr> {
         self.nested(|cursor| cursor.joined("or", ExprKind::Any, |c| c.joined("and", ExprKind::All, Self::negation)))
     }
 
@@ -145,7 +145,7 @@ impl Cursor<'_> {
         })
     }
 
-    pub fn sum(&mut self) -> Result<Expr> {
+    pub(super) fn sum(&mut self) -> Result<Expr> {
         self.chain(&[("+", Operator::Add), ("-", Operator::Subtract)], |cursor| {
             use Operator::{Div, Divide, Mod, Multiply, Remainder};
             cursor.chain(&[("*", Multiply), ("/", Divide), ("div", Div), ("mod", Mod), ("%", Remainder)], Self::signed)
@@ -175,7 +175,7 @@ impl Cursor<'_> {
     }
 
     /// A number with a unit of time, or a parameter with or without one.
-    pub fn duration(&mut self) -> Result<Expr> {
+    pub(super) fn duration(&mut self) -> Result<Expr> {
         let start = self.position();
         let kind = self.atom()?;
         match self.with_unit(self.finish(start, kind)) {
@@ -187,7 +187,7 @@ impl Cursor<'_> {
     }
 
     /// The rest of a list after its opening parenthesis.
-    pub fn arguments(&mut self) -> Result<Vec<Expr>> {
+    pub(super) fn arguments(&mut self) -> Result<Vec<Expr>> {
         let arguments = self.list(Self::expression)?;
         self.require_sign(")", "close the list, or put a comma before the next value")?;
         Ok(arguments)
@@ -294,7 +294,7 @@ impl Cursor<'_> {
         Ok(ExprKind::Path([vec![first], self.path_after_dots()?].concat()))
     }
 
-    pub fn path_after_dots(&mut self) -> Result<Vec<Name>> {
+    pub(super) fn path_after_dots(&mut self) -> Result<Vec<Name>> {
         let mut path = Vec::new();
         while self.sign(".") {
             path.push(self.name("a field")?);
@@ -303,7 +303,7 @@ impl Cursor<'_> {
     }
 
     /// `S.*`, if that is next.
-    pub fn all_fields_of(&mut self) -> Option<Name> {
+    pub(super) fn all_fields_of(&mut self) -> Option<Name> {
         let start = self.position();
         let (stream, _) = self.take((hyphenated, tag(".*")))?;
         Some(Name { text: stream.into(), span: self.since(start) })

@@ -6,7 +6,7 @@ use super::ast::{Count, Events, Expr, Name, Pattern};
 use super::cursor::Cursor;
 use super::select;
 
-pub fn predicates(cursor: &mut Cursor) -> Result<Vec<(Name, Expr)>> {
+pub(super) fn predicates(cursor: &mut Cursor) -> Result<Vec<(Name, Expr)>> {
     let mut predicates = Vec::new();
     loop {
         let name = cursor.name("a predicate's name")?;
@@ -22,7 +22,7 @@ pub fn predicates(cursor: &mut Cursor) -> Result<Vec<(Name, Expr)>> {
     }
 }
 
-pub fn pattern(cursor: &mut Cursor, start: usize) -> Result<Pattern> {
+pub(super) fn pattern(cursor: &mut Cursor, start: usize) -> Result<Pattern> {
     let name = cursor.hyphenated_name("the pattern's name")?;
     cursor.require_sign("(", "write `PATTERN name (A B+ C)`")?;
     let body = group(cursor)?;

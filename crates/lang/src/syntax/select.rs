@@ -21,7 +21,7 @@ const IMPOSSIBLE: [(&str, &str, &str); 7] = [
 ];
 
 /// The rest of a `select` after its keyword.
-pub fn select(cursor: &mut Cursor, start: usize) -> Result<Select> {
+pub(super) fn select(cursor: &mut Cursor, start: usize) -> Result<Select> {
     refuse_impossible(cursor)?;
     let mut select = Select { items: cursor.list(item)?, ..Select::default() };
     refuse_impossible(cursor)?;
@@ -94,7 +94,7 @@ fn item(cursor: &mut Cursor) -> Result<Item> {
     Ok(Item::Value { value, alias })
 }
 
-pub fn input(cursor: &mut Cursor) -> Result<Input> {
+pub(super) fn input(cursor: &mut Cursor) -> Result<Input> {
     if !cursor.sign("(") {
         return Ok(Input::Named(cursor.stream_name()?));
     }

@@ -9,7 +9,7 @@ use super::{pattern, select};
 const OPENINGS: [&str; 10] =
     ["DEFINE", "PATTERN", "select", "union", "decouple", "STREAM", "TABLE", "PARAM", "OUTPUT", "IDLE TIMEOUT"];
 
-pub fn statements(cursor: &mut Cursor) -> Result<Vec<Statement>> {
+pub(super) fn statements(cursor: &mut Cursor) -> Result<Vec<Statement>> {
     let mut statements = Vec::new();
     while !cursor.at_end() {
         if cursor.sign(";") {

@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 use crate::install::Installation;
 
 /// The entries for bank 0, one to a line. Table data is in `tables/`, and `load` writes the settings.
-pub fn entries(installation: &Installation) -> String {
+pub(super) fn entries(installation: &Installation) -> String {
     let Installation { query, entries, program, .. } = installation;
     if let Some((staged, chip)) = query.lowered.switch.staged.as_ref().zip(query.target().chip.as_ref()) {
         let listed = emit::tna::entries(&query.lowered, staged, chip, entries, program.identity).to_string();
@@ -62,7 +62,7 @@ fn output_field(column: &Column) -> Value {
 }
 
 /// What a program needs to send records to the switch, or to decode its reports.
-pub fn wire_formats(query: &Query) -> Map<String, Value> {
+pub(super) fn wire_formats(query: &Query) -> Map<String, Value> {
     let streams = query.plan.sources.iter().zip(&query.lowered.layout.record_layouts).map(|(source, layout)| {
         let mut offset = 0;
         let fields = Vec::from_iter(source.layout.iter().map(|column| {

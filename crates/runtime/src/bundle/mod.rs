@@ -18,7 +18,7 @@ use p4cep_io::records::{self};
 use p4cep_io::source::{Next, Source};
 use p4cep_ir::pipeline::Rows;
 use p4cep_ir::record::Column;
-use p4cep_lang::plan::{self, Output, Plan, Table};
+use p4cep_lang::plan::{self, LookupTable, Output, Plan};
 use serde::{Deserialize, Serialize};
 
 use crate::install::Installation;
@@ -54,7 +54,7 @@ pub struct Bundle {
     manifest: Manifest,
 }
 
-fn table_path(directory: &Path, table: &Table) -> PathBuf {
+fn table_path(directory: &Path, table: &LookupTable) -> PathBuf {
     directory.join(TABLES).join(format!("{}.jsonl", file_stem(&table.name)))
 }
 
@@ -160,7 +160,7 @@ fn write_tables(directory: &Path, query: &Query, tables: &TableData) -> Result<(
     Ok(())
 }
 
-fn read_table(path: &Path, table: &Table) -> Result<Rows> {
+fn read_table(path: &Path, table: &LookupTable) -> Result<Rows> {
     let wire =
         |column: &plan::Column| Column { nullable: column.nullable, ..Column::new(&column.name, column.ty.kind()) };
     let mut layout = Vec::from_iter(table.columns.iter().map(wire));
@@ -201,7 +201,7 @@ impl Bundle {
             _ => source,
         };
         let query = Query::compile(&path.display().to_string(), &source, manifest.settings.clone())?;
-        let stored = |table: &Table| {
+        let stored = |table: &LookupTable| {
             Some(table_path(directory, table))
                 .filter(|path| path.exists())
                 .map(|path| read_table(&path, table).map(Arc::new))

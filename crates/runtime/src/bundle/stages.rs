@@ -59,13 +59,13 @@ fn rates(chip: &Chip, staged: &Staged, fitted: &Fitted, field_bytes: usize) -> V
     }
     if fitted.writes_back {
         let queues = if fitted.queues == 1 { "in all".into() } else { format!("for each of {} queues", fitted.queues) };
-        lines.push(format!("at most one row {queues} in the time that a packet takes to go round"));
+        lines.push(format!("at most one row {queues} in the time that a packet takes to recirculate"));
     }
     lines
 }
 
 /// None unless the target is a chip.
-pub fn report(query: &Query) -> Option<String> {
+pub(super) fn report(query: &Query) -> Option<String> {
     let pipeline = &query.lowered.switch;
     let (chip, staged, fitted) =
         (query.target().chip.as_ref()?, pipeline.staged.as_ref()?, query.lowered.layout.chip.as_ref()?);

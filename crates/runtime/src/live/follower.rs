@@ -26,7 +26,7 @@ const SAVING_TABLES: Duration = Duration::from_secs(10);
 /// Twenty years, in nanoseconds. Any later time is a time of day.
 const LONGEST_UPTIME: u64 = 20 * 365 * 86_400 * p4cep_lang::plan::NANOS_PER_SECOND;
 
-pub struct Follower<'a> {
+pub(super) struct Follower<'a> {
     watch: &'a Watch<'a>,
     pub query: &'a Query,
     pub line: Line,
@@ -54,7 +54,7 @@ pub struct Follower<'a> {
 }
 
 impl<'a> Follower<'a> {
-    pub fn new(watch: &'a Watch<'a>, line: Line, sink: &'a mut dyn RowSink) -> Self {
+    pub(super) fn new(watch: &'a Watch<'a>, line: Line, sink: &'a mut dyn RowSink) -> Self {
         let query = &watch.bundle.query;
         let entries = watch.bundle.tables.entries(query);
         Self {
@@ -79,7 +79,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    pub fn ask(&mut self, kind: Kind, argument: u64) -> Result<()> {
+    pub(super) fn ask(&mut self, kind: Kind, argument: u64) -> Result<()> {
         self.asked.get_or_insert_with(Instant::now);
         self.line.send(Framer::new(0).command(kind, argument))
     }
@@ -89,7 +89,7 @@ impl<'a> Follower<'a> {
     }
 
     /// The answer leads to a probe, and that one's answer ends the opening.
-    pub fn open(&mut self) -> Result<()> {
+    pub(super) fn open(&mut self) -> Result<()> {
         self.ask(Kind::Hello, utc_nanos())
     }
 
@@ -99,7 +99,7 @@ impl<'a> Follower<'a> {
 
     /// Closes the open windows, in the switch and here. Another program on the switch is not ours to end, so this waits
     /// for the opening.
-    pub fn end_input(&mut self) -> Result<()> {
+    pub(super) fn end_input(&mut self) -> Result<()> {
         if self.farewell.is_some() || self.opening.is_some() || self.receipts.has_input_ended() {
             return Ok(());
         }
@@ -108,20 +108,20 @@ impl<'a> Follower<'a> {
     }
 
     /// The rows so far must have been written.
-    pub fn settle(&mut self) -> Result<()> {
+    pub(super) fn settle(&mut self) -> Result<()> {
         if std::mem::take(&mut self.owes_receipt) && !self.has_ended() {
             self.ask(Kind::Receipt, self.receipts.argument())?;
         }
         Ok(())
     }
 
-    pub fn has_ended(&self) -> bool {
+    pub(super) fn has_ended(&self) -> bool {
         self.receipts.is_settled
     }
 
     /// A busy switch may drop any frame, so whatever is still unanswered is asked again.
     /// The rows so far must have been written.
-    pub fn heartbeat(&mut self) -> Result<()> {
+    pub(super) fn heartbeat(&mut self) -> Result<()> {
         self.tell_losses();
         self.owes_receipt |= self.receipts.has_input_ended();
         match self.farewell {
@@ -132,7 +132,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    pub fn require_answer(&self, now: Instant) -> Result<()> {
+    pub(super) fn require_answer(&self, now: Instant) -> Result<()> {
         if self.asked.is_some_and(|asked| now.saturating_duration_since(asked) > PATIENCE) {
             let seconds = PATIENCE.as_secs();
             ensure!(self.first.is_some(), "no switch has answered in {seconds} s; {}", self.line.remedy());
@@ -141,7 +141,7 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
-    pub fn take(&mut self, news: News) -> Result<()> {
+    pub(super) fn take(&mut self, news: News) -> Result<()> {
         match news {
             News::Report(header, frame) => return self.take_report(header, &frame),
             News::Failed(error) => return Err(error),
@@ -254,7 +254,7 @@ impl<'a> Follower<'a> {
         )
     }
 
-    pub fn about(&self, what: impl std::fmt::Display) -> String {
+    pub(super) fn about(&self, what: impl std::fmt::Display) -> String {
         format!("{}: {what}", self.line.name)
     }
 
@@ -286,7 +286,7 @@ impl<'a> Follower<'a> {
 }
 
 /// Adds what reports tell. The other counts are in the switch, for `status` to read.
-pub fn add(total: &mut Summary, part: &Summary) {
+pub(super) fn add(total: &mut Summary, part: &Summary) {
     total.rows += part.rows;
     total.lost_frames += part.lost_frames;
     total.lost_words += part.lost_words;

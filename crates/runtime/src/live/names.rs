@@ -14,12 +14,12 @@ const SOURCE_AT: usize = 8;
 
 /// By hash: the announcement, and when it was last sent.
 #[derive(Default)]
-pub struct Names(HashMap<[u8; 16], (Vec<u8>, Instant)>);
+pub(super) struct Names(HashMap<[u8; 16], (Vec<u8>, Instant)>);
 
 impl Names {
     /// The announcement to send before this frame, if one is due.
     #[inline]
-    pub fn due_before(&mut self, frame: &[u8], now: impl Fn() -> Instant) -> Option<&[u8]> {
+    pub(super) fn due_before(&mut self, frame: &[u8], now: impl Fn() -> Instant) -> Option<&[u8]> {
         let (tag, body) = frame.get(ETHERNET_BYTES..).filter(|_| is_tagged(frame))?.split_at_checked(TAG_BYTES)?;
         if tag[1] == Kind::Name as u8 {
             if self.0.len() == NAMES_REMEMBERED {

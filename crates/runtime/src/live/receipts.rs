@@ -10,7 +10,7 @@ use p4cep_ir::wire::{Kind, RECEIPTS};
 const ATTEMPTS: u32 = 8;
 
 #[derive(Default)]
-pub struct Receipts {
+pub(super) struct Receipts {
     /// The number of the first word that was heard, and of the one that is due.
     words: Option<(u32, u32)>,
     /// The words since the first that the switch has counted itself.
@@ -26,7 +26,7 @@ pub struct Receipts {
 impl Receipts {
     /// Takes a packet's whole reports, and the numbers of its first word and of the next packet's.
     /// Gives the words that were missed before this watch, when it learns of them.
-    pub fn take<'r>(
+    pub(super) fn take<'r>(
         &mut self,
         lowered: &Lowered,
         reports: impl Iterator<Item = (Meaning, &'r [u64])>,
@@ -57,16 +57,16 @@ impl Receipts {
     }
 
     /// Later results are left to the next watch to report as missed.
-    pub fn end_input(&mut self) {
+    pub(super) fn end_input(&mut self) {
         self.end = self.end.or(self.words.map(|(_, due)| due.wrapping_sub(self.answers)));
     }
 
-    pub fn has_input_ended(&self) -> bool {
+    pub(super) fn has_input_ended(&self) -> bool {
         self.end.is_some()
     }
 
     /// For a `Receipt`, whose own answer it counts too.
-    pub fn argument(&self) -> u64 {
+    pub(super) fn argument(&self) -> u64 {
         let due = self.words.map_or(0, |(_, due)| due);
         self.end.map_or(due, |end| end.wrapping_add(self.answers)).wrapping_add(1).into()
     }

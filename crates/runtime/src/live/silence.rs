@@ -9,7 +9,7 @@ const GRACE: Duration = Duration::from_secs(2);
 
 /// All times are nanoseconds since 1970.
 #[derive(Default)]
-pub struct Silence {
+pub(super) struct Silence {
     /// The latest time that the switch's clock has shown, or has been sent.
     known: u64,
     /// The last stamp, and the time of day from which nothing has been heard.
@@ -19,7 +19,7 @@ pub struct Silence {
 impl Silence {
     /// Takes the answer to a heartbeat: the switch's clock, and whether it has had records.
     /// Gives the time for a `Tick`, if one is due.
-    pub fn tick(&mut self, clock: u64, had_records: bool, now: u64) -> Option<u64> {
+    pub(super) fn tick(&mut self, clock: u64, had_records: bool, now: u64) -> Option<u64> {
         if had_records || clock > self.known {
             self.known = self.known.max(clock);
             self.since = (Duration::from_nanos(clock.abs_diff(now)) <= NEAR).then_some((clock, now));

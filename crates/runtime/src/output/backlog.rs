@@ -23,7 +23,7 @@ struct Batch {
     text: Vec<u8>,
 }
 
-pub struct Backlog {
+pub(super) struct Backlog {
     shapes: Arc<[Shape]>,
     format: Format,
     stand_ins: Arc<StandIns>,
@@ -48,13 +48,13 @@ impl Batch {
 
 impl Backlog {
     /// None without other threads.
-    pub fn new(shapes: Arc<[Shape]>, format: Format, stand_ins: Arc<StandIns>) -> Option<Self> {
+    pub(super) fn new(shapes: Arc<[Shape]>, format: Format, stand_ins: Arc<StandIns>) -> Option<Self> {
         let (open, jobs, spare) = Default::default();
         (thread_pool::threads() > 1).then_some(Self { shapes, format, stand_ins, open, jobs, spare })
     }
 
     #[inline]
-    pub fn add(&mut self, output: usize, words: &[u64], mut write: impl FnMut(&[u8])) {
+    pub(super) fn add(&mut self, output: usize, words: &[u64], mut write: impl FnMut(&[u8])) {
         self.open.words.push((output as u64) << 32 | words.len() as u64);
         self.open.words.extend_from_slice(words);
         if self.open.words.len() >= BATCH_WORDS {
@@ -79,7 +79,7 @@ impl Backlog {
         }
     }
 
-    pub fn flush(&mut self, mut write: impl FnMut(&[u8])) {
+    pub(super) fn flush(&mut self, mut write: impl FnMut(&[u8])) {
         self.open = std::mem::take(&mut self.open).printed(&self.shapes, self.formatter());
         self.write_done(0, &mut write);
         write(&self.open.text);

@@ -5,7 +5,7 @@ const EIGHT_DIGITS: u64 = 100_000_000;
 const POWERS: [u64; 10] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, EIGHT_DIGITS, 1_000_000_000];
 
 #[inline(always)]
-pub fn append<const ROOM: usize>(bytes: &[u8; ROOM], length: usize, out: &mut Vec<u8>) {
+pub(super) fn append<const ROOM: usize>(bytes: &[u8; ROOM], length: usize, out: &mut Vec<u8>) {
     let end = out.len() + length;
     out.extend_from_slice(bytes);
     out.truncate(end);
@@ -22,7 +22,7 @@ fn spread(value: u64) -> u64 {
 }
 
 #[inline(always)]
-pub fn write_whole(value: u64, out: &mut Vec<u8>) {
+pub(super) fn write_whole(value: u64, out: &mut Vec<u8>) {
     if value >= EIGHT_DIGITS {
         return out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
     }
@@ -33,7 +33,7 @@ pub fn write_whole(value: u64, out: &mut Vec<u8>) {
 
 /// The point and the places after it, without trailing zeros.
 #[inline(always)]
-pub fn write_billionths(billionths: u64, out: &mut Vec<u8>) {
+pub(super) fn write_billionths(billionths: u64, out: &mut Vec<u8>) {
     let (digits, last) = (spread(billionths / 10), billionths % 10);
     let text = u128::from(b'.') | u128::from(digits | ZEROS) << 8 | u128::from(b'0' + last as u8) << 72;
     let places = if last > 0 { 9 } else { 8 - digits.leading_zeros() as usize / 8 };
@@ -41,7 +41,7 @@ pub fn write_billionths(billionths: u64, out: &mut Vec<u8>) {
 }
 
 #[inline(always)]
-pub fn write_decimal(value: i128, scale: u8, out: &mut Vec<u8>) {
+pub(super) fn write_decimal(value: i128, scale: u8, out: &mut Vec<u8>) {
     if value < 0 {
         out.push(b'-');
     }
@@ -56,8 +56,8 @@ pub fn write_decimal(value: i128, scale: u8, out: &mut Vec<u8>) {
 }
 
 fn write_long(value: u128, scale: usize, out: &mut Vec<u8>) {
-    let mut room = itoa::Buffer::new();
-    let digits = room.format(value);
+    let mut capacity = itoa::Buffer::new();
+    let digits = capacity.format(value);
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
     out.extend_from_slice(if whole.is_empty() { b"0" } else { whole.as_bytes() });
     if let Some(last) = fraction.bytes().rposition(|digit| digit != b'0') {

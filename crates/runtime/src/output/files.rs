@@ -13,7 +13,7 @@ const HELD_BYTES: usize = 16 << 20;
 /// Leaves room for a hash and an ending within the 255 bytes of a file's name.
 const LONGEST_STEM: usize = 200;
 
-pub struct Files {
+pub(super) struct Files {
     directory: PathBuf,
     extension: &'static str,
     /// By stream: the header of its file, and the rows that are not in it yet.
@@ -22,7 +22,7 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn new(directory: PathBuf, format: Format) -> io::Result<Self> {
+    pub(super) fn new(directory: PathBuf, format: Format) -> io::Result<Self> {
         if format == Format::Table {
             return Err(io::Error::other("files hold jsonl or csv; a table is for the terminal"));
         }
@@ -38,7 +38,7 @@ impl Files {
         })
     }
 
-    pub fn add(&mut self, stream: &[u8], header: &[u8], row: &[u8]) -> io::Result<()> {
+    pub(super) fn add(&mut self, stream: &[u8], header: &[u8], row: &[u8]) -> io::Result<()> {
         match self.streams.get_mut(stream) {
             Some((_, bytes)) => bytes.extend_from_slice(row),
             None => drop(self.streams.insert(stream.into(), (header.into(), row.into()))),
@@ -47,7 +47,7 @@ impl Files {
         if self.held > HELD_BYTES { self.flush() } else { Ok(()) }
     }
 
-    pub fn flush(&mut self) -> io::Result<()> {
+    pub(super) fn flush(&mut self) -> io::Result<()> {
         self.held = 0;
         for (stream, (header, bytes)) in self.streams.iter_mut().filter(|(_, (_, bytes))| !bytes.is_empty()) {
             let path =

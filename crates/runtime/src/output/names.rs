@@ -19,7 +19,7 @@ const BUCKETS: usize = 1 << 20;
 const HEAD_BYTES: usize = 16 + 8 + 1;
 
 #[derive(Default)]
-pub struct Names {
+pub(super) struct Names {
     /// The latest, and those before.
     recent: [HashMap<u128, Box<[u8]>>; 2],
     /// Those of the query and its tables, which nobody will tell again.
@@ -40,11 +40,11 @@ struct Spilled {
 }
 
 impl Names {
-    pub fn new(lasting: Arc<StandIns>, keeps_all: bool) -> Self {
+    pub(super) fn new(lasting: Arc<StandIns>, keeps_all: bool) -> Self {
         Self { lasting, keeps_all, ..Self::default() }
     }
 
-    pub fn learn(&mut self, key: u128, name: &[u8]) {
+    pub(super) fn learn(&mut self, key: u128, name: &[u8]) {
         if self.recent[0].len() >= NAMES_REMEMBERED && !self.recent[0].contains_key(&key) {
             self.recent.swap(0, 1);
             if self.keeps_all && !self.recent[0].is_empty() {
@@ -89,7 +89,7 @@ impl Names {
         Ok(())
     }
 
-    pub fn name(&mut self, key: u128) -> Option<Cow<'_, [u8]>> {
+    pub(super) fn name(&mut self, key: u128) -> Option<Cow<'_, [u8]>> {
         if let Some(found) = self.recent.iter().position(|names| names.contains_key(&key)) {
             return Some(Cow::Borrowed(&self.recent[found][&key]));
         }
@@ -98,7 +98,7 @@ impl Names {
     }
 
     /// The text of a stand-in, from its pieces.
-    pub fn text(&mut self, suffix: u128) -> Option<Vec<u8>> {
+    pub(super) fn text(&mut self, suffix: u128) -> Option<Vec<u8>> {
         if let Some(text) = self.lasting.kept().get(&suffix) {
             return Some(text.clone().into());
         }

@@ -27,7 +27,7 @@ impl Piece {
     }
 }
 
-pub struct Shape {
+pub(super) struct Shape {
     name: String,
     pub cells: Vec<Cell>,
     split: Option<Cell>,
@@ -40,7 +40,7 @@ pub struct Shape {
 
 impl Shape {
     /// `sharing` are the outputs that go to the same place, and so share a CSV header.
-    pub fn new(output: &Output, sharing: &[Output], format: Format) -> Self {
+    pub(super) fn new(output: &Output, sharing: &[Output], format: Format) -> Self {
         let text = |name: &str| values::quoted(format, name.as_bytes());
         let fields = |output: &Output| output.columns.len() - usize::from(matches!(output.split, Some((_, false))));
         let mut cells = Cell::of(&output.columns);
@@ -70,7 +70,7 @@ impl Shape {
     }
 
     /// Puts the name of the row's stream in `name`.
-    pub fn stream(&self, formatter: &mut Formatter, words: &[u64], name: &mut Vec<u8>) {
+    pub(super) fn stream(&self, formatter: &mut Formatter, words: &[u64], name: &mut Vec<u8>) {
         self.name.as_bytes().clone_into(name);
         if let Some(split) = &self.split {
             name.push(b':');
@@ -80,7 +80,7 @@ impl Shape {
 
     /// `scratch` only lends its memory.
     #[inline]
-    pub fn write(&self, formatter: &mut Formatter, words: &[u64], scratch: &mut Vec<u8>, out: &mut Vec<u8>) {
+    pub(super) fn write(&self, formatter: &mut Formatter, words: &[u64], scratch: &mut Vec<u8>, out: &mut Vec<u8>) {
         self.opening.write(out);
         if self.split.is_some() {
             self.stream(formatter, words, scratch);

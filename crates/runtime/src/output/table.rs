@@ -25,7 +25,7 @@ struct Section {
 }
 
 #[derive(Default)]
-pub struct AlignedText {
+pub(super) struct AlignedText {
     sections: Vec<Section>,
     /// By output. Those with the same headings share one.
     section_of: Vec<Option<usize>>,
@@ -60,13 +60,13 @@ impl Section {
         let mut start = 0;
         for row in cells.ends.chunks(self.widths.len()) {
             let mut blanks = 0;
-            for ((&(end, width), room), &right) in row.iter().zip(&self.widths).zip(&self.right_aligned) {
-                blanks += if right { room - width } else { 0 };
+            for ((&(end, width), capacity), &right) in row.iter().zip(&self.widths).zip(&self.right_aligned) {
+                blanks += if right { capacity - width } else { 0 };
                 if end > start {
                     out.resize(out.len() + std::mem::take(&mut blanks), b' ');
                     out.extend_from_slice(&cells.text[std::mem::replace(&mut start, end)..end]);
                 }
-                blanks += if right { 2 } else { room - width + 2 };
+                blanks += if right { 2 } else { capacity - width + 2 };
             }
             out.push(b'\n');
         }
@@ -74,7 +74,13 @@ impl Section {
 }
 
 impl AlignedText {
-    pub fn add(&mut self, (output, shape): (usize, &Shape), stream: &[u8], formatter: &mut Formatter, words: &[u64]) {
+    pub(super) fn add(
+        &mut self,
+        (output, shape): (usize, &Shape),
+        stream: &[u8],
+        formatter: &mut Formatter,
+        words: &[u64],
+    ) {
         self.section_of.resize(self.section_of.len().max(output + 1), None);
         let index = *self.section_of[output].get_or_insert_with(|| {
             let new = Section::new(shape);
@@ -93,11 +99,11 @@ impl AlignedText {
         self.held += 1;
     }
 
-    pub fn is_full(&self) -> bool {
+    pub(super) fn is_full(&self) -> bool {
         self.held >= HELD_ROWS
     }
 
-    pub fn write(&mut self, out: &mut Vec<u8>) {
+    pub(super) fn write(&mut self, out: &mut Vec<u8>) {
         self.held = 0;
         for (index, section) in
             self.sections.iter_mut().enumerate().filter(|(_, section)| !section.rows.ends.is_empty())

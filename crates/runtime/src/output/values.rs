@@ -15,7 +15,7 @@ const NANOS_PER_DAY: i128 = 86_400_000_000_000;
 
 /// A column, and where it lies among a row's words.
 #[derive(Clone)]
-pub struct Cell {
+pub(super) struct Cell {
     pub name: String,
     pub ty: Type,
     null_flag: Option<usize>,
@@ -25,7 +25,7 @@ pub struct Cell {
 }
 
 impl Cell {
-    pub fn of(columns: &[Column]) -> Vec<Self> {
+    pub(super) fn of(columns: &[Column]) -> Vec<Self> {
         let mut next = 0;
         let cell = |column: &Column| {
             let (null_flag, start) = (column.nullable.then_some(next), next + usize::from(column.nullable));
@@ -59,10 +59,15 @@ impl Cell {
         is_harmless(&out[start..])
     }
 
-    fn text<'a>(&self, row: &[u64], room: &'a mut [u8; 256]) -> &'a [u8] {
+    fn text<'a>(&self, row: &[u64], capacity: &'a mut [u8; 256]) -> &'a [u8] {
         let words = &row[self.words.clone()];
-        room.as_chunks_mut().0.iter_mut().zip(words.iter().rev()).for_each(|(bytes, word)| *bytes = word.to_be_bytes());
-        let padded = &room[8 * words.len() - self.ty.bits() as usize / 8..8 * words.len()];
+        capacity
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(words.iter().rev())
+            .for_each(|(bytes, word)| *bytes = word.to_be_bytes());
+        let padded = &capacity[8 * words.len() - self.ty.bits() as usize / 8..8 * words.len()];
         &padded[..padded.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
     }
 }
@@ -78,7 +83,7 @@ pub fn value_of(columns: &[Column], row: &[u64]) -> Vec<Value> {
     Cell::of(columns).into_iter().map(value).collect()
 }
 
-pub struct Formatter {
+pub(super) struct Formatter {
     pub format: Format,
     pub names: Names,
     /// The day last written: its first nanosecond, and its text.
@@ -88,24 +93,24 @@ pub struct Formatter {
 }
 
 impl Formatter {
-    pub fn new(format: Format, names: Names) -> Self {
+    pub(super) fn new(format: Format, names: Names) -> Self {
         let (day, second) = ((0, "1970-01-01T".into()), (i128::MIN, [0; 32], 0));
         Self { format, names, day, second }
     }
 
     /// A value with no quotes or escapes.
-    pub fn plain(&mut self, cell: &Cell, row: &[u64]) -> String {
+    pub(super) fn plain(&mut self, cell: &Cell, row: &[u64]) -> String {
         let mut text = Vec::new();
         self.write_plain(cell, row, &mut text);
         String::from_utf8_lossy(&text).into_owned()
     }
 
-    pub fn write_plain(&mut self, cell: &Cell, row: &[u64], out: &mut Vec<u8>) {
+    pub(super) fn write_plain(&mut self, cell: &Cell, row: &[u64], out: &mut Vec<u8>) {
         self.write_as(None, cell, row, out);
     }
 
     #[inline]
-    pub fn write(&mut self, cell: &Cell, row: &[u64], out: &mut Vec<u8>) {
+    pub(super) fn write(&mut self, cell: &Cell, row: &[u64], out: &mut Vec<u8>) {
         self.write_as(Some(self.format), cell, row, out);
     }
 
@@ -133,8 +138,8 @@ impl Formatter {
                     return quote(out);
                 }
                 out.truncate(start);
-                let mut room = [0; 256];
-                let held = cell.text(row, &mut room);
+                let mut capacity = [0; 256];
+                let held = cell.text(row, &mut capacity);
                 let Some((prefix, suffix)) = split_stand_in(held) else { return text(held, out) };
                 let unknown = || [prefix, format!("...text-{suffix:032x}").as_bytes()].concat();
                 text(&self.names.text(suffix).unwrap_or_else(unknown), out)
@@ -201,14 +206,14 @@ fn is_harmless(text: &[u8]) -> bool {
     !matches!(text, [b'=' | b'+' | b'-' | b'@', ..]) && text.iter().all(is_plain)
 }
 
-pub fn quoted(format: Format, text: &[u8]) -> Vec<u8> {
+pub(super) fn quoted(format: Format, text: &[u8]) -> Vec<u8> {
     let mut out = Vec::new();
     write_text(format, text, &mut out);
     out
 }
 
 /// Text stays text: it cannot end its field, run as a spreadsheet's formula, or steer a terminal.
-pub fn write_text(format: Format, text: &[u8], out: &mut Vec<u8>) {
+pub(super) fn write_text(format: Format, text: &[u8], out: &mut Vec<u8>) {
     if is_harmless(text) {
         let quote: &[u8] = if format == Format::Jsonl { b"\"" } else { b"" };
         return [quote, text, quote]

@@ -41,7 +41,7 @@ struct Chip {
 }
 
 impl Chip {
-    /// Runs until the frame is in, or without one until none is going round.
+    /// Runs until the frame is in, or without one until none is recirculating.
     #[inline(never)]
     fn run(&mut self, switch: &mut Switch, frame: Option<(&[u8], u64)>, host: &mut Host) -> Result<()> {
         if frame.is_some_and(|(frame, _)| frame.len() > chip::MAX_FRAME_BYTES) {

@@ -145,12 +145,12 @@ pub(super) struct Opened<'a> {
 
 impl Opened<'_> {
     /// Whether [`Self::send`] can be tried with one method and, if that meets disorder, again with another.
-    pub fn can_guess(&self) -> bool {
+    pub(super) fn can_guess(&self) -> bool {
         self.needs.sorts_files && self.pipes.is_empty()
     }
 
     /// The cheapest method that gives the files' items in order.
-    pub fn checked_method(&self, prefilter: Prefilter) -> Result<Method> {
+    pub(super) fn checked_method(&self, prefilter: Prefilter) -> Result<Method> {
         let mut method = Method::AsRead;
         while self.needs.sorts_files
             && let Some(disorder) = self.files.check(method, prefilter.clone())?
@@ -160,7 +160,7 @@ impl Opened<'_> {
         Ok(method)
     }
 
-    pub fn send(&mut self, method: Method, out: &mut impl Frames) -> Result<Sent> {
+    pub(super) fn send(&mut self, method: Method, out: &mut impl Frames) -> Result<Sent> {
         let (feed, reading) = (&self.feed, &mut self.reading);
         (reading.prefilter, reading.read) = (out.prefilter().unwrap_or_default(), 0);
         reading.losses.restart();

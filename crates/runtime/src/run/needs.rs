@@ -4,14 +4,14 @@ use p4cep_lang::plan::{Aggregate, Operator, OperatorId, OperatorKind, Plan, Wind
 
 /// What lies at and after an operator.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Downstream {
+pub(super) struct Downstream {
     /// Something that keeps state.
     pub state: bool,
     /// Something that gives wrong rows unless its own come in order. A time window does not pass disorder on.
     pub order: bool,
 }
 
-pub struct Needs {
+pub(super) struct Needs {
     /// By operator.
     pub downstream: Vec<Downstream>,
     /// Whether any row that is written can depend on the order of the input's times.
@@ -21,7 +21,7 @@ pub struct Needs {
 }
 
 /// Whether the operator works on each row by itself. Finding a key's slot is not yet a use of it.
-pub fn is_stateless(kind: &OperatorKind) -> bool {
+pub(super) fn is_stateless(kind: &OperatorKind) -> bool {
     use OperatorKind::*;
     matches!(
         kind,
@@ -35,7 +35,7 @@ fn commute(aggregates: &[Aggregate]) -> bool {
 }
 
 /// Whether a row that comes after a later one makes the operator's rows wrong.
-pub fn needs_order(kind: &OperatorKind) -> bool {
+pub(super) fn needs_order(kind: &OperatorKind) -> bool {
     match kind {
         OperatorKind::Accumulate { aggregates, close: None, .. } | OperatorKind::Window(Window { aggregates, .. }) => {
             !commute(aggregates)
@@ -45,7 +45,7 @@ pub fn needs_order(kind: &OperatorKind) -> bool {
 }
 
 /// The operators that take this one's rows.
-pub fn after<'a>(plan: &'a Plan, operator: &Operator) -> impl Iterator<Item = OperatorId> + use<'a> {
+pub(super) fn after<'a>(plan: &'a Plan, operator: &Operator) -> impl Iterator<Item = OperatorId> + use<'a> {
     operator.outputs().into_iter().flat_map(|stream| plan.streams[stream].consumers.iter().copied())
 }
 
@@ -63,7 +63,7 @@ fn downstream(plan: &Plan, id: OperatorId, known: &mut [Option<Downstream>]) -> 
 }
 
 impl Needs {
-    pub fn of(plan: &Plan) -> Self {
+    pub(super) fn of(plan: &Plan) -> Self {
         let mut known = vec![None; plan.operators.len()];
         let downstream = Vec::from_iter(plan.operators.indices().map(|id| downstream(plan, id, &mut known)));
         let inputs = plan.sources.iter().map(|source| source.stream).chain(plan.packets);

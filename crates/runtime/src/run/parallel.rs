@@ -10,7 +10,7 @@ use p4cep_io::source::Next;
 use super::reading::{Reader, Reading, Reads, Take, with_reader};
 
 /// Takes a file's items, some of them in parts that other threads have taken.
-pub trait Gather {
+pub(super) trait Gather {
     type Own: Take;
     type Part: Take + Send + 'static;
 
@@ -40,7 +40,7 @@ struct Gathering<'a, G: Gather, C> {
 }
 
 /// Reads a file to its end, its damage or an interrupt. Without `part_bytes`, that is done on this thread alone.
-pub fn read(
+pub(super) fn read(
     reader: &mut Reader,
     reading: &mut Reading,
     gather: &mut impl Gather,

@@ -26,7 +26,7 @@ impl Prefilter {
 
     /// A quick test of a request line, with no branch. Where it is false, [`Self::judge`] would drop the line.
     #[inline(always)]
-    pub(super) fn sieve(&self) -> impl Fn(&[u8]) -> bool {
+    pub(super) fn quick_test(&self) -> impl Fn(&[u8]) -> bool {
         let automaton = self.automaton.as_deref().filter(|automaton| automaton.can_rule_out && self.drops);
         move |line| automaton.is_none_or(|automaton| !automaton.soon_rules_out(line))
     }

@@ -17,7 +17,7 @@ use super::prefilter::{Line, Prefilter};
 use super::stamps::Stamp;
 
 /// Takes items from a reader with no copy in between. `place` is the number of the line or packet.
-pub trait Take {
+pub(super) trait Take {
     fn packet(&mut self, packet: &Packet, place: u64) -> Result<()>;
 
     /// A frame that `replay --write` saved, with the items in it.
@@ -33,7 +33,7 @@ pub trait Take {
 }
 
 #[derive(Clone)]
-pub struct RecordSource {
+pub(super) struct RecordSource {
     /// Among the plan's sources.
     pub index: usize,
     pub bytes: usize,
@@ -42,12 +42,12 @@ pub struct RecordSource {
 
 /// What an input may hold, as far as can be told before it is read.
 #[derive(Clone)]
-pub struct Expected {
+pub(super) struct Expected {
     records: Option<(RecordSource, Vec<p4cep_ir::record::Column>)>,
     log_format: Option<LogFormat>,
 }
 
-pub enum Reader {
+pub(super) enum Reader {
     Capture(Box<capture::Reader>),
     Log(Box<access_log::Reader>),
     Records(Box<records::Reader>, RecordSource),
@@ -67,7 +67,7 @@ pub(super) use with_reader;
 
 impl Expected {
     /// For an input of the stream with this name.
-    pub fn of(plan: &Plan, name: &str, log_format: Option<LogFormat>) -> Self {
+    pub(super) fn of(plan: &Plan, name: &str, log_format: Option<LogFormat>) -> Self {
         let index = plan.sources.iter().position(|known| plan.streams[known.stream].name.eq_ignore_ascii_case(name));
         let records = index.map(|index| {
             let source = &plan.sources[index];
@@ -78,7 +78,7 @@ impl Expected {
     }
 
     /// Reads as far as tells the format, so it may block.
-    pub fn open(&self, mut source: Source) -> Result<Reader, InputError> {
+    pub(super) fn open(&self, mut source: Source) -> Result<Reader, InputError> {
         while source.available().len() < capture::MAGIC_BYTES
             && !source.available().ends_with(b"\n")
             && source.fill()?
@@ -97,7 +97,7 @@ impl Expected {
 }
 
 impl Reader {
-    pub fn source(&self) -> &Source {
+    pub(super) fn source(&self) -> &Source {
         match self {
             Self::Capture(reader) => reader.source(),
             Self::Log(reader) => reader.source(),
@@ -107,7 +107,7 @@ impl Reader {
 }
 
 /// The counts of one pass over the inputs.
-pub struct Reading {
+pub(super) struct Reading {
     pub prefilter: Prefilter,
     /// Packets, lines and records.
     pub read: u64,
@@ -117,14 +117,14 @@ pub struct Reading {
 
 impl Reading {
     /// The same for a part of a file on another thread.
-    pub fn fork(&self) -> Self {
+    pub(super) fn fork(&self) -> Self {
         let (prefilter, losses) = (self.prefilter.clone(), self.losses.fork());
         Self { prefilter, read: 0, losses, progress: ProgressBar::hidden() }
     }
 
     /// Reads until the reader has reached `end`, which gives an item, or must wait, or has ended.
     #[inline(always)]
-    pub fn until<R: Reads>(
+    pub(super) fn until<R: Reads>(
         &mut self,
         (reader, context): (&mut R, &R::Context),
         take: &mut impl Take,
@@ -145,7 +145,7 @@ impl Reading {
     }
 
     /// Takes what one read of the input brings. False once it has ended, whole or damaged.
-    pub fn some(&mut self, reader: &mut Reader, take: &mut impl Take) -> Result<bool> {
+    pub(super) fn some(&mut self, reader: &mut Reader, take: &mut impl Take) -> Result<bool> {
         match with_reader!(reader, |reader, context| self.until((&mut **reader, context), take, u64::MAX)) {
             Ok(next) => Ok(next != Next::End),
             Err(error) => self.losses.end_input(error).map(|()| false),
@@ -153,7 +153,7 @@ impl Reading {
     }
 }
 
-pub trait Reads: Divisible {
+pub(super) trait Reads: Divisible {
     type Context: Clone + Send + 'static;
 
     /// Takes the next item, if there is one now, or several that start before `end`.
@@ -196,7 +196,7 @@ impl Reads for access_log::Reader {
     #[inline(always)]
     fn read(&mut self, (): &(), reading: &mut Reading, take: &mut impl Take, end: u64) -> Result<Next<()>> {
         let before = self.line_number();
-        for (line, request) in self.sift(end, reading.prefilter.sieve()) {
+        for (line, request) in self.candidates(end, reading.prefilter.quick_test()) {
             take_line(&reading.prefilter, take, &request, line)?;
         }
         reading.read += self.line_number() - before;
@@ -241,8 +241,8 @@ impl Reads for records::Reader {
 /// No IP packet is this long, so what is dropped is a card's unsplit segment, which then counts as cut.
 #[inline(always)]
 fn clipped(packet: Packet) -> Packet {
-    let room = MAX_FRAME_BYTES - ETHERNET_BYTES - TAG_BYTES;
-    if packet.body.len() <= room { packet } else { Packet { body: &packet.body[..room], cut: true, ..packet } }
+    let capacity = MAX_FRAME_BYTES - ETHERNET_BYTES - TAG_BYTES;
+    if packet.body.len() <= capacity { packet } else { Packet { body: &packet.body[..capacity], cut: true, ..packet } }
 }
 
 #[inline(always)]

@@ -16,7 +16,7 @@ use super::files::order::Order;
 use super::reading::{RecordSource, Take};
 use super::stored::{Deliver, Form, Item, Stored};
 
-pub struct Sender<F> {
+pub(super) struct Sender<F> {
     pub out: F,
     pub framer: Framer,
     pub order: Order,
@@ -30,33 +30,33 @@ pub struct Sender<F> {
 }
 
 /// A packet for each source of the plan, with room for at most `records`.
-pub fn batches(plan: &Plan, records: usize) -> Vec<Batch> {
+pub(super) fn batches(plan: &Plan, records: usize) -> Vec<Batch> {
     let layouts = plan.sources.iter().map(|source| (&plan.streams[source.stream].name, &source.layout));
     layouts.map(|(name, layout)| Batch::new(layout_id(name, layout), layout, records)).collect()
 }
 
 impl<F: Frames> Sender<F> {
-    pub fn new(out: F, framer: Framer, batches: Vec<Batch>, order: Order) -> Self {
+    pub(super) fn new(out: F, framer: Framer, batches: Vec<Batch>, order: Order) -> Self {
         Self { out, framer, order, paced: false, batches, open: (0, 0), frame: Vec::new() }
     }
 
-    pub fn send_open_batch(&mut self) -> Result<()> {
+    pub(super) fn send_open_batch(&mut self) -> Result<()> {
         let Some(batch) = self.batches.get_mut(self.open.0).filter(|batch| batch.records > 0) else { return Ok(()) };
         let items = batch.records as u64;
         self.out.frame(self.framer.batch(batch), self.open.1, items)
     }
 
-    pub fn command(&mut self, kind: Kind, argument: u64) -> Result<()> {
+    pub(super) fn command(&mut self, kind: Kind, argument: u64) -> Result<()> {
         self.send_open_batch()?;
         self.out.frame(self.framer.command(kind, argument), 0, 0)
     }
 
-    pub fn flush(&mut self) -> Result<()> {
+    pub(super) fn flush(&mut self) -> Result<()> {
         self.send_open_batch().and_then(|()| self.out.flush())
     }
 
     /// Sends items of one input that lie one after another in memory, whose order needs no check.
-    pub fn deliver_all(&mut self, items: &Stored, range: Range<usize>) -> Result<()> {
+    pub(super) fn deliver_all(&mut self, items: &Stored, range: Range<usize>) -> Result<()> {
         let (Form::Record(source), false) = (items.entries[range.start].form, self.paced) else {
             return items.items(range).try_for_each(|item| self.deliver(item));
         };
@@ -155,9 +155,9 @@ impl<F: Frames> Deliver for Sender<F> {
                 if source != self.open.0 || (self.paced && time != self.open.1) {
                     self.send_open_batch()?;
                 }
-                let room = self.batches[source].next_record();
-                let (record, long_texts) = item.record(room.len());
-                room.copy_from_slice(record);
+                let capacity = self.batches[source].next_record();
+                let (record, long_texts) = item.record(capacity.len());
+                capacity.copy_from_slice(record);
                 for (suffix, text) in long_texts {
                     self.announce_text(suffix, text, time)?;
                 }

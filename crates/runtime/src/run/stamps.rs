@@ -6,10 +6,10 @@ use p4cep_lang::plan::{Plan, Source};
 
 /// The bytes of the time, and their unit in nanoseconds. Records without a time all have the time 0.
 #[derive(Clone, Default)]
-pub struct Stamp(Range<usize>, u64);
+pub(super) struct Stamp(Range<usize>, u64);
 
 impl Stamp {
-    pub fn of(plan: &Plan, source: &Source) -> Self {
+    pub(super) fn of(plan: &Plan, source: &Source) -> Self {
         let Some(time) = plan.streams[source.stream].time else { return Self::default() };
         let (end, kind) =
             (p4cep_ir::record::record_bytes(&source.layout[..=time.column]), source.layout[time.column].kind);
@@ -17,7 +17,7 @@ impl Stamp {
     }
 
     #[inline(always)]
-    pub fn read(&self, record: &[u8]) -> u64 {
+    pub(super) fn read(&self, record: &[u8]) -> u64 {
         let count = match record[self.0.clone()] {
             [a, b, c, d, e, f, g, h] => u64::from_be_bytes([a, b, c, d, e, f, g, h]),
             [a, b, c, d] => u32::from_be_bytes([a, b, c, d]).into(),

@@ -12,12 +12,12 @@ use super::prefilter::Prefilter;
 use super::reading::{RecordSource, Take};
 
 /// Takes items that have been stored.
-pub trait Deliver {
+pub(super) trait Deliver {
     fn deliver(&mut self, item: Item) -> Result<()>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Form {
+pub(super) enum Form {
     /// Of this source.
     Record(u16),
     /// A frame of `replay --write`, with so many items.
@@ -27,7 +27,7 @@ pub enum Form {
 }
 
 #[derive(Clone, Copy)]
-pub struct Entry {
+pub(super) struct Entry {
     pub time: u64,
     /// The number of its line or packet.
     pub place: u64,
@@ -41,19 +41,19 @@ pub struct Entry {
 impl Entry {
     /// Items of the same time go in the order of their inputs.
     #[inline(always)]
-    pub fn rank(&self) -> (u64, u32) {
+    pub(super) fn rank(&self) -> (u64, u32) {
         (self.time, self.input)
     }
 }
 
 #[derive(Clone, Copy)]
-pub struct Item<'a> {
+pub(super) struct Item<'a> {
     pub entry: Entry,
     pub bytes: &'a [u8],
 }
 
 /// A frame without a number. Its bytes follow a head of six words, and come before the name.
-pub struct StoredPacket<'a> {
+pub(super) struct StoredPacket<'a> {
     /// The start of the frame, as far as the switch will read it.
     pub kept: &'a [u8],
     pub length: usize,
@@ -69,7 +69,7 @@ type Head = [u32; 6];
 impl<'a> Item<'a> {
     /// A record of so many bytes, and its long texts. Each is stored after its suffix, and ends in a zero byte.
     #[inline(always)]
-    pub fn record(&self, bytes: usize) -> (&'a [u8], impl Iterator<Item = (u128, &'a [u8])>) {
+    pub(super) fn record(&self, bytes: usize) -> (&'a [u8], impl Iterator<Item = (u128, &'a [u8])>) {
         let (record, mut rest) = self.bytes.split_at(bytes);
         let next = move || {
             let (suffix, after) = rest.split_first_chunk()?;
@@ -81,7 +81,7 @@ impl<'a> Item<'a> {
     }
 
     #[inline(always)]
-    pub fn packet(&self) -> StoredPacket<'a> {
+    pub(super) fn packet(&self) -> StoredPacket<'a> {
         let (head, rest) = self.bytes.split_at(size_of::<Head>());
         let [kept, length, start, end, state, taken]: Head = bytemuck::pod_read_unaligned(head);
         let (kept, name) = rest.split_at(kept as usize);
@@ -91,7 +91,7 @@ impl<'a> Item<'a> {
 }
 
 #[derive(Default)]
-pub struct Stored {
+pub(super) struct Stored {
     pub entries: Vec<Entry>,
     /// It is longer than `used`, so that a reader can write a record in place.
     bytes: Vec<u8>,
@@ -100,43 +100,43 @@ pub struct Stored {
 
 impl Stored {
     /// The memory that its items take.
-    pub fn size(&self) -> usize {
+    pub(super) fn size(&self) -> usize {
         self.used + self.entries.len() * size_of::<Entry>()
     }
 
-    pub fn clear(&mut self) {
+    pub(super) fn clear(&mut self) {
         self.entries.clear();
         self.used = 0;
     }
 
     #[inline(always)]
-    pub fn item(&self, index: usize) -> Item<'_> {
+    pub(super) fn item(&self, index: usize) -> Item<'_> {
         let entry = self.entries[index];
         Item { entry, bytes: &self.bytes[entry.at as usize..][..entry.length as usize] }
     }
 
-    pub fn items(&self, range: Range<usize>) -> impl Iterator<Item = Item<'_>> {
+    pub(super) fn items(&self, range: Range<usize>) -> impl Iterator<Item = Item<'_>> {
         range.map(|index| self.item(index))
     }
 
     /// The bytes of some items, unless they have been sorted since they were added.
-    pub fn bytes_of(&self, range: Range<usize>) -> &[u8] {
+    pub(super) fn bytes_of(&self, range: Range<usize>) -> &[u8] {
         let (first, last) = (self.entries[range.start], self.entries[range.end - 1]);
         &self.bytes[first.at as usize..(last.at + last.length) as usize]
     }
 
-    pub fn all(&self) -> impl Iterator<Item = Item<'_>> {
+    pub(super) fn all(&self) -> impl Iterator<Item = Item<'_>> {
         self.items(0..self.entries.len())
     }
 
     /// Items of the same rank keep their order.
-    pub fn sort(&mut self) {
+    pub(super) fn sort(&mut self) {
         self.entries.sort_by_key(Entry::rank);
     }
 
     /// The bytes of the next item, which [`Self::add`] then counts.
     #[inline(always)]
-    pub fn room(&mut self, length: usize) -> &mut [u8] {
+    pub(super) fn capacity(&mut self, length: usize) -> &mut [u8] {
         if self.bytes.len() < self.used + length {
             self.grow(length);
         }
@@ -149,20 +149,20 @@ impl Stored {
     }
 
     #[inline(always)]
-    pub fn add(&mut self, entry: Entry) {
+    pub(super) fn add(&mut self, entry: Entry) {
         self.entries.push(Entry { at: self.used as u32, ..entry });
         self.used += entry.length as usize;
     }
 
     #[inline(always)]
-    pub fn push(&mut self, item: Item) {
-        self.room(item.bytes.len()).copy_from_slice(item.bytes);
+    pub(super) fn push(&mut self, item: Item) {
+        self.capacity(item.bytes.len()).copy_from_slice(item.bytes);
         self.add(item.entry);
     }
 
-    pub fn append(&mut self, other: &Self) {
+    pub(super) fn append(&mut self, other: &Self) {
         let start = self.used as u32;
-        self.room(other.used).copy_from_slice(&other.bytes[..other.used]);
+        self.capacity(other.used).copy_from_slice(&other.bytes[..other.used]);
         self.entries.extend(other.entries.iter().map(|entry| Entry { at: start + entry.at, ..*entry }));
         self.used += other.used;
     }
@@ -177,7 +177,7 @@ impl<'a> FromIterator<Item<'a>> for Stored {
 }
 
 /// Stores what a reader reads.
-pub struct Storing {
+pub(super) struct Storing {
     pub stored: Stored,
     pub input: u32,
     /// With a scanner, payloads are scanned now and not kept.
@@ -186,7 +186,7 @@ pub struct Storing {
 }
 
 impl Storing {
-    pub fn new(input: u32, prefilter: Prefilter) -> Self {
+    pub(super) fn new(input: u32, prefilter: Prefilter) -> Self {
         Self { stored: Stored::default(), input, prefilter, framer: Framer::new(0) }
     }
 
@@ -208,11 +208,11 @@ fn add_packet(
     let ((start, kept), [state, taken]) = (prefilter.measure(frame, scanned), scanned.1.to_words());
     let head: Head = [kept as u32, frame.len() as u32, start as u32, (start + scanned.0.len()) as u32, state, taken];
     let length = size_of::<Head>() + kept + name.len();
-    let (head_room, room) = stored.room(length).split_at_mut(size_of::<Head>());
+    let (head_room, capacity) = stored.capacity(length).split_at_mut(size_of::<Head>());
     head_room.copy_from_slice(bytemuck::bytes_of(&head));
-    room[..kept].copy_from_slice(&frame[..kept]);
+    capacity[..kept].copy_from_slice(&frame[..kept]);
     if !name.is_empty() {
-        room[kept..].copy_from_slice(name);
+        capacity[kept..].copy_from_slice(name);
     }
     stored.add(Entry { length: length as u32, ..entry });
 }
@@ -244,7 +244,7 @@ impl Take for Storing {
 
     #[inline(always)]
     fn next_record(&mut self, source: &RecordSource) -> &mut [u8] {
-        self.stored.room(source.bytes)
+        self.stored.capacity(source.bytes)
     }
 
     #[inline(always)]
@@ -253,7 +253,7 @@ impl Take for Storing {
         let mut length = source.bytes;
         for (suffix, text) in long_texts {
             let bytes = [&suffix.to_be_bytes(), text.as_bytes(), b"\0"].concat();
-            self.stored.room(length + bytes.len())[length..].copy_from_slice(&bytes);
+            self.stored.capacity(length + bytes.len())[length..].copy_from_slice(&bytes);
             length += bytes.len();
         }
         self.stored.add(self.entry(time, place, Form::Record(source.index as u16), length));

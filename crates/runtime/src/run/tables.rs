@@ -9,7 +9,7 @@ use p4cep_compiler::Query;
 use p4cep_compiler::lower::Options;
 use p4cep_compiler::lower::lower;
 use p4cep_ir::pipeline::{Entries, Rows};
-use p4cep_lang::plan::{Column, InputKind, Table};
+use p4cep_lang::plan::{Column, InputKind, LookupTable};
 use p4cep_switch::Fusion;
 
 use super::embedded::Embedded;
@@ -22,7 +22,7 @@ use crate::output::describe_row;
 #[derive(Clone, Default)]
 pub struct TableData(pub Vec<Option<Arc<Rows>>>);
 
-pub fn empty_rows(table: &Table) -> Rows {
+pub fn empty_rows(table: &LookupTable) -> Rows {
     let widths = |column: &Column| column.nullable.then_some(1).into_iter().chain([column.ty.bits()]);
     Rows { widths: table.columns.iter().flat_map(widths).collect(), keys: table.keys, words: Vec::new() }
 }
@@ -30,7 +30,7 @@ pub fn empty_rows(table: &Table) -> Rows {
 impl TableData {
     /// Reads those of the inputs that are tables.
     pub fn read(query: &Query, inputs: &[Input]) -> Result<Self> {
-        let read = |table: &Table| {
+        let read = |table: &LookupTable| {
             let files = Vec::from_iter(
                 inputs
                     .iter()
@@ -51,7 +51,7 @@ impl TableData {
     }
 
     pub fn row_counts(&self, query: &Query) -> BTreeMap<String, u64> {
-        let count = |(table, rows): (&Table, &Option<Arc<Rows>>)| {
+        let count = |(table, rows): (&LookupTable, &Option<Arc<Rows>>)| {
             Some((table.name.clone(), Entries::Data(rows.clone()?).count() as u64))
         };
         query.plan.tables.iter().zip(&self.0).filter_map(count).collect()
@@ -67,7 +67,7 @@ impl TableData {
     }
 }
 
-fn load(query: &Query, table: &Table, files: Vec<Input>) -> Result<Rows> {
+fn load(query: &Query, table: &LookupTable, files: Vec<Input>) -> Result<Rows> {
     let name = files.iter().map(|file| file.path.display().to_string()).collect::<Vec<_>>().join(", ");
     let lowered = lower(&table.loader, &query.file, &query.source, &Options::default())?;
     let mut rows = empty_rows(table);
@@ -98,7 +98,7 @@ fn load(query: &Query, table: &Table, files: Vec<Input>) -> Result<Rows> {
 }
 
 /// A row may stand twice, but a key may not have two different rows.
-fn drop_repeated_rows(table: &Table, rows: &mut Rows, file: &str) -> Result<()> {
+fn drop_repeated_rows(table: &LookupTable, rows: &mut Rows, file: &str) -> Result<()> {
     let (length, key_length) = (rows.row_words(), rows.key_words());
     let (mut seen, mut kept, seed) =
         (HashTable::with_capacity(rows.words.len() / length), 0, foldhash::fast::RandomState::default());

@@ -11,7 +11,7 @@ const LONGEST_RUN: usize = 7;
 /// What one vectorised search tells apart well.
 const MOST_RUNS: usize = 64;
 
-pub enum Skipper {
+pub(super) enum Skipper {
     Never,
     Bytes([u8; 3]),
     /// The runs, and their length.
@@ -27,7 +27,7 @@ struct Run {
 }
 
 impl Skipper {
-    pub fn new(automaton: &Automaton, resting: u32, thorough: bool) -> Self {
+    pub(super) fn new(automaton: &Automaton, resting: u32, thorough: bool) -> Self {
         let row = |state: u32| (0..=255).map(move |byte| automaton.blindly(state, byte));
         let leaving = (0..=255).zip(row(resting)).filter(|(_, with)| *with != resting);
         let first = leaving.map(|(byte, with)| Run { bytes: [byte; _], with, without: resting });
@@ -64,7 +64,7 @@ impl Skipper {
 
     /// How many leading bytes can be left out. A run that the end cuts short may still matter.
     #[inline]
-    pub fn skip(&self, bytes: &[u8]) -> Option<usize> {
+    pub(super) fn skip(&self, bytes: &[u8]) -> Option<usize> {
         Some(match self {
             Self::Never => return None,
             &Self::Bytes([a, b, c]) => memchr::memchr3(a, b, c, bytes).unwrap_or(bytes.len()),

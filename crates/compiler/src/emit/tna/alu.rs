@@ -75,7 +75,7 @@ impl Alu<'_, '_> {
 }
 
 impl Control<'_> {
-    pub fn register(&mut self, unit: &Unit, stateful: &Stateful) {
+    pub(super) fn register(&mut self, unit: &Unit, stateful: &Stateful) {
         let register = &self.spelling.pipeline.registers[stateful.register];
         self.cell_type = match register.width {
             64 => "pair_t".into(),
@@ -92,7 +92,11 @@ impl Control<'_> {
     }
 
     /// Declares the program, and gives the line that runs it.
-    pub fn stateful(&mut self, name: &str, Stateful { register, index, cell, result, cases }: &Stateful) -> String {
+    pub(super) fn stateful(
+        &mut self,
+        name: &str,
+        Stateful { register, index, cell, result, cases }: &Stateful,
+    ) -> String {
         let (alu, case) = (Alu { control: self, cell: *cell, word: self.cell_type.clone() }, &cases[0]);
         let is_cell = |output: &&Expr| output.width == self.spelling.pipeline.fields[*cell].width;
         let result_type = case

@@ -22,7 +22,7 @@ type Parameter = (String, usize, u32, u32);
 
 /// How the entries of a table become those of one of its printed copies.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Listing {
+pub(super) struct Listing {
     pub table: TableId,
     is_exact: bool,
     keys: Vec<String>,
@@ -63,7 +63,7 @@ impl Listing {
     }
 
     /// The lowest priority wins.
-    pub fn entries(&self, entries: &Entries) -> Vec<Value> {
+    pub(super) fn entries(&self, entries: &Entries) -> Vec<Value> {
         entries.each().enumerate().filter_map(|(priority, entry)| self.entry(priority, entry)).collect()
     }
 }
@@ -78,7 +78,7 @@ fn parameter_of(value: &Expr) -> Option<(usize, u32, u32)> {
 }
 
 impl Control<'_> {
-    pub fn lookup(&mut self, unit: &Unit, lookup: &Lookup, stage: usize) {
+    pub(super) fn lookup(&mut self, unit: &Unit, lookup: &Lookup, stage: usize) {
         let Lookup { table: id, keys } = lookup;
         let (spelling, table) = (self.spelling, &self.spelling.pipeline.tables[*id]);
         let is_exact = table.keys.iter().all(|&(_, kind)| kind == MatchKind::Exact);

@@ -7,7 +7,7 @@ use super::Spelling;
 use super::tables::Listing;
 use crate::emit::expressions::literal;
 
-pub struct Control<'a> {
+pub(super) struct Control<'a> {
     pub spelling: &'a Spelling<'a>,
     pub name: &'static str,
     pub declarations: Vec<String>,
@@ -22,7 +22,7 @@ pub struct Control<'a> {
 }
 
 /// The runs of set bits, as their lowest bits and widths, from the highest. With `by_bytes`, only whole bytes part them.
-pub fn runs(mask: u32, by_bytes: bool) -> Vec<(u32, u32)> {
+pub(super) fn runs(mask: u32, by_bytes: bool) -> Vec<(u32, u32)> {
     let bits = Vec::from_iter((0..32).filter(|bit| mask >> bit & 1 == 1));
     let near = |low: &u32, high: &u32| if by_bytes { high / 8 <= low / 8 + 1 } else { *high == low + 1 };
     bits.chunk_by(near).rev().map(|run| (run[0], run[run.len() - 1] - run[0] + 1)).collect()
@@ -45,20 +45,20 @@ fn wrapped(condition: &str) -> String {
 }
 
 impl<'a> Control<'a> {
-    pub fn new(spelling: &'a Spelling, name: &'static str) -> Self {
+    pub(super) fn new(spelling: &'a Spelling, name: &'static str) -> Self {
         let (declarations, body, listings, registers, cell_type, shared_actions) = Default::default();
         Self { spelling, name, declarations, body, listings, registers, cell_type, shared_actions }
     }
 
-    pub fn context(&self) -> Value {
+    pub(super) fn context(&self) -> Value {
         json!({ "declarations": self.declarations, "body": self.body })
     }
 
-    pub fn declare(&mut self, line: impl Into<String>) {
+    pub(super) fn declare(&mut self, line: impl Into<String>) {
         self.declarations.push(line.into());
     }
 
-    pub fn declare_block(&mut self, opening: String, lines: &[String], closing: &str) {
+    pub(super) fn declare_block(&mut self, opening: String, lines: &[String], closing: &str) {
         match lines {
             [only] if opening.len() + only.len() < 108 => self.declare(format!("{opening} {{ {only} {closing}")),
             _ => {
@@ -69,7 +69,7 @@ impl<'a> Control<'a> {
         }
     }
 
-    pub fn stage(&mut self, stage: &Stage) {
+    pub(super) fn stage(&mut self, stage: &Stage) {
         let title = format!("// ---- Stage {} ----", stage.number);
         for (position, unit) in stage.steps.iter().enumerate() {
             if position == 0 {
@@ -139,7 +139,7 @@ impl<'a> Control<'a> {
     }
 
     /// The lines of an action. What they need is declared first, under names that start with `name`.
-    pub fn operations(&mut self, table: &str, name: &str, operations: &[Operation]) -> Vec<String> {
+    pub(super) fn operations(&mut self, table: &str, name: &str, operations: &[Operation]) -> Vec<String> {
         let (spelling, names) = (self.spelling, self.spelling.names());
         let mut line = |operation: &Operation| match operation {
             Operation::Assign(field, value) if spelling.pipeline.fields[*field].place == Place::Fate(Fate::Mirror) => {
@@ -161,7 +161,7 @@ impl<'a> Control<'a> {
     }
 
     /// A constant with its width, or some bits of a field.
-    pub fn operand(&self, value: &Expr) -> String {
+    pub(super) fn operand(&self, value: &Expr) -> String {
         match (value.value(), value.as_slice()) {
             (Some(constant), _) => format!("{}w{}", value.width, literal(constant)),
             (_, Some((field, _))) if self.spelling.is_validity(field) => {

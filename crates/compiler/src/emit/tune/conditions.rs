@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::nodes::{choice, constant, literal, masked, operation, with_constant};
 
 /// `and` or `or`, which stops at the first term that decides it, and does not test one twice.
-pub fn lazily(op: &str, left: Value, right: Value) -> Value {
+pub(super) fn lazily(op: &str, left: Value, right: Value) -> Value {
     let decided = json!({ "type": "bool", "value": op == "or" });
     let (end, rest) = if op == "or" { ("left", "right") } else { ("right", "left") };
     let mut terms = Vec::new();
@@ -26,7 +26,7 @@ pub fn lazily(op: &str, left: Value, right: Value) -> Value {
 }
 
 /// `==` or `!=`. `possible` are the bits that may be set on the left.
-pub fn equality(op: &str, mut left: Value, mut possible: Option<BigUint>, right: Value) -> Value {
+pub(super) fn equality(op: &str, mut left: Value, mut possible: Option<BigUint>, right: Value) -> Value {
     let Some(mut wanted) = constant(&right) else { return operation(op, left, right) };
     // The constants can be shifted now, in place of the value each time.
     if let Some((shifted, mask)) = with_constant(&left, "&")
@@ -44,7 +44,7 @@ pub fn equality(op: &str, mut left: Value, mut possible: Option<BigUint>, right:
 }
 
 /// `if (x == 0) a else b` as `if (x) b else a`.
-pub fn branch_on_truth(conditional: &mut Value) {
+pub(super) fn branch_on_truth(conditional: &mut Value) {
     if let Some((value, _)) = with_constant(&conditional["expression"], "==").filter(|(_, to)| *to == BigUint::ZERO) {
         conditional["expression"] = operation("d2b", Value::Null, value.clone());
         let yes = conditional["true_next"].take();

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Value, json};
 
 /// p4c wraps each run of statements in a table with no key, which BMv2 locks and searches like any other.
-pub fn call_actions_directly(pipeline: &mut Value) -> Option<()> {
+pub(super) fn call_actions_directly(pipeline: &mut Value) -> Option<()> {
     let only_calls = |table: &mut Value| {
         let default = &table["default_entry"];
         table["key"] == json!([]) && default["action_entry_const"] == true && default["action_data"] == json!([])
@@ -18,7 +18,7 @@ pub fn call_actions_directly(pipeline: &mut Value) -> Option<()> {
     Some(())
 }
 
-pub struct Node<'a> {
+pub(super) struct Node<'a> {
     /// Null unless it is a conditional.
     pub test: &'a Value,
     /// One of these runs.
@@ -27,7 +27,7 @@ pub struct Node<'a> {
 }
 
 /// By name.
-pub fn nodes(pipeline: &Value) -> HashMap<&str, Node<'_>> {
+pub(super) fn nodes(pipeline: &Value) -> HashMap<&str, Node<'_>> {
     fn items(list: &Value) -> impl Iterator<Item = &Value> {
         list.as_array().into_iter().flatten()
     }
@@ -43,7 +43,7 @@ pub fn nodes(pipeline: &Value) -> HashMap<&str, Node<'_>> {
 }
 
 /// Each node that `first` leads to, after all those that follow it.
-pub fn backwards<'a>(nodes: &HashMap<&'a str, Node<'a>>, first: &'a str) -> Vec<&'a str> {
+pub(super) fn backwards<'a>(nodes: &HashMap<&'a str, Node<'a>>, first: &'a str) -> Vec<&'a str> {
     let (mut order, mut seen, mut path) = (Vec::new(), HashSet::from([first]), vec![first]);
     while let Some(&name) = path.last() {
         match nodes[name].next.iter().find(|&&next| seen.insert(next)) {

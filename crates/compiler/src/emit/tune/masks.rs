@@ -12,10 +12,10 @@ use super::nodes::{choice, constant, expression, literal, masked, operation, unw
 /// An expression, and the bits that may be set in it. None if it may be negative, or nothing is known.
 type Trimmed = (Value, Option<BigUint>);
 
-pub struct Widths(HashMap<(String, String), u32>);
+pub(super) struct Widths(HashMap<(String, String), u32>);
 
 impl Widths {
-    pub fn of(program: &Value) -> Option<Self> {
+    pub(super) fn of(program: &Value) -> Option<Self> {
         let mut widths = HashMap::new();
         for header in program["headers"].as_array()? {
             let declared =
@@ -31,11 +31,11 @@ impl Widths {
     }
 
     /// None for a signed field.
-    pub fn named(&self, header: &str, field: &str) -> Option<u32> {
+    pub(super) fn named(&self, header: &str, field: &str) -> Option<u32> {
         self.0.get(&(header.into(), field.into())).copied()
     }
 
-    pub fn field(&self, node: &Value) -> Option<u32> {
+    pub(super) fn field(&self, node: &Value) -> Option<u32> {
         match node["type"].as_str()? {
             "field" => self.named(node["value"][0].as_str()?, node["value"][1].as_str()?),
             "register_array" => self.named("", node["value"].as_str()?),
@@ -43,12 +43,12 @@ impl Widths {
         }
     }
 
-    pub fn trimmed(&self, node: Value) -> Value {
+    pub(super) fn trimmed(&self, node: Value) -> Value {
         self.trim(node, None).0
     }
 
     /// `truncates` if the field or register that it may store in keeps only its own bits of what it is given.
-    pub fn trim_primitive(&self, primitive: &mut Value, truncates: bool) {
+    pub(super) fn trim_primitive(&self, primitive: &mut Value, truncates: bool) {
         let stores = ["assign", "set", "register_write"].iter().any(|op| primitive["op"] == *op);
         let kept = self.field(&primitive["parameters"][0]).filter(|_| stores && truncates);
         let Some(parameters) = primitive["parameters"].as_array_mut() else { return };

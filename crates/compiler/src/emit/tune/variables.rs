@@ -48,7 +48,7 @@ fn scalar(node: &Value) -> Option<&str> {
 }
 
 /// How often each scalar is named.
-pub fn mentions(value: &Value) -> HashMap<String, usize> {
+pub(super) fn mentions(value: &Value) -> HashMap<String, usize> {
     let mut counts = HashMap::new();
     visit_fields(value, SCALARS, &mut |name| *counts.entry(name.into()).or_default() += 1);
     counts
@@ -68,7 +68,7 @@ fn next_id(all: &[Value]) -> u64 {
 }
 
 /// Puts the value of a variable that is only an argument of the next extern in that argument's place.
-pub fn inline_arguments(primitives: &mut Vec<Value>, widths: &Widths, is_used_once: impl Fn(&str) -> bool) {
+pub(super) fn inline_arguments(primitives: &mut Vec<Value>, widths: &Widths, is_used_once: impl Fn(&str) -> bool) {
     if jumps(primitives) {
         return;
     }
@@ -108,11 +108,11 @@ fn primitives_by_action(program: &Value) -> Option<HashMap<u64, &Vec<Value>>> {
 }
 
 /// By name, the index and the width of each scalar that moves into a register.
-pub struct Cells(HashMap<String, (usize, u32)>);
+pub(super) struct Cells(HashMap<String, (usize, u32)>);
 
 impl Cells {
     /// Those that only the statements of the ingress name.
-    pub fn choose(program: &Value, widths: &Widths) -> Option<Self> {
+    pub(super) fn choose(program: &Value, widths: &Widths) -> Option<Self> {
         let [ingress, egress] = [0, 1].map(|pipeline| flow::nodes(&program["pipelines"][pipeline]));
         let mut actions = primitives_by_action(program).filter(|_| program["pipelines"][0]["name"] == "ingress")?;
         egress.values().flat_map(|node| &node.actions).for_each(|action| _ = actions.remove(action));
@@ -126,12 +126,12 @@ impl Cells {
         Some(Self(sized.enumerate().map(|(index, (width, name))| (name, (index, width))).collect()))
     }
 
-    pub fn holds(&self, node: &Value) -> bool {
+    pub(super) fn holds(&self, node: &Value) -> bool {
         scalar(node).is_some_and(|name| self.0.contains_key(name))
     }
 
     /// All cells are as wide as the widest, and would keep bits that the field drops.
-    pub fn mask_assignment(&self, primitive: &mut Value) {
+    pub(super) fn mask_assignment(&self, primitive: &mut Value) {
         if primitive["op"] == "assign"
             && let Some(&(_, width)) = scalar(&primitive["parameters"][0]).and_then(|name| self.0.get(name))
         {
@@ -164,7 +164,7 @@ impl Cells {
         Some(read_from[first].iter().filter_map(|name| self.cell(name)).map(clear).collect())
     }
 
-    pub fn replace_fields(&self, program: &mut Value) -> Option<()> {
+    pub(super) fn replace_fields(&self, program: &mut Value) -> Option<()> {
         let Some(widest) = self.0.values().map(|&(_, width)| width).max() else { return Some(()) };
         let clearing = self.clearing(program)?;
         let actions = program["actions"].as_array_mut()?;
@@ -223,7 +223,7 @@ fn parser_temporaries(program: &Value, mentioned: &HashMap<String, usize>) -> Op
 }
 
 /// Leaves in metadata only what must be cleared for each pass.
-pub fn shed_fields(program: &mut Value) -> Option<()> {
+pub(super) fn shed_fields(program: &mut Value) -> Option<()> {
     let mut aliases = std::mem::take(program["field_aliases"].as_array_mut()?);
     let mut idle = Vec::from(OPTIONAL);
     visit_fields(program, "standard_metadata", &mut |name| idle.retain(|&optional| optional != name));

@@ -13,9 +13,9 @@ use crate::lower::values::{Bits, Row};
 use crate::lower::{Meaning, expressions};
 
 /// How far the clock of a program that sends records may be ahead of the switch's, in nanoseconds.
-pub const CLOCK_SKEW: u64 = 100_000_000;
+pub(super) const CLOCK_SKEW: u64 = 100_000_000;
 
-pub fn write_pipeline(cx: &mut Context<Software>) {
+pub(super) fn write_pipeline(cx: &mut Context<Software>) {
     parser::with_parser(cx, |cx, parsed| {
         let frames = cx.frames().clone();
         cx.when(!&frames.resumed, |cx| {
@@ -114,7 +114,7 @@ fn check_sequence(cx: &mut Context<Software>, sender: &Expr, sequence: &Expr, co
     });
 }
 
-pub fn switch_time(cx: &mut Context<Software>) -> Expr {
+pub(super) fn switch_time(cx: &mut Context<Software>) -> Expr {
     let uptime = cx.field("uptime", 64, Place::Uptime) * 1000;
     cx.layout.utc_offset.map_or(uptime.clone(), |offset| cx.read("started", offset, &Expr::zero(32)) + uptime)
 }

@@ -11,14 +11,14 @@ use crate::lower::software::passes::END_OF_TIME;
 use crate::lower::software::{Software, arrival, passes};
 
 /// A report of one word that is no loss if nobody hears it.
-pub fn report_in_passing(cx: &mut Context<Software>, meaning: Meaning, values: Vec<Expr>) {
+pub(super) fn report_in_passing(cx: &mut Context<Software>, meaning: Meaning, values: Vec<Expr>) {
     let (receipts, only, count) = (cx.frames().receipts, Expr::zero(32), passes::shared(cx, "accounted", 32));
     cx.report(meaning, values);
     cx.read_into(&count, receipts, &only);
     cx.write(receipts, &only, count + 1);
 }
 
-pub fn handle_command(cx: &mut Context<Software>) {
+pub(super) fn handle_command(cx: &mut Context<Software>) {
     let (frames, finished, only) = (cx.frames().clone(), cx.backend.passes.finished.clone(), Expr::zero(32));
     let is = |kind: Kind| frames.asks(kind);
     let answer = |cx: &mut Context<Software>| {

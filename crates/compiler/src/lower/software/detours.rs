@@ -8,13 +8,13 @@ use crate::lower::software::Software;
 use crate::lower::values::{Bits, Row, parts, unflatten};
 
 #[derive(Clone)]
-pub struct Detour {
+pub(super) struct Detour {
     pub waiting: Expr,
     row: Row,
 }
 
 impl Detour {
-    pub fn hold(&self, cx: &mut Context<Software>, row: &Row) {
+    pub(super) fn hold(&self, cx: &mut Context<Software>, row: &Row) {
         for (field, bits) in self.row.iter().zip(row).filter(|(field, _)| field.value.value().is_none()) {
             cx.assign(&field.value, &bits.value);
             cx.assign(&field.null, &bits.null);
@@ -24,7 +24,7 @@ impl Detour {
 }
 
 /// Sets up a detour for each table join that a record reaches in one way, and that only leads to outputs.
-pub fn plan(cx: &mut Context<Software>, source: StreamId) -> Vec<(OperatorId, Detour)> {
+pub(super) fn plan(cx: &mut Context<Software>, source: StreamId) -> Vec<(OperatorId, Detour)> {
     let (mut streams, mut detours) = (vec![source], Vec::new());
     while let Some(stream) = streams.pop() {
         for &id in &cx.plan.streams[stream].consumers {
@@ -54,7 +54,7 @@ pub fn plan(cx: &mut Context<Software>, source: StreamId) -> Vec<(OperatorId, De
     detours
 }
 
-pub fn finish(cx: &mut Context<Software>, detours: Vec<(OperatorId, Detour)>) {
+pub(super) fn finish(cx: &mut Context<Software>, detours: Vec<(OperatorId, Detour)>) {
     for (id, detour) in detours {
         cx.backend.detours.remove(&id);
         cx.when(detour.waiting, |cx| cx.operate(id, &detour.row));

@@ -9,7 +9,7 @@ use crate::lower::software::Software;
 use crate::lower::values::{convert, integer, magnitude, sign};
 
 /// Multiplies by a reciprocal that is precise enough for every value of that width (Granlund and Montgomery).
-pub fn divide_by_constant(value: &Expr, divisor: impl Into<BigUint>) -> Expr {
+pub(super) fn divide_by_constant(value: &Expr, divisor: impl Into<BigUint>) -> Expr {
     let divisor = divisor.into().max(1u8.into());
     let twos = divisor.trailing_zeros().unwrap_or_default() as u32;
     let odd = divisor >> twos;
@@ -26,7 +26,7 @@ pub fn divide_by_constant(value: &Expr, divisor: impl Into<BigUint>) -> Expr {
     product.slice(shift, product.width - shift).to(value.width)
 }
 
-pub fn ewma(cx: &mut Context<Software>, old: &Expr, new: &Expr, range: Number, weight: Int, whole: Int) -> Expr {
+pub(super) fn ewma(cx: &mut Context<Software>, old: &Expr, new: &Expr, range: Number, weight: Int, whole: Int) -> Expr {
     let sums = Number::between(range.min * whole, range.max * whole);
     let weighted = |value: &Expr, weight| value.resized(sums.bits(), range.signed()) * integer(weight, sums.bits());
     let sum = cx.keep("weighted", weighted(old, whole - weight) + weighted(new, weight));
@@ -35,7 +35,7 @@ pub fn ewma(cx: &mut Context<Software>, old: &Expr, new: &Expr, range: Number, w
 }
 
 /// The low `width` bits of the quotient, rounded down or half to even. A zero divisor gives nonsense.
-pub fn divide(
+pub(super) fn divide(
     cx: &mut Context<Software>,
     dividend: &Expr,
     dividends: Number,
@@ -96,7 +96,7 @@ fn divide_by_variable(cx: &mut Context<Software>, n: &Expr, d: &Expr) -> Expr {
     quotient
 }
 
-pub fn multiply_or_divide(
+pub(super) fn multiply_or_divide(
     cx: &mut Context<Software>,
     operation: Arithmetic,
     [(a, a_type), (b, b_type)]: [(&Expr, Type); 2],

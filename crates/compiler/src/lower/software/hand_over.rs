@@ -19,7 +19,7 @@ fn movable_registers(cx: &Context<Software>) -> Vec<RegisterId> {
         .collect()
 }
 
-pub fn declare(cx: &mut Context<Software>) {
+pub(super) fn declare(cx: &mut Context<Software>) {
     if cx.analysis.movable.is_empty() {
         return;
     }
@@ -34,7 +34,7 @@ pub fn declare(cx: &mut Context<Software>) {
     }
 }
 
-pub fn handed_over(cx: &Context<Software>) -> Expr {
+pub(super) fn handed_over(cx: &Context<Software>) -> Expr {
     cx.backend
         .passes
         .handed_over
@@ -43,7 +43,7 @@ pub fn handed_over(cx: &Context<Software>) -> Expr {
         .map_or(Expr::truth(false), |flag| flag.value.clone())
 }
 
-pub fn is_moving(cx: &Context<Software>) -> Expr {
+pub(super) fn is_moving(cx: &Context<Software>) -> Expr {
     cx.backend
         .passes
         .moving
@@ -52,7 +52,7 @@ pub fn is_moving(cx: &Context<Software>) -> Expr {
         .map_or(Expr::truth(false), |(register, _)| register.is_set())
 }
 
-pub fn start(cx: &mut Context<Software>) {
+pub(super) fn start(cx: &mut Context<Software>) {
     let (Some(flag), Some((moving, _))) = (cx.backend.passes.handed_over.clone(), cx.backend.passes.moving.clone())
     else {
         return;
@@ -65,7 +65,7 @@ pub fn start(cx: &mut Context<Software>) {
     });
 }
 
-pub fn move_cells(cx: &mut Context<Software>) {
+pub(super) fn move_cells(cx: &mut Context<Software>) {
     let Some((moving, index)) = cx.backend.passes.moving.clone().filter(|_| !cx.backend.on_host) else { return };
     cx.section("hand_over", "Sends the host the state that its rows feed, a few cells a pass.", |cx| {
         let mut cases = Vec::new();

@@ -16,7 +16,7 @@ use crate::lower::values::{Bits, Row, flatten, parts, unflatten, widths};
 /// Up to this many bits, earlier rows shift through one cell. Past it they lie in a ring.
 const SHIFTED_BITS: usize = 512;
 
-pub struct LastRows<'a> {
+pub(crate) struct LastRows<'a> {
     id: OperatorId,
     pub history: &'a History,
     head: Cells,
@@ -42,12 +42,12 @@ fn shifts(plan: &Plan, operator: &Operator, history: &History) -> bool {
     history.aggregates.is_empty() && history.rows + depths(history).iter().map(bits).sum::<usize>() <= SHIFTED_BITS
 }
 
-pub fn ring_cells(plan: &Plan, operator: &Operator, history: &History) -> u64 {
+pub(super) fn ring_cells(plan: &Plan, operator: &Operator, history: &History) -> u64 {
     if shifts(plan, operator, history) { 1 } else { 2 * history.rows as u64 }
 }
 
 impl<'a> LastRows<'a> {
-    pub fn declare(
+    pub(crate) fn declare(
         cx: &mut Context<Software>,
         id: OperatorId,
         history: &'a History,
@@ -105,7 +105,7 @@ impl<'a> LastRows<'a> {
         Self { id, history, head, ring: Some(ring), totals }
     }
 
-    pub fn add(&self, cx: &mut Context<Software>, row: &Row) {
+    pub(crate) fn add(&self, cx: &mut Context<Software>, row: &Row) {
         let Self { id, history, .. } = *self;
         let (slot, columns) = (cx.slot(history.store), cx.columns(cx.plan.operators[id].input));
         let head = self.head.load(cx, "earlier", &slot).values;

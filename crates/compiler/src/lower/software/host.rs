@@ -10,7 +10,7 @@ use crate::lower::values::{Bits, Row, unflatten};
 use crate::lower::{Layout, Meaning, store};
 
 /// Makes the host's registers grow with its maps. Those of a store that never moves there start empty.
-pub fn size_for_host(cx: &mut Context<Software>) {
+pub(crate) fn size_for_host(cx: &mut Context<Software>) {
     for (store, slots) in cx.stores.clone().into_iter_enumerated() {
         let Some(buckets) = slots.hashed else { continue };
         let per_slot =
@@ -23,7 +23,7 @@ pub fn size_for_host(cx: &mut Context<Software>) {
 }
 
 /// What the host must know of the switch whose reports it is handed.
-pub trait Sender {
+pub(crate) trait Sender {
     /// Whether its rows overtake each other, each with the clock of its arrival.
     fn reorders_rows(&self) -> bool {
         false
@@ -46,7 +46,7 @@ pub trait Sender {
 impl Sender for Software {}
 
 /// `declared` has no statements yet, and `layout` is that of the finished switch.
-pub fn pipeline(declared: &Context<Software>, layout: &Layout, sender: &dyn Sender) -> Pipeline {
+pub(crate) fn pipeline(declared: &Context<Software>, layout: &Layout, sender: &dyn Sender) -> Pipeline {
     let mut host = declared.fork(Software { on_host: true, ..declared.backend.clone() });
     host.layout = layout.clone();
     write_pipeline(&mut host, sender);

@@ -8,7 +8,7 @@ mod detours;
 mod division;
 mod hand_over;
 mod history;
-pub mod host;
+pub(super) mod host;
 mod multibyte;
 mod parser;
 mod passes;
@@ -36,16 +36,16 @@ use crate::lower::joins::DataTable;
 use crate::lower::operators::{self, Operator};
 use crate::lower::values::{Row, widths};
 use crate::lower::{Draft, Meaning, Options, frames, store};
-pub use history::LastRows;
+pub(super) use history::LastRows;
 pub use passes::END_OF_TIME;
-pub use repeat::Queue;
-pub use retransmissions::Retransmissions;
+pub(super) use repeat::Queue;
+pub(super) use retransmissions::Retransmissions;
 pub use routes::FIRST_PORT_SESSION;
-pub use totals::Totals;
-pub use window::Windows;
+pub(super) use totals::Totals;
+pub(super) use window::Windows;
 
 #[derive(Clone)]
-pub struct Software {
+pub(super) struct Software {
     on_host: bool,
     passes: passes::Passes,
     scanner: Option<scanner::Scan>,
@@ -54,7 +54,7 @@ pub struct Software {
     detours: HashMap<OperatorId, detours::Detour>,
 }
 
-pub fn lower(plan: &Plan, source: &str, target: &Target, options: &Options) -> Result<Draft> {
+pub(super) fn lower(plan: &Plan, source: &str, target: &Target, options: &Options) -> Result<Draft> {
     let analysis = Analysis::of::<Software>(plan, source, target, options, Default::default())?;
     let mut declared = declare_frames(&analysis, &[]);
     declared.backend.scanner = scanner::Scan::declare(&mut declared)?;
@@ -88,7 +88,7 @@ fn durations(analysis: &Analysis) -> BTreeSet<u64> {
 }
 
 /// Starts a pipeline with what comes in and goes out. Nothing in it will have one of the `reserved` names.
-pub fn declare_frames<'a>(analysis: &'a Analysis<'a>, reserved: &[&str]) -> Context<'a, Software> {
+pub(super) fn declare_frames<'a>(analysis: &'a Analysis<'a>, reserved: &[&str]) -> Context<'a, Software> {
     let mut builder = Builder::default();
     let passes = passes::Passes::new(&mut builder);
     reserved.iter().for_each(|name| drop(builder.name(name)));
@@ -106,7 +106,7 @@ pub fn declare_frames<'a>(analysis: &'a Analysis<'a>, reserved: &[&str]) -> Cont
     cx
 }
 
-pub fn declare_state(cx: &mut Context<Software>, options: &Options) {
+pub(super) fn declare_state(cx: &mut Context<Software>, options: &Options) {
     let tables = Vec::from_iter(cx.plan.tables.iter().map(|table| DataTable::declare(cx, table, options)));
     store::declare(cx);
     operators::declare(cx, &tables);

@@ -6,9 +6,9 @@ use indexmap::IndexSet;
 use p4cep_ir::pipeline::{Entry, Key};
 use p4cep_lang::automata::scanner::{Scanner, Step};
 
-pub const STEP_BYTES: usize = 4;
-pub const MOST_STEPS_IN_A_ROW: usize = 6;
-pub const MOST_ENTRIES: usize = 1024;
+pub(super) const STEP_BYTES: usize = 4;
+pub(super) const MOST_STEPS_IN_A_ROW: usize = 6;
+pub(super) const MOST_ENTRIES: usize = 1024;
 /// Few steps lead into the next state of a literal. Many lead into that of a wide class, or of a fresh start.
 const MOST_STEPS_INTO_A_LITERAL: u32 = 6;
 
@@ -36,7 +36,7 @@ fn literals(scanner: &Scanner) -> impl Fn(u32) -> Vec<(u8, u32)> {
 }
 
 /// Those nearest to the start of a payload, as far as there is room.
-pub fn entries(scanner: &Scanner) -> Vec<Entry> {
+pub(super) fn entries(scanner: &Scanner) -> Vec<Entry> {
     let (mut entries, mut starts, mut done, literals) = (Vec::new(), IndexSet::from([0]), 0, literals(scanner));
     for _ in 0..MOST_STEPS_IN_A_ROW {
         let mut paths = Vec::from_iter(starts[done..].iter().map(|&start| (vec![Key::exact(start, 16)], start)));

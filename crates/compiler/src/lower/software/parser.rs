@@ -17,7 +17,7 @@ use crate::lower::software::{Software, passes};
 use crate::lower::values::{Bits, Row};
 
 /// The headers that the rest of the pipeline reads.
-pub struct Parsed {
+pub(super) struct Parsed {
     pub tag: HeaderId,
     pub addresses: Expr,
     pub kind: Expr,
@@ -349,7 +349,7 @@ impl<'c, 'a> Parser<'c, 'a> {
 }
 
 /// `finish` writes the pipeline, and may shorten the stacks of records before the states that fill them are made.
-pub fn with_parser(cx: &mut Context<Software>, finish: impl FnOnce(&mut Context<Software>, &Parsed)) {
+pub(super) fn with_parser(cx: &mut Context<Software>, finish: impl FnOnce(&mut Context<Software>, &Parsed)) {
     let (frames, sources, mut states) = (cx.frames().clone(), cx.plan.sources.len(), Parser::new(cx));
     let records = Vec::from_iter((0..sources).map(|source| record_stack(states.cx, source)));
     let mut parsed = Parsed { records, ..states.link_layer() };

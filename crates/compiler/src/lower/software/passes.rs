@@ -10,12 +10,12 @@ use crate::lower::context::{Context, Global};
 use crate::lower::software::{Queue, Software, hand_over, repeat, window};
 
 /// When no window is open.
-pub const NEVER: u64 = u64::MAX;
+pub(super) const NEVER: u64 = u64::MAX;
 /// A time that closes every window.
 pub const END_OF_TIME: u64 = NEVER - 1;
 
 #[derive(Clone)]
-pub struct Passes {
+pub(super) struct Passes {
     /// On a host whose rows come out of order: a time that none is still behind.
     pub settled_clock: Option<Expr>,
     /// When the next window closes.
@@ -39,7 +39,7 @@ pub struct Passes {
 }
 
 impl Passes {
-    pub fn new(builder: &mut Builder) -> Self {
+    pub(super) fn new(builder: &mut Builder) -> Self {
         Self {
             settled_clock: None,
             next_due: None,
@@ -57,7 +57,7 @@ impl Passes {
     }
 }
 
-pub fn declare_globals(cx: &mut Context<Software>) {
+pub(super) fn declare_globals(cx: &mut Context<Software>) {
     let timed = cx.plan.packets.is_some() || cx.analysis.timeouts.iter().any(Option::is_some);
     cx.clock = timed.then(|| global(cx, "clock", "The latest time so far, in nanoseconds.", 64));
     let windowed = cx.plan.windows().next().is_some();
@@ -67,7 +67,7 @@ pub fn declare_globals(cx: &mut Context<Software>) {
     cx.layout.next_due = cx.backend.passes.next_due.as_ref().map(|due| due.register);
 }
 
-pub fn global(cx: &mut Context<Software>, name: &str, comment: &str, width: u32) -> Global {
+pub(super) fn global(cx: &mut Context<Software>, name: &str, comment: &str, width: u32) -> Global {
     Global {
         value: cx.field(name, width, Place::Metadata),
         register: cx.register(&format!("saved_{name}"), comment, width, 1),
@@ -75,13 +75,13 @@ pub fn global(cx: &mut Context<Software>, name: &str, comment: &str, width: u32)
 }
 
 /// Changes a global that seldom changes. The clock is saved once, at the end of the pass.
-pub fn update(cx: &mut Context<Software>, global: &Global, value: Expr) {
+pub(super) fn update(cx: &mut Context<Software>, global: &Global, value: Expr) {
     cx.assign(&global.value, value);
     cx.write(global.register, &Expr::zero(32), &global.value);
 }
 
 /// A field for a value that is used at once. BMv2 pays for each field on each pass.
-pub fn shared(cx: &mut Context<Software>, name: &str, width: u32) -> Expr {
+pub(super) fn shared(cx: &mut Context<Software>, name: &str, width: u32) -> Expr {
     if let Some(field) = cx.backend.passes.shared.get(&(name.into(), width)) {
         return field.clone();
     }
@@ -95,13 +95,13 @@ fn is_closing(cx: &Context<Software>) -> Expr {
 }
 
 /// Whether something must happen before the next input.
-pub fn busy(cx: &Context<Software>) -> Expr {
+pub(super) fn busy(cx: &Context<Software>) -> Expr {
     let queued = repeat::queues(&cx.operators).map(Queue::has_rows);
     Expr::any([is_closing(cx), hand_over::is_moving(cx)].into_iter().chain(queued))
 }
 
 /// One pass: a step of the work that is waiting, or else `input`, which sets `finished` when it has no more.
-pub fn pass(cx: &mut Context<Software>, input: impl FnOnce(&mut Context<Software>)) {
+pub(super) fn pass(cx: &mut Context<Software>, input: impl FnOnce(&mut Context<Software>)) {
     let clock = cx.clock.clone();
     let Passes { next_due, handed_over, finished, .. } = cx.backend.passes.clone();
     for global in [&clock, &next_due, &handed_over].into_iter().flatten() {
@@ -121,7 +121,7 @@ pub fn pass(cx: &mut Context<Software>, input: impl FnOnce(&mut Context<Software
 }
 
 /// Moves the clock on to `time` and proceeds, unless windows must close first. Then a later pass comes back here.
-pub fn at_time(cx: &mut Context<Software>, time: &Expr, proceed: impl FnOnce(&mut Context<Software>)) {
+pub(super) fn at_time(cx: &mut Context<Software>, time: &Expr, proceed: impl FnOnce(&mut Context<Software>)) {
     let Some(clock) = cx.clock.clone() else { return after_closing(cx, time, proceed) };
     after_closing(cx, time, |cx| {
         let moves = time.above(&clock.value) & !time.is(END_OF_TIME);

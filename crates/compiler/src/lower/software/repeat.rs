@@ -12,7 +12,7 @@ use crate::lower::values::{Bits, Row, compare, flatten, parts, unflatten};
 
 const STEP_BITS: u32 = 24;
 
-pub struct Queue<'a> {
+pub(crate) struct Queue<'a> {
     id: OperatorId,
     pub repeat: &'a Repeat,
     rows: Cells,
@@ -23,7 +23,7 @@ pub struct Queue<'a> {
 }
 
 impl<'a> Queue<'a> {
-    pub fn declare(cx: &mut Context<Software>, id: OperatorId, repeat: &'a Repeat) -> Self {
+    pub(crate) fn declare(cx: &mut Context<Software>, id: OperatorId, repeat: &'a Repeat) -> Self {
         let operator = &cx.plan.operators[id];
         let size = cx.analysis.paths[operator.input];
         let carried = carry::carried_columns(cx, operator);
@@ -45,7 +45,7 @@ impl<'a> Queue<'a> {
         }
     }
 
-    pub fn enqueue(&self, cx: &mut Context<Software>, row: &Row) {
+    pub(crate) fn enqueue(&self, cx: &mut Context<Software>, row: &Row) {
         let Self { id, repeat, .. } = *self;
         let values =
             flatten(cx.needed_columns(cx.plan.operators[id].input).map(|(index, column)| (column, &row[index])));
@@ -55,11 +55,11 @@ impl<'a> Queue<'a> {
         cx.assign(&self.length, &self.length + 1);
     }
 
-    pub fn has_rows(&self) -> Expr {
+    pub(crate) fn has_rows(&self) -> Expr {
         self.length.is_set()
     }
 
-    pub fn step(&self, cx: &mut Context<Software>) {
+    pub(crate) fn step(&self, cx: &mut Context<Software>) {
         let Self { id, repeat: &Repeat { times, body, .. }, .. } = *self;
         let operator = &cx.plan.operators[id];
         cx.section("repeat_step", &format!("One step of {}", cx.quote(operator.span)), |cx| {
@@ -94,7 +94,7 @@ impl<'a> Queue<'a> {
     }
 
     /// Takes the values that the operator `end` gives for the next step.
-    pub fn carry(&self, cx: &mut Context<Software>, end: OperatorId, step: usize, next: &[usize], row: &Row) {
+    pub(crate) fn carry(&self, cx: &mut Context<Software>, end: OperatorId, step: usize, next: &[usize], row: &Row) {
         let values =
             [row[step].value.to(STEP_BITS) + 1].into_iter().chain(carry::carried_values(cx, self.id, end, next, row));
         self.progress.store(cx, &self.next, &Vec::from_iter(values));
@@ -102,7 +102,7 @@ impl<'a> Queue<'a> {
 }
 
 /// From the last to the first. Their bodies do not nest, so `carry` belongs to the first of those before it.
-pub fn queues<'o, 'a>(operators: &'o [Operator<'a>]) -> impl Iterator<Item = &'o Queue<'a>> {
+pub(super) fn queues<'o, 'a>(operators: &'o [Operator<'a>]) -> impl Iterator<Item = &'o Queue<'a>> {
     operators
         .iter()
         .rev()

@@ -12,14 +12,14 @@ use crate::lower::{Tally, store};
 /// The server, the ports and the sequence number.
 const SEGMENT_BITS: u32 = 136 + 32 + 32;
 
-pub struct Retransmissions {
+pub(crate) struct Retransmissions {
     id: OperatorId,
     pub store: StoreId,
     cells: Cells,
 }
 
 impl Retransmissions {
-    pub fn declare(cx: &mut Context<Software>, id: OperatorId, store: StoreId) -> Self {
+    pub(crate) fn declare(cx: &mut Context<Software>, id: OperatorId, store: StoreId) -> Self {
         let parts = Vec::from_iter((1..=packets::REPEAT_HISTORY).map(|age| (age.to_string(), SEGMENT_BITS)));
         let cells = store::head_cells(
             cx,
@@ -32,7 +32,7 @@ impl Retransmissions {
         Self { id, store, cells }
     }
 
-    pub fn mark(&self, cx: &mut Context<Software>, row: &Row) {
+    pub(crate) fn mark(&self, cx: &mut Context<Software>, row: &Row) {
         let Self { id, store, ref cells, .. } = *self;
         let (frames, slot) = (cx.frames().clone(), cx.slot(store));
         let repeat = cx.variable("is_repeat", Expr::truth(false));

@@ -16,7 +16,7 @@ pub const FIRST_PORT_SESSION: u16 = 16;
 const MAX_ROW_BYTES: u32 = 400;
 
 #[derive(Clone)]
-pub struct Routes {
+pub(super) struct Routes {
     output: usize,
     column: usize,
     table: TableId,
@@ -41,7 +41,7 @@ fn arrivals(cx: &Context<Software>, stream: StreamId, output: usize) -> (usize, 
 }
 
 impl Routes {
-    pub fn declare(cx: &mut Context<Software>) -> Result<Option<Self>> {
+    pub(super) fn declare(cx: &mut Context<Software>) -> Result<Option<Self>> {
         let mut routes = None;
         for (output, planned) in cx.plan.outputs.iter().enumerate().filter(|(_, output)| !output.ports.is_empty()) {
             let writer = cx
@@ -88,7 +88,7 @@ impl Routes {
     }
 
     /// Just before a row of this output is reported.
-    pub fn route(&self, cx: &mut Context<Software>, output: usize, row: &Row) {
+    pub(super) fn route(&self, cx: &mut Context<Software>, output: usize, row: &Row) {
         if output == self.output {
             cx.assign(&self.value, &row[self.column].value);
             cx.push(Statement::Apply(self.table, 0));

@@ -24,7 +24,7 @@ use crate::lower::values::{Bits, Row};
 use crate::lower::{predicates, prefixes};
 
 #[derive(Clone)]
-pub struct Scan {
+pub(super) struct Scan {
     pub bytes: HeaderId,
     state: Expr,
     cut: Expr,
@@ -51,7 +51,7 @@ enum Move {
 }
 
 impl Scan {
-    pub fn declare(cx: &mut Context<Software>) -> Result<Option<Self>> {
+    pub(super) fn declare(cx: &mut Context<Software>) -> Result<Option<Self>> {
         let classify = cx
             .plan
             .operators
@@ -267,7 +267,7 @@ fn declare_events(
 }
 
 /// On the first pass of a segment.
-pub fn test_fields(cx: &mut Context<Software>) {
+pub(super) fn test_fields(cx: &mut Context<Software>) {
     let Some(scan) = cx.backend.scanner.clone() else { return };
     cx.when(cx.frames().guarded.clone(), |cx| {
         scan.guards.iter().for_each(|&table| cx.push(Statement::Apply(table, 0)))
@@ -275,7 +275,7 @@ pub fn test_fields(cx: &mut Context<Software>) {
 }
 
 /// Scans this pass's bytes, and tells whether the scan needs another pass.
-pub fn scan(cx: &mut Context<Software>, first_state: StateId) -> Expr {
+pub(super) fn scan(cx: &mut Context<Software>, first_state: StateId) -> Expr {
     let Some(scan) = cx.backend.scanner.clone() else { return Expr::truth(false) };
     let (offset, left, window) = (cx.frames().offset.clone(), cx.frames().left.clone(), cx.target.scan_bytes);
     // An entry that reaches a verdict also sets `left` to zero, so that each stage needs only this one test.
@@ -320,7 +320,7 @@ pub fn scan(cx: &mut Context<Software>, first_state: StateId) -> Expr {
     left.is_set()
 }
 
-pub fn classify(cx: &mut Context<Software>, id: OperatorId, row: &Row) {
+pub(super) fn classify(cx: &mut Context<Software>, id: OperatorId, row: &Row) {
     let scan = cx.backend.scanner.clone().expect("it was declared for this operator");
     cx.when(scan.state.below(&scan.state.named("STOPPED", STOPPED.into())), |cx| {
         let cut = cx.frames().cut();

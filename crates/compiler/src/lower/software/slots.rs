@@ -14,7 +14,7 @@ use crate::lower::{StoreLayout, order, store};
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// Proceeds with the row of the key in `slot`, unless it comes too late.
-pub fn in_order(
+pub(super) fn in_order(
     cx: &mut Context<Software>,
     operator: OperatorId,
     store: StoreId,
@@ -43,7 +43,7 @@ pub fn in_order(
 }
 
 /// Finds or takes the key's slot, and goes on with its state.
-pub fn enter(
+pub(super) fn enter(
     cx: &mut Context<Software>,
     operator: OperatorId,
     store: StoreId,
@@ -67,7 +67,7 @@ pub fn enter(
 }
 
 /// Goes on with the key's slot, or hands the row to the host. Without `admit` the slot may be `NO_SLOT`.
-pub fn with_slot(
+pub(super) fn with_slot(
     cx: &mut Context<Software>,
     operator: OperatorId,
     store: StoreId,
@@ -188,7 +188,7 @@ fn miss(
     });
 }
 
-pub fn spill(cx: &mut Context<Software>, operator: OperatorId, store: StoreId, row: &Row) {
+pub(super) fn spill(cx: &mut Context<Software>, operator: OperatorId, store: StoreId, row: &Row) {
     cx.comment("The host runs the same step for this key.");
     if cx.analysis.triggers.contains(&store) && cx.stores[store].hashed.is_some() {
         cx.backend.passes.known_not_moved = false;

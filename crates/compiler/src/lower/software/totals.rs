@@ -12,7 +12,7 @@ use crate::lower::software::Software;
 use crate::lower::values::Row;
 use crate::lower::{accumulators, store};
 
-pub struct Totals<'a> {
+pub(crate) struct Totals<'a> {
     id: OperatorId,
     pub store: StoreId,
     pub aggregates: &'a [Aggregate],
@@ -23,7 +23,7 @@ pub struct Totals<'a> {
 }
 
 impl<'a> Totals<'a> {
-    pub fn declare(
+    pub(crate) fn declare(
         cx: &mut Context<Software>,
         id: OperatorId,
         store: StoreId,
@@ -38,7 +38,7 @@ impl<'a> Totals<'a> {
         Self { id, store, aggregates, close, accumulators, cells }
     }
 
-    pub fn add(&self, cx: &mut Context<Software>, row: &Row) {
+    pub(crate) fn add(&self, cx: &mut Context<Software>, row: &Row) {
         let Self { id, store, close, ref accumulators, ref cells, .. } = *self;
         let slot = cx.slot(store);
         let totals = cells.load(cx, "totals", &slot);

@@ -15,7 +15,7 @@ use crate::lower::software::{Software, hand_over, passes};
 use crate::lower::values::{Bits, Row, parts, unflatten_all};
 use crate::lower::{expressions, store};
 
-pub struct Windows<'a> {
+pub(crate) struct Windows<'a> {
     id: OperatorId,
     window: &'a Window,
     accumulators: Accumulators,
@@ -44,7 +44,7 @@ fn panes_per_window(window: &Window) -> u64 {
     if can_merge(&window.aggregates) { window.size / window.pane() } else { 1 }
 }
 
-pub fn ring_cells(window: &Window) -> u64 {
+pub(super) fn ring_cells(window: &Window) -> u64 {
     (window.size + window.lateness).div_ceil(unit(window)).next_power_of_two()
 }
 
@@ -58,7 +58,7 @@ fn bias(window: &Window) -> u64 {
     (life(window) + 1).next_multiple_of(window.every)
 }
 
-pub fn durations(window: &Window) -> [u64; 6] {
+pub(super) fn durations(window: &Window) -> [u64; 6] {
     [window.size, window.every, window.lateness + window.every, life(window), bias(window), bias(window) - life(window)]
 }
 
@@ -67,7 +67,7 @@ fn named(parts: &[(&str, u32)]) -> Vec<(String, u32)> {
 }
 
 impl<'a> Windows<'a> {
-    pub fn declare(
+    pub(crate) fn declare(
         cx: &mut Context<Software>,
         id: OperatorId,
         window: &'a Window,
@@ -120,7 +120,7 @@ impl<'a> Windows<'a> {
         }
     }
 
-    pub fn add(&self, cx: &mut Context<Software>, row: &Row) {
+    pub(crate) fn add(&self, cx: &mut Context<Software>, row: &Row) {
         let Self { id, window, .. } = *self;
         let only = Expr::zero(32);
         let time_type = cx.columns(cx.plan.operators[id].input)[window.time].ty;
@@ -290,7 +290,7 @@ fn all<'o, 'a>(operators: &'o [Operator<'a>]) -> impl Iterator<Item = &'o Window
 
 /// Lists the one slot of each window that must write a row although none has come. Only the switch does this,
 /// and the host finds it in the state that it is handed.
-pub fn open_empty_windows(cx: &mut Context<Software>) {
+pub(super) fn open_empty_windows(cx: &mut Context<Software>) {
     let in_switch = !cx.backend.on_host;
     for state in all(&cx.operators.clone()).filter(|state| state.window.writes_when_empty && in_switch) {
         let (window, only) = (state.window, Expr::zero(32));
@@ -305,7 +305,7 @@ pub fn open_empty_windows(cx: &mut Context<Software>) {
 }
 
 /// One step for the window that is due first. Of those due together, one that feeds another goes first.
-pub fn close_windows(cx: &mut Context<Software>) {
+pub(super) fn close_windows(cx: &mut Context<Software>) {
     let (Some(next_due), clock) = (cx.backend.passes.next_due.clone(), cx.clock.clone()) else { return };
     cx.section(
         "close_windows",

@@ -5,13 +5,13 @@ use p4cep_ir::pipeline::{Case, Expr, Place, RegisterId, Stateful, Statement, id}
 use crate::lower::context::Context;
 use crate::lower::tofino::Tofino;
 
-pub fn refuse(cx: &mut Context<Tofino>, cause: &str, remedy: &str) {
+pub(super) fn refuse(cx: &mut Context<Tofino>, cause: &str, remedy: &str) {
     let Tofino { chip, clause, ref mut refusal, .. } = cx.backend;
     refusal.get_or_insert(chip.refusal(clause, cause, remedy));
 }
 
 /// One touch of a register by its ALU. The cases give `result` its value.
-pub fn alu(
+pub(super) fn alu(
     cx: &mut Context<Tofino>,
     register: RegisterId,
     index: &Expr,
@@ -26,7 +26,7 @@ pub fn alu(
 }
 
 /// Declares a register, touches it, and gives the result.
-pub fn touch(
+pub(super) fn touch(
     cx: &mut Context<Tofino>,
     name: &str,
     comment: &str,
@@ -41,12 +41,12 @@ pub fn touch(
 }
 
 /// A byte that is 0 unless a step sets it. So a test of it needs none of that step's conditions.
-pub fn flag(cx: &mut Context<Tofino>, name: &str) -> Expr {
+pub(super) fn flag(cx: &mut Context<Tofino>, name: &str) -> Expr {
     cx.field(name, 8, Place::Metadata)
 }
 
 /// The pieces of a value that the chip's fields hold, from the lowest. The last is widened to a field's size.
-pub fn limbs(value: &Expr, signed: bool) -> Vec<Expr> {
+pub(super) fn limbs(value: &Expr, signed: bool) -> Vec<Expr> {
     let limb = |low: u32| {
         let width = (value.width - low).min(32);
         value.slice(low, width).resized(width.next_power_of_two().max(8), signed)
@@ -54,14 +54,14 @@ pub fn limbs(value: &Expr, signed: bool) -> Vec<Expr> {
     (0..value.width).step_by(32).map(limb).collect()
 }
 
-pub fn joined(limbs: &[Expr]) -> Expr {
+pub(super) fn joined(limbs: &[Expr]) -> Expr {
     Expr::concat(limbs.iter().rev().cloned())
 }
 
-pub fn case(test: impl Into<Expr>, write: impl Into<Option<Expr>>, output: impl Into<Option<Expr>>) -> Case {
+pub(super) fn case(test: impl Into<Expr>, write: impl Into<Option<Expr>>, output: impl Into<Option<Expr>>) -> Case {
     Case { test: test.into(), write: write.into(), output: output.into() }
 }
 
-pub fn otherwise(write: impl Into<Option<Expr>>, output: impl Into<Option<Expr>>) -> Case {
+pub(super) fn otherwise(write: impl Into<Option<Expr>>, output: impl Into<Option<Expr>>) -> Case {
     case(Expr::truth(true), write, output)
 }

@@ -20,10 +20,10 @@ const MAX_FACTOR_BITS: u32 = 8;
 
 /// A value, and whether it is in two's complement.
 #[derive(Clone, Copy)]
-pub struct Operand<'a>(pub &'a Expr, pub bool);
+pub(super) struct Operand<'a>(pub &'a Expr, pub bool);
 
 /// Whether some part is beyond what [`Lowering::arithmetic_on_chip`] can do.
-pub fn needs_multiplier(value: &plan::Expr) -> bool {
+pub(super) fn needs_multiplier(value: &plan::Expr) -> bool {
     use Arithmetic::*;
     let is_beyond = match &*value.kind {
         ExprKind::Arithmetic(operation @ (Multiply | DivideDown | DivideToEven | Remainder), a, b) => {
@@ -37,7 +37,7 @@ pub fn needs_multiplier(value: &plan::Expr) -> bool {
 }
 
 /// The low bits of a sum need only those of its terms, so no step has to widen them first.
-pub fn low_bits(value: &Expr, signed: bool, width: u32) -> Expr {
+pub(super) fn low_bits(value: &Expr, signed: bool, width: u32) -> Expr {
     let low = |term: &Expr| low_bits(term, false, width);
     match &*value.node {
         _ if width > value.width => value.resized(width, signed),
@@ -194,7 +194,7 @@ fn rounded_to_even(cx: &mut Context<Tofino>, quotient: Expr, rest: &Expr, by: &B
 }
 
 /// `(time + later_by) div by`, in so many bits.
-pub fn quotient_of_time(cx: &mut Context<Tofino>, time: &Expr, later_by: u64, by: u64, bits: u32) -> Expr {
+pub(super) fn quotient_of_time(cx: &mut Context<Tofino>, time: &Expr, later_by: u64, by: u64, bits: u32) -> Expr {
     let mut multiples = cx.backend.multiples.clone().into_iter();
     let in_units = multiples
         .find(|(product, _, unit)| product == time && by.is_multiple_of(*unit) && later_by.is_multiple_of(*unit));
@@ -205,7 +205,13 @@ pub fn quotient_of_time(cx: &mut Context<Tofino>, time: &Expr, later_by: u64, by
 }
 
 /// Any operation but adding, subtracting and choosing. A zero divisor gives nonsense.
-pub fn multiply_or_divide(cx: &mut Context<Tofino>, operation: Arithmetic, a: Operand, b: Operand, width: u32) -> Expr {
+pub(super) fn multiply_or_divide(
+    cx: &mut Context<Tofino>,
+    operation: Arithmetic,
+    a: Operand,
+    b: Operand,
+    width: u32,
+) -> Expr {
     let one = BigInt::from(1);
     let result = match (operation, a.constant(), b.constant()) {
         (Arithmetic::Multiply, Some(_), None) => return multiply_or_divide(cx, operation, b, a, width),
@@ -279,7 +285,14 @@ fn of_two_fields(cx: &mut Context<Tofino>, operation: Arithmetic, a: Operand, b:
 }
 
 /// Moves `old` by `weight / whole` of the way to `new`, and rounds half to even.
-pub fn moved_average(cx: &mut Context<Tofino>, old: &Expr, new: &Expr, range: Number, weight: Int, whole: Int) -> Expr {
+pub(super) fn moved_average(
+    cx: &mut Context<Tofino>,
+    old: &Expr,
+    new: &Expr,
+    range: Number,
+    weight: Int,
+    whole: Int,
+) -> Expr {
     let common = big(weight).gcd(&big(whole));
     let [wide_old, wide_new] = [old, new].map(|value| value.resized(old.width + 1, range.signed()));
     let (distance, by) = (cx.variable("distance", wide_new - wide_old), big(whole) / &common);

@@ -33,7 +33,7 @@ struct Search<'a> {
     writes_back: bool,
 }
 
-pub fn lower(plan: &Plan, source: &str, target: &Target, chip: &Chip, options: &Options) -> Result<Draft> {
+pub(crate) fn lower(plan: &Plan, source: &str, target: &Target, chip: &Chip, options: &Options) -> Result<Draft> {
     let scanning = Scanning::of(plan, chip)?;
     let search = |hosted| {
         Search { plan, source, target, chip, options, scanning: scanning.as_ref(), hosted, writes_back: false }.best()

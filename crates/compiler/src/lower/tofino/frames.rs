@@ -1,4 +1,4 @@
-//! A chip's pipeline from the top: what each kind of frame sets going, and when it goes round again.
+//! A chip's pipeline from the top: what each kind of frame sets going, and when it is recirculated.
 
 use std::collections::HashMap;
 
@@ -18,21 +18,21 @@ use crate::lower::tofino::{Fitted, Tofino, alu, merges, repeat, segments, store,
 use crate::lower::values::{Bits, Row, widths};
 use crate::lower::{Meaning, Tally, expressions, predicates};
 
-/// Why a packet has gone round. It is 0 on its first pass, and again once it is done.
+/// Why a packet was recirculated. It is 0 on its first pass, and again once it is done.
 #[derive(Clone, Copy, Debug)]
-pub enum Phase {
+pub(crate) enum Phase {
     /// For the rest of its scan, or for its turn.
     Waiting = 1,
     WritingBack,
     /// Through the slots of windows, one a pass.
     Sweeping,
-    /// For the next step of a `repeat`, or for the end of input until no row is going round.
+    /// For the next step of a `repeat`, or for the end of input until no row is recirculating.
     Onward,
 }
 
 /// What the parser tells of every frame.
 #[derive(Clone)]
-pub struct Fields {
+pub(crate) struct Fields {
     /// Where a field lives that must last while its packet waits.
     pub lasting: Place,
     pub input: Expr,
@@ -46,37 +46,37 @@ pub struct Fields {
 }
 
 impl Fields {
-    pub fn code_of(&self, input: Input) -> Expr {
+    pub(crate) fn code_of(&self, input: Input) -> Expr {
         self.input.named(constant_name("INPUT", input), input.code())
     }
 
-    pub fn command(&self, kind: Kind) -> Expr {
+    pub(crate) fn command(&self, kind: Kind) -> Expr {
         self.input.named(constant_name("COMMAND", kind), kind as u64)
     }
 
-    pub fn is(&self, input: Input) -> Expr {
+    pub(crate) fn is(&self, input: Input) -> Expr {
         self.input.equals(&self.code_of(input))
     }
 
-    pub fn asks(&self, kind: Kind) -> Expr {
+    pub(crate) fn asks(&self, kind: Kind) -> Expr {
         self.input.equals(&self.command(kind))
     }
 
     /// A command that is answered.
-    pub fn is_command(&self) -> Expr {
+    pub(crate) fn is_command(&self) -> Expr {
         self.input.below(&self.code_of(Input::Fragment)) & self.input.is_set() & !self.asks(Kind::Name)
     }
 
     /// A segment or a record.
-    pub fn is_row(&self, of_packets: bool) -> Expr {
+    pub(crate) fn is_row(&self, of_packets: bool) -> Expr {
         if of_packets { self.is(Input::Segment) } else { !self.input.below(&self.code_of(Input::Records(0))) }
     }
 
-    pub fn is_first_pass(&self) -> Expr {
+    pub(crate) fn is_first_pass(&self) -> Expr {
         self.phase.to(3).is(0u8)
     }
 
-    pub fn is_in(&self, phase: Phase) -> Expr {
+    pub(crate) fn is_in(&self, phase: Phase) -> Expr {
         self.phase.to(3).is(phase as u8)
     }
 }
@@ -87,11 +87,11 @@ fn takes_ticks(time: FieldKind) -> bool {
 }
 
 /// The widths of the fields that hold so many bytes, from the highest.
-pub fn field_widths(bytes: u32) -> Vec<u32> {
+pub(super) fn field_widths(bytes: u32) -> Vec<u32> {
     [1, 2].into_iter().filter(|size| bytes & size != 0).chain((0..bytes / 4).map(|_| 4)).map(|size| 8 * size).collect()
 }
 
-pub fn declare_reports(cx: &mut Context<Software>) {
+pub(super) fn declare_reports(cx: &mut Context<Software>) {
     if !cx.plan.predicates.is_empty() {
         predicates::declare_event_counter(cx);
     }
@@ -108,7 +108,7 @@ pub fn declare_reports(cx: &mut Context<Software>) {
     }
 }
 
-pub fn write_pipeline(cx: &mut Context<Tofino>) -> Result<()> {
+pub(super) fn write_pipeline(cx: &mut Context<Tofino>) -> Result<()> {
     cx.release_names(|_| true);
     cx.backend.spilled = cx.variable("spilled", Expr::truth(false));
     let hosted = Vec::from_iter(cx.analysis.movable.iter().copied());
@@ -158,7 +158,10 @@ fn name_values(cx: &mut Context<Tofino>, fields: &Fields) {
 }
 
 /// Writes the parser. `resumed` gives the state that follows the carried fields.
-pub fn write_parser<T>(cx: &mut Context<Tofino>, write: impl FnOnce(&mut States<Tofino>) -> (T, &'static str)) -> T {
+pub(super) fn write_parser<T>(
+    cx: &mut Context<Tofino>,
+    write: impl FnOnce(&mut States<Tofino>) -> (T, &'static str),
+) -> T {
     let mut states = States::new(cx);
     let (parsed, resumed) = write(&mut states);
     states.go("round_again", vec![Step::Restore], resumed);
@@ -266,7 +269,7 @@ fn records(cx: &mut Context<Tofino>, fields: &Fields) {
 }
 
 /// What happens once for each frame. `is_empty` tells a segment with no payload.
-pub fn arrive_once(cx: &mut Context<Tofino>, fields: &Fields, is_empty: Expr, is_lost_if_short: Expr) {
+pub(super) fn arrive_once(cx: &mut Context<Tofino>, fields: &Fields, is_empty: Expr, is_lost_if_short: Expr) {
     cx.comment("Checks the number of each frame that arrives, and counts those that give no row.");
     let parser_error = cx.field("parser_error", 1, Place::ParserError);
     let is_lost = is_lost_if_short & &parser_error;
@@ -325,7 +328,7 @@ fn keep_receipts(cx: &mut Context<Tofino>, fields: &Fields, may_answer: &Expr) {
 }
 
 /// What follows the statements that read the input. `time` moves the clock if `is_timed` holds.
-pub fn finish_pass(
+pub(super) fn finish_pass(
     cx: &mut Context<Tofino>,
     fields: &Fields,
     turn: &super::tickets::Turn,

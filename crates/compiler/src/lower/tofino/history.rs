@@ -13,7 +13,7 @@ use crate::lower::tofino::{Tofino, alu, store, totals};
 use crate::lower::values::{Bits, Row, flatten, unflatten};
 
 /// The others follow from the rows that enter and leave.
-pub fn needs_every_row(aggregate: &Aggregate) -> bool {
+pub(super) fn needs_every_row(aggregate: &Aggregate) -> bool {
     matches!(aggregate, Aggregate::Min(_) | Aggregate::Max(_) | Aggregate::Ewma { .. })
 }
 
@@ -35,7 +35,7 @@ fn ages(history: &History) -> BTreeMap<usize, BTreeSet<usize>> {
 }
 
 /// The cells of a key in the longest of its rings.
-pub fn longest_ring(history: &History) -> u64 {
+pub(super) fn longest_ring(history: &History) -> u64 {
     let longest_delay =
         |ages: BTreeSet<usize>| [&0].into_iter().chain(&ages).zip(&ages).map(|(newer, age)| age - newer).max();
     ages(history).into_values().filter_map(longest_delay).max().unwrap_or(1).next_power_of_two() as u64
@@ -45,7 +45,7 @@ fn counter_width(most: usize) -> u32 {
     (most.max(1).ilog2() + 1).next_power_of_two().max(8)
 }
 
-pub fn last_rows(cx: &mut Context<Tofino>, id: OperatorId, history: &History, row: &Row) {
+pub(super) fn last_rows(cx: &mut Context<Tofino>, id: OperatorId, history: &History, row: &Row) {
     let (operator, store, rows) = (&cx.plan.operators[id], history.store, history.rows);
     let (name, slot, size) = (&cx.plan.stores[store].name, cx.slot(store), cx.layout.stores[store].slots);
     let restarts = store::restarts(cx, id, 0, store);

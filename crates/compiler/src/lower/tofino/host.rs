@@ -13,7 +13,7 @@ use crate::lower::tofino::{Fitted, window};
 use crate::lower::values::{Bits, Row, unflatten_all};
 
 /// Whether the host is sent the event's number in place of these positions, since it steps every pattern.
-pub fn is_abridged(analysis: &Analysis, positions: &Expr) -> bool {
+pub(super) fn is_abridged(analysis: &Analysis, positions: &Expr) -> bool {
     analysis.plan.clients.is_some_and(|clients| analysis.movable.contains(&clients)) && positions.width > 16
 }
 

@@ -9,7 +9,7 @@ use crate::lower::analysis::{Addressing, Analysis, uses_slot_of};
 use crate::lower::tofino::arithmetic::needs_multiplier;
 
 /// A window of rows keeps each of them apart for these aggregates.
-pub const MAX_ROWS_KEPT_APART: usize = 16;
+pub(super) const MAX_ROWS_KEPT_APART: usize = 16;
 /// The parser's rows that the link and network layers leave.
 const PARSER_ROWS_FOR_RECORDS: usize = 100;
 
@@ -18,7 +18,7 @@ const MAX_STEPS: i128 = 4096;
 const ON_BMV2: &str = "or compile it with --target bmv2";
 
 /// The operators whose arithmetic the chip lacks, and after which come only outputs.
-pub fn left_to_host(plan: &Plan, analysis: &Analysis) -> Vec<OperatorId> {
+pub(super) fn left_to_host(plan: &Plan, analysis: &Analysis) -> Vec<OperatorId> {
     let mut is_in_step = false;
     let mut is_left = |id: OperatorId| {
         match &plan.operators[id].kind {
@@ -34,7 +34,7 @@ pub fn left_to_host(plan: &Plan, analysis: &Analysis) -> Vec<OperatorId> {
     plan.operators.indices().filter(|&id| is_left(id)).collect()
 }
 
-pub fn check(plan: &Plan, analysis: &Analysis, chip: &Chip) -> Result<()> {
+pub(super) fn check(plan: &Plan, analysis: &Analysis, chip: &Chip) -> Result<()> {
     let parser_rows: usize = plan.sources.iter().map(|source| 6 + record_bytes(&source.layout) / 16).sum();
     for (id, operator) in plan.operators.iter_enumerated() {
         let clause = if let OperatorKind::Window(window) = &operator.kind { window.clause } else { operator.span };

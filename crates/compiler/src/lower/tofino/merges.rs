@@ -31,7 +31,7 @@ fn upstream(plan: &Plan, stream: StreamId) -> BTreeSet<StreamId> {
     }
 }
 
-pub fn declare_merges(cx: &mut Context<Tofino>) {
+pub(super) fn declare_merges(cx: &mut Context<Tofino>) {
     let plan = cx.plan;
     let keeps_state =
         plan.operators.iter().filter(|it| looks_up(it).is_some_and(|store| !cx.analysis.movable.contains(&store)));
@@ -59,7 +59,7 @@ pub fn declare_merges(cx: &mut Context<Tofino>) {
 }
 
 /// False unless the stream's consumers wait for [`send_merged`].
-pub fn waits_to_merge(cx: &mut Context<Tofino>, stream: StreamId, row: &Row) -> bool {
+pub(super) fn waits_to_merge(cx: &mut Context<Tofino>, stream: StreamId, row: &Row) -> bool {
     let Some((has_row, fields)) = cx.backend.merges.get(&stream).cloned() else {
         return false;
     };
@@ -71,7 +71,7 @@ pub fn waits_to_merge(cx: &mut Context<Tofino>, stream: StreamId, row: &Row) -> 
     true
 }
 
-pub fn send_merged(cx: &mut Context<Tofino>) {
+pub(super) fn send_merged(cx: &mut Context<Tofino>) {
     let plan = cx.plan;
     let mut streams = Vec::from_iter(cx.backend.merges.keys().copied());
     streams.sort_by_cached_key(|&stream| upstream(plan, stream).len());

@@ -39,7 +39,7 @@ use crate::lower::operators::{self, Operator};
 use crate::lower::values::{Bits, Row, flatten};
 use crate::lower::{Meaning, expressions};
 use arithmetic::Operand;
-pub use attempts::lower;
+pub(super) use attempts::lower;
 use scanner::Scanning;
 
 /// What a fitted program can do, for its resource report.
@@ -72,7 +72,7 @@ struct Attempt {
     writes_back: bool,
 }
 
-pub struct Tofino<'a> {
+pub(super) struct Tofino<'a> {
     chip: &'a Chip,
     attempt: Attempt,
     fitted: Fitted,

@@ -10,7 +10,7 @@ use crate::lower::tofino::{Tofino, alu};
 use crate::lower::values::Row;
 
 /// `fresh` tells that the key in `slot` has no earlier row.
-pub fn is_late(
+pub(super) fn is_late(
     cx: &mut Context<Tofino>,
     operator: OperatorId,
     store: StoreId,

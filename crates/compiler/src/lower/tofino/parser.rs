@@ -18,27 +18,27 @@ const EXTENSION_HEADERS: usize = 2;
 const EXTENSION_LENGTHS: u64 = 8;
 
 /// One case of a `select`, whose state may have a name that was just made up.
-pub type Cases = Vec<(u64, String)>;
+pub(super) type Cases = Vec<(u64, String)>;
 
 /// The pieces of a record: the name and width of each, and the field that takes it if it is needed.
-pub type RecordLayout = Vec<(String, u32, Option<Expr>)>;
+pub(super) type RecordLayout = Vec<(String, u32, Option<Expr>)>;
 
-pub fn skip(bytes: u64) -> Step {
+pub(super) fn skip(bytes: u64) -> Step {
     Step::Advance(Expr::constant(bytes, 16))
 }
 
-pub fn set_to(field: &Expr, value: u64) -> Step {
+pub(super) fn set_to(field: &Expr, value: u64) -> Step {
     set(field, field.like(value))
 }
 
 impl States<'_, '_, Tofino<'_>> {
-    pub fn switch(&mut self, name: &str, steps: Vec<Step>, on: Expr, cases: &Cases, otherwise: &str) {
+    pub(crate) fn switch(&mut self, name: &str, steps: Vec<Step>, on: Expr, cases: &Cases, otherwise: &str) {
         let cases = Vec::from_iter(cases.iter().map(|(value, next)| (*value, next.as_str())));
         self.select(name, steps, Some(on), &cases, otherwise);
     }
 
     /// As `switch`, for a state that may follow a long skip. The bytes to select on are fetched one state early.
-    pub fn switch_after_skip(&mut self, name: &str, steps: Vec<Step>, on: Expr, cases: &Cases, otherwise: &str) {
+    pub(crate) fn switch_after_skip(&mut self, name: &str, steps: Vec<Step>, on: Expr, cases: &Cases, otherwise: &str) {
         let header = format!("{name}_header");
         self.go(name, Vec::new(), &header);
         self.switch(&header, steps, on, cases, otherwise);
@@ -56,14 +56,14 @@ impl States<'_, '_, Tofino<'_>> {
         self.ends_as(&whole, fields, input);
     }
 
-    pub fn has(&mut self, header: HeaderId) -> Expr {
+    pub(crate) fn has(&mut self, header: HeaderId) -> Expr {
         let name = format!("has_{}", self.cx.pipeline.headers[header].name);
         self.cx.field(&name, 1, Place::Intrinsic(Intrinsic::Valid(header)))
     }
 
     /// Gives the headers that may follow Ethernet's, the tag first: a test for each, and its bytes.
     /// `seconds` are the fields that take a tick's time in that unit, from the highest.
-    pub fn chip_link_layer(
+    pub(crate) fn chip_link_layer(
         &mut self,
         fields: &Fields,
         segment: Option<&Segment>,
@@ -130,7 +130,7 @@ impl States<'_, '_, Tofino<'_>> {
     }
 
     /// Goes on to `transport`, or to `late_transport` after options or extension headers.
-    pub fn chip_network_layer(&mut self, fields: &Fields, segment: Option<&Segment>) {
+    pub(crate) fn chip_network_layer(&mut self, fields: &Fields, segment: Option<&Segment>) {
         let protocol_number = if segment.is_some() { 6 } else { 17 };
         let late = if segment.is_some() { "late_transport" } else { "transport" };
         let counted = |part: usize, bytes: u64| segment.map(|segment| set_to(&segment.header_bytes[part], bytes));
@@ -224,7 +224,7 @@ impl States<'_, '_, Tofino<'_>> {
     }
 
     /// A packet has exactly one record. Gives a test for the packet having one, whole or not.
-    pub fn chip_records(&mut self, fields: &Fields, columns: &[RecordLayout]) -> Expr {
+    pub(crate) fn chip_records(&mut self, fields: &Fields, columns: &[RecordLayout]) -> Expr {
         let (udp, [_, dst_port, length, _]) =
             self.header("udp", [("src_port", 16), ("dst_port", 16), ("length", 16), ("checksum", 16)]);
         self.switch(

@@ -21,7 +21,7 @@ const MAX_OVERLAPPING_PREDICATES: usize = 5;
 
 /// What the table of events gives.
 #[derive(Clone)]
-pub struct Event {
+pub(super) struct Event {
     /// The predicate, from 1.
     number: Expr,
     is_undecided: Expr,
@@ -37,7 +37,7 @@ fn enters(class: &Class, satisfies: impl Fn(usize) -> bool) -> bool {
     class.predicates.iter().any(|&predicate| satisfies(predicate)) != class.negated
 }
 
-pub fn entered(nfa: &Nfa, satisfies: impl Fn(usize) -> bool) -> BigUint {
+pub(super) fn entered(nfa: &Nfa, satisfies: impl Fn(usize) -> bool) -> BigUint {
     nfa.classes.iter().rev().fold(BigUint::ZERO, |mask, class| mask << 1u8 | BigUint::from(enters(class, &satisfies)))
 }
 
@@ -46,7 +46,7 @@ fn covered(key: &Expr, cover: &Cover) -> Expr {
 }
 
 /// `scan` are the state and the field tests.
-pub fn look_up_event(cx: &mut Context<Tofino>, scan: [&Expr; 2], left: &Expr, is_cut: &Expr) {
+pub(super) fn look_up_event(cx: &mut Context<Tofino>, scan: [&Expr; 2], left: &Expr, is_cut: &Expr) {
     let scanning = cx.backend.scanning.expect("there are predicates");
     let classified = cx
         .plan
@@ -106,7 +106,7 @@ pub fn look_up_event(cx: &mut Context<Tofino>, scan: [&Expr; 2], left: &Expr, is
     cx.backend.event = Some(Event { number, is_undecided, symbol, examples, positions });
 }
 
-pub fn classify_segment(cx: &mut Context<Tofino>, id: OperatorId, row: &Row) {
+pub(super) fn classify_segment(cx: &mut Context<Tofino>, id: OperatorId, row: &Row) {
     let Event { number, is_undecided, positions, .. } = cx.backend.event.clone().expect("the payload has been scanned");
     let counter = cx.layout.events.expect("there are predicates");
     let number = number.to(cx.pipeline.counters[counter].size.ilog2());
@@ -120,7 +120,7 @@ pub fn classify_segment(cx: &mut Context<Tofino>, id: OperatorId, row: &Row) {
 }
 
 /// The hashes of a client's last segments lie in a ring, a register for each, so that all are compared at once.
-pub fn mark_retransmissions(cx: &mut Context<Tofino>, id: OperatorId, store: StoreId, row: &Row) {
+pub(super) fn mark_retransmissions(cx: &mut Context<Tofino>, id: OperatorId, store: StoreId, row: &Row) {
     let (frames, slot, slots) = (cx.frames().clone(), cx.slot(store), cx.layout.stores[store].slots);
     let fields = [
         row[packets::SERVER].value.to(128),
@@ -199,7 +199,7 @@ fn with_predicates_in_fields(cx: &mut Context<Tofino>, patterns: &[Pattern], row
     row
 }
 
-pub fn step_all(cx: &mut Context<Tofino>, id: OperatorId, all: &Patterns, row: &Row) {
+pub(super) fn step_all(cx: &mut Context<Tofino>, id: OperatorId, all: &Patterns, row: &Row) {
     let Patterns { store, patterns, ref groups } = *all;
     let (mut shared, row) = (None, &with_predicates_in_fields(cx, patterns, row));
     // On a chip each pattern is a group of its own.

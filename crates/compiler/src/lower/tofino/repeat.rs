@@ -20,7 +20,7 @@ struct Lasting {
 
 /// What a packet carries for one `repeat`.
 #[derive(Clone)]
-pub struct Steps {
+pub(super) struct Steps {
     is_active: Expr,
     goes_on: Expr,
     step: Expr,
@@ -69,7 +69,7 @@ fn lasting(cx: &mut Context<Tofino>, name: &str, (width, bits): (u32, u32)) -> (
 }
 
 /// Takes the step of each `repeat` that an earlier pass began. Later ones go first, since earlier ones may feed them.
-pub fn step_repeats(cx: &mut Context<Tofino>) {
+pub(super) fn step_repeats(cx: &mut Context<Tofino>) {
     let is_repeat = |&id: &OperatorId| matches!(cx.plan.operators[id].kind, OperatorKind::Repeat(_));
     for id in Vec::from_iter(cx.plan.operators.indices().rev().filter(is_repeat)) {
         cx.in_clause(cx.plan.operators[id].span, |cx| take_step(cx, id));
@@ -110,7 +110,7 @@ fn take_step(cx: &mut Context<Tofino>, id: OperatorId) {
     });
 }
 
-pub fn begin_repeat(cx: &mut Context<Tofino>, id: OperatorId, repeat: &Repeat, row: &Row) {
+pub(super) fn begin_repeat(cx: &mut Context<Tofino>, id: OperatorId, repeat: &Repeat, row: &Row) {
     let steps = cx.backend.repeats[&id].clone();
     let values = flatten(cx.needed_columns(cx.plan.operators[id].input).map(|(index, column)| (column, &row[index])));
     steps.row.iter().zip(values).for_each(|(lasting, value)| cx.assign(&lasting.next, value));
@@ -119,7 +119,7 @@ pub fn begin_repeat(cx: &mut Context<Tofino>, id: OperatorId, repeat: &Repeat, r
     cx.set(&steps.goes_on, 1);
 }
 
-pub fn carry_values(cx: &mut Context<Tofino>, id: OperatorId, next: &[usize], row: &Row) {
+pub(super) fn carry_values(cx: &mut Context<Tofino>, id: OperatorId, next: &[usize], row: &Row) {
     let repeat = carry::repeat_of(cx, id);
     let steps = cx.backend.repeats[&repeat].clone();
     for (lasting, value) in steps.carried.iter().zip(carry::carried_values(cx, repeat, id, next, row)) {
@@ -134,9 +134,9 @@ fn save(cx: &mut Context<Tofino>, fields: &Expr, value: Expr) {
     }
 }
 
-/// Gives whether the packet must come round for another step. What it saves matters only if so, which spares these
+/// Gives whether the packet must recirculate for another step. What it saves matters only if so, which spares these
 /// steps the conditions of the statements before.
-pub fn save_repeats(cx: &mut Context<Tofino>) -> Expr {
+pub(super) fn save_repeats(cx: &mut Context<Tofino>) -> Expr {
     let repeats = cx.backend.repeats.clone();
     for (id, steps) in &repeats {
         let (first, was_active) = (cx.backend.first_carried.remove(id).unwrap_or_default(), steps.is_active.bit(0));

@@ -27,15 +27,15 @@ use crate::lower::tofino::{Tofino, alu, patterns};
 use crate::lower::values::Row;
 
 /// IPv4 without options, and TCP with its timestamps. Longer headers leave all the scanning to later passes.
-pub const LONGEST_USUAL_HEADERS: u64 = 52;
-pub const LEAST_TABLES: usize = 4;
+pub(super) const LONGEST_USUAL_HEADERS: u64 = 52;
+pub(super) const LEAST_TABLES: usize = 4;
 /// The rest of a stage's TCAM is for conditions.
 const TCAM_FOR_SCANNING: usize = 18;
 const TCAM_ROWS: usize = 512;
 /// A refusal points at the largest of the first so many.
 const BLAMED_PREDICATES: usize = 64;
 
-pub struct Scanning {
+pub(super) struct Scanning {
     /// The bytes of a chunk, a power of two.
     stride: usize,
     /// For steps of a whole chunk, half of one, and so on down to a byte.
@@ -45,7 +45,7 @@ pub struct Scanning {
     pub guarded: Vec<usize>,
 }
 
-pub struct Chunk {
+pub(crate) struct Chunk {
     /// All its bytes, and a test for the first of them being there.
     bytes: Expr,
     is_there: Expr,
@@ -53,7 +53,7 @@ pub struct Chunk {
     is_whole: Option<Expr>,
 }
 
-pub struct Window {
+pub(crate) struct Window {
     pub chunks: Vec<Chunk>,
     /// Set if the parser took all that was left.
     pub has_tail: Expr,
@@ -64,7 +64,7 @@ pub struct Window {
 
 impl Scanning {
     /// Takes the longest stride whose entries fit a stage.
-    pub fn of(plan: &Plan, chip: &Chip) -> Result<Option<Self>> {
+    pub(super) fn of(plan: &Plan, chip: &Chip) -> Result<Option<Self>> {
         if plan.predicates.is_empty() {
             return Ok(None);
         }
@@ -96,12 +96,12 @@ impl Scanning {
         })
     }
 
-    pub fn most_tables(&self, target: &Target, chip: &Chip) -> usize {
+    pub(super) fn most_tables(&self, target: &Target, chip: &Chip) -> usize {
         chip.stages.min(target.scan_bytes / 8)
     }
 
     /// The bit of each predicate's field tests, and that of the state.
-    pub fn keys(&self, entry: &strides::Entry) -> Vec<Key> {
+    pub(super) fn keys(&self, entry: &strides::Entry) -> Vec<Key> {
         let bits = |wanted: &dyn Fn(bool) -> bool| {
             let tested = entry.tests.iter().filter(|test| wanted(test.1));
             tested.fold(BigUint::ZERO, |bits, (rule, _)| {
@@ -117,7 +117,7 @@ impl Scanning {
 
 impl Window {
     /// Where in the row of chunks the parser began, and where it ended.
-    pub fn span(&self) -> [Expr; 2] {
+    pub(crate) fn span(&self) -> [Expr; 2] {
         let (stride, place) = (self.chunks[0].bytes.width as usize / 8, |bytes: usize| Expr::constant(bytes, 16));
         let start = |later, (index, chunk): (usize, &Chunk)| chunk.is_there.select(place(index * stride), later);
         let end = |earlier, (index, chunk): (usize, &Chunk)| {
@@ -140,7 +140,7 @@ impl States<'_, '_, Tofino<'_>> {
     }
 
     /// The states `payload` and `late_payload` for the first pass, and `rest_of_payload`.
-    pub fn payload(&mut self, left: &Expr) -> Window {
+    pub(crate) fn payload(&mut self, left: &Expr) -> Window {
         let overran = self.cx.field("overran", 1, Place::ParserError);
         let chip = &self.cx.backend;
         let (count, stride) = (chip.attempt.scan_tables, chip.scanning.map_or(0, |scanning| scanning.stride));
@@ -215,7 +215,7 @@ impl States<'_, '_, Tofino<'_>> {
 }
 
 /// Gives the state after this pass's bytes, and looks up the event. `left` counts the bytes after them.
-pub fn scan_window(cx: &mut Context<Tofino>, window: &Window, row: &Row, left: &Expr, is_cut: &Expr) -> Expr {
+pub(super) fn scan_window(cx: &mut Context<Tofino>, window: &Window, row: &Row, left: &Expr, is_cut: &Expr) -> Expr {
     let scanning = cx.backend.scanning.expect("there are predicates");
     let fitted = &mut cx.backend.fitted;
     fitted.scan = Some((window.chunks.len(), scanning.stride));

@@ -17,7 +17,7 @@ use crate::lower::tofino::{Tofino, alu, frames, scanner, store, tickets, time};
 use crate::lower::values::{Bits, Row};
 use crate::lower::{Meaning, Tally};
 
-pub struct Segment {
+pub(crate) struct Segment {
     /// From the lowest word. An IPv4 address has only that.
     pub client: [Expr; 4],
     pub server: [Expr; 4],
@@ -89,7 +89,7 @@ impl States<'_, '_, Tofino<'_>> {
     }
 }
 
-pub fn segments(cx: &mut Context<Tofino>, fields: &Fields, stream: StreamId) {
+pub(super) fn segments(cx: &mut Context<Tofino>, fields: &Fields, stream: StreamId) {
     let mut lasting = |name: &str, width| cx.field(name, width, fields.lasting);
     let [client, server] =
         ["client", "server"].map(|name| [0, 1, 2, 3].map(|word| lasting(&format!("{name}_{word}"), 32)));

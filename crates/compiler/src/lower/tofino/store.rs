@@ -20,14 +20,14 @@ const MAX_PAIRS: u64 = 1 << 15;
 
 /// A look-up that another statement with the same rows and key can use too.
 #[derive(Clone)]
-pub struct Claim {
+pub(super) struct Claim {
     of: (StreamId, Vec<usize>, u64),
     slot: Expr,
     is_owner: Expr,
 }
 
 /// The most cells that one slot takes in a register of this operator.
-pub fn ring_cells(operator: &Operator) -> u64 {
+pub(super) fn ring_cells(operator: &Operator) -> u64 {
     match &operator.kind {
         OperatorKind::Window(window) => super::window::ring(window),
         OperatorKind::History(history) => super::history::longest_ring(history),
@@ -36,19 +36,19 @@ pub fn ring_cells(operator: &Operator) -> u64 {
 }
 
 /// The slots of all clients, given those for IPv4.
-pub fn with_other_clients(ipv4: u64) -> u64 {
+pub(super) fn with_other_clients(ipv4: u64) -> u64 {
     ipv4.max(2) + 2 * (ipv4 / IPV4_SLOTS_FOR_ONE_IPV6).max(1)
 }
 
 /// The slots for IPv4 clients, and those for IPv6 clients and for host names each.
-pub fn pools(cx: &Context<Tofino>) -> (u64, u64) {
+pub(super) fn pools(cx: &Context<Tofino>) -> (u64, u64) {
     let slots = cx.layout.stores[cx.plan.clients.expect("there are predicates")].slots;
     let ipv4 = 1 << (slots - 2).ilog2();
     (ipv4, (slots - ipv4) / 2)
 }
 
 /// IPv4 clients come first, and then IPv6 clients and host names.
-pub fn client_slot(cx: &mut Context<Tofino>, client: &Expr) -> Expr {
+pub(super) fn client_slot(cx: &mut Context<Tofino>, client: &Expr) -> Expr {
     let (ipv4, ipv6) = pools(cx);
     cx.backend.fitted.pools = Some((ipv4, ipv6));
     let hash = cx.variable("client_hash", client.to(128).crc(32));
@@ -58,7 +58,7 @@ pub fn client_slot(cx: &mut Context<Tofino>, client: &Expr) -> Expr {
 }
 
 /// Each key takes whole bits of the index, since a chip cannot multiply.
-pub fn packed_index(key: &[Expr], columns: &[Column]) -> Expr {
+pub(super) fn packed_index(key: &[Expr], columns: &[Column]) -> Expr {
     let columns = &key_parts(columns);
     let part = |(value, column): (&Expr, &Column)| {
         let bits = distinct_values(column).expect("only such keys are direct").next_power_of_two().ilog2();
@@ -70,7 +70,7 @@ pub fn packed_index(key: &[Expr], columns: &[Column]) -> Expr {
     Expr::concat([Expr::zero(1)].into_iter().chain(key.iter().zip(columns).filter_map(part))).to(32)
 }
 
-pub fn slot_of(cx: &mut Context<Tofino>, store: StoreId, key: &[Expr]) -> Expr {
+pub(super) fn slot_of(cx: &mut Context<Tofino>, store: StoreId, key: &[Expr]) -> Expr {
     let index = match cx.analysis.addressing[store] {
         (Addressing::Direct, _) => packed_index(key, &cx.plan.stores[store].keys),
         (_, 1) => Expr::zero(32),
@@ -80,7 +80,7 @@ pub fn slot_of(cx: &mut Context<Tofino>, store: StoreId, key: &[Expr]) -> Expr {
     cx.variable(&name, index)
 }
 
-pub fn enter_key(cx: &mut Context<Tofino>, id: OperatorId, store: StoreId, keys: &[usize], row: &Row) {
+pub(super) fn enter_key(cx: &mut Context<Tofino>, id: OperatorId, store: StoreId, keys: &[usize], row: &Row) {
     if cx.analysis.movable.contains(&store) {
         return spill(cx, id, row);
     }
@@ -196,7 +196,7 @@ fn holds_key(
 }
 
 /// Those that no statement reads take no room.
-pub fn declare_started(cx: &mut Context<Tofino>) {
+pub(super) fn declare_started(cx: &mut Context<Tofino>) {
     for (id, operator) in cx.plan.operators.iter_enumerated() {
         let (store, count) = match &operator.kind {
             OperatorKind::Match { store, patterns } => (*store, patterns.len()),
@@ -219,11 +219,11 @@ pub fn declare_started(cx: &mut Context<Tofino>) {
 }
 
 /// Whether this is the first row to reach the operator since its key went idle.
-pub fn restarts(cx: &mut Context<Tofino>, id: OperatorId, index: usize, store: StoreId) -> Expr {
+pub(super) fn restarts(cx: &mut Context<Tofino>, id: OperatorId, index: usize, store: StoreId) -> Expr {
     if cx.analysis.timeouts[store].is_none() { Expr::truth(false) } else { is_first_row(cx, id, index, store) }
 }
 
-pub fn is_first_row(cx: &mut Context<Tofino>, id: OperatorId, index: usize, store: StoreId) -> Expr {
+pub(super) fn is_first_row(cx: &mut Context<Tofino>, id: OperatorId, index: usize, store: StoreId) -> Expr {
     let (cells, slot) = (cx.backend.started[&(id, index)].clone(), cx.slot(store));
     let started = cells.load(cx, "started", &slot).values.remove(0);
     cells.store(cx, &slot, &[Expr::truth(true)]);
@@ -231,7 +231,7 @@ pub fn is_first_row(cx: &mut Context<Tofino>, id: OperatorId, index: usize, stor
 }
 
 /// Keeps until when the host has keys, and tells a watcher that asks.
-pub fn tell_of_overflow(cx: &mut Context<Tofino>, asks: Expr) {
+pub(super) fn tell_of_overflow(cx: &mut Context<Tofino>, asks: Expr) {
     cx.comment("Remembers until when the host holds keys.");
     let spilling = Vec::from_iter(cx.plan.stores.indices().filter(|&store| cx.can_spill(store)));
     let timeouts =
@@ -253,7 +253,7 @@ pub fn tell_of_overflow(cx: &mut Context<Tofino>, asks: Expr) {
     cx.when(asks, |cx| cx.report(Meaning::Probe, vec![register, Expr::zero(32), until]));
 }
 
-pub fn spill(cx: &mut Context<Tofino>, operator: OperatorId, row: &Row) {
+pub(super) fn spill(cx: &mut Context<Tofino>, operator: OperatorId, row: &Row) {
     cx.comment("The host runs the same step for this key.");
     store::report_overflow(cx, operator, row);
     let spilled = cx.backend.spilled.clone();

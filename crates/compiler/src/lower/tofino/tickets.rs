@@ -1,8 +1,8 @@
-//! Keeps packets in order although later ones overtake those that go round: each takes a ticket, and circles until it
+//! Keeps packets in order although later ones overtake those that recirculate: each takes a ticket, and circles until it
 //! is served. One whose state takes a second pass holds its turn until then.
 //!
 //! A full queue drops packets, and their turns with them. The loop keeps its order, so each packet that is still there
-//! passes once in each lap of another, and the oldest has made the most passes. That one takes over the lost turns.
+//! passes once between two passes of another, and the oldest has made the most passes. That one takes over the lost turns.
 
 use p4cep_ir::pipeline::{Expr, Place, Statement};
 use p4cep_ir::wire::Kind;
@@ -19,7 +19,7 @@ const QUEUES_OF_CLIENTS: u64 = 1024;
 const PATIENCE_BIT: u32 = 15;
 
 /// Tests that tell what becomes of the packet in this pass.
-pub struct Turn {
+pub(super) struct Turn {
     /// Its row is handled now.
     pub is_served: Expr,
     /// It is a command, and all that came before it is done.
@@ -28,7 +28,7 @@ pub struct Turn {
     pub holds: Expr,
 }
 
-pub fn queues(cx: &mut Context<Tofino>) -> u64 {
+pub(super) fn queues(cx: &mut Context<Tofino>) -> u64 {
     let (is_by_client, chip) = (queues_by_client(cx), &cx.backend);
     match (chip.scanning.is_some(), chip.attempt.writes_back) {
         _ if is_by_client => QUEUES_OF_CLIENTS.min(store::pools(cx).1),
@@ -38,7 +38,13 @@ pub fn queues(cx: &mut Context<Tofino>) -> u64 {
 }
 
 /// `slot` picks the queue. `is_ready` tells that the scan is over, and `may_write` that the row may reach state.
-pub fn take_turn(cx: &mut Context<Tofino>, fields: &Fields, slot: &Expr, is_ready: Expr, may_write: Expr) -> Turn {
+pub(super) fn take_turn(
+    cx: &mut Context<Tofino>,
+    fields: &Fields,
+    slot: &Expr,
+    is_ready: Expr,
+    may_write: Expr,
+) -> Turn {
     cx.comment("Keeps packets in order while some recirculate.");
     let (queues, is_row, never) = (queues(cx), fields.is_row(cx.plan.packets.is_some()), Expr::truth(false));
     let (is_first, is_waiting) = (fields.is_first_pass(), fields.is_in(Phase::Waiting));
@@ -107,8 +113,8 @@ fn report_dropped(cx: &mut Context<Tofino>, test: &Expr) {
 }
 
 /// The end of input waits for the rows that its ticket does not cover. `repeats` tells that this one has another
-/// step to take. Gives whether a command may be answered, and whether the packet goes round for either reason.
-pub fn outlast_rows(cx: &mut Context<Tofino>, fields: &Fields, turn: &Turn, repeats: Expr) -> (Expr, Expr) {
+/// step to take. Gives whether a command may be answered, and whether the packet recirculates for either reason.
+pub(super) fn outlast_rows(cx: &mut Context<Tofino>, fields: &Fields, turn: &Turn, repeats: Expr) -> (Expr, Expr) {
     cx.comment("Holds the end of input back until no row recirculates.");
     if !queues_by_client(cx) && cx.backend.repeats.is_empty() {
         return (turn.may_answer.clone(), repeats);
@@ -119,7 +125,7 @@ pub fn outlast_rows(cx: &mut Context<Tofino>, fields: &Fields, turn: &Turn, repe
     let gives_up = cx.variable("gives_up", fields.asks(Kind::End) & is_late);
     report_dropped(cx, &gives_up);
     let (register, is_quiet) =
-        (cx.register("circling", "The rows that are going round.", 16, 1), alu::flag(cx, "is_quiet"));
+        (cx.register("circling", "The rows that are recirculating.", 16, 1), alu::flag(cx, "is_quiet"));
     alu::alu(cx, register, &Expr::zero(1), &is_quiet, |cell| {
         vec![
             case(&is_row & fields.is_first_pass() & &goes_round, cell + 1, None),

@@ -10,7 +10,7 @@ use crate::lower::tofino::{Tofino, alu};
 
 /// Moves the clock on to `time` if `moves` holds. The halves of `clock` take its value, from the lower.
 /// Gives how far the upper half of `time` was ahead.
-pub fn move_clock(cx: &mut Context<Tofino>, time: &Expr, moves: &Expr, clock: &[Expr; 2]) -> Expr {
+pub(super) fn move_clock(cx: &mut Context<Tofino>, time: &Expr, moves: &Expr, clock: &[Expr; 2]) -> Expr {
     cx.comment("Moves the clock on.");
     let (comment, only, new) = ("The latest time so far, in nanoseconds.", Expr::zero(1), limbs(&time.to(64), false));
     let later = |new: &Expr, cell: &Expr| new.above(cell).select(new.clone(), cell.clone());
@@ -26,20 +26,20 @@ pub fn move_clock(cx: &mut Context<Tofino>, time: &Expr, moves: &Expr, clock: &[
     &new[1] - old
 }
 
-pub fn use_clock(cx: &mut Context<Tofino>, value: Expr) {
+pub(super) fn use_clock(cx: &mut Context<Tofino>, value: Expr) {
     cx.clock = cx.clock.take().map(|clock| Global { value, ..clock });
 }
 
 /// Nanoseconds since 1970, or since the chip started until `watch` has told it the difference.
-pub fn time_of_day(cx: &mut Context<Tofino>, fields: &Fields) -> Expr {
+pub(super) fn time_of_day(cx: &mut Context<Tofino>, fields: &Fields) -> Expr {
     cx.comment("Stamps live traffic with the time of day.");
     let [low, high] =
         [(0, 32), (32, 16)].map(|(low, width)| cx.field("arrival", width, Place::Intrinsic(Intrinsic::Nanos(low))));
-    // Each half of a lap prepares the other half's count well before it is needed, so stragglers do no harm.
+    // Each half of the timer's range prepares the other half's count well before it is needed, so stragglers do no harm.
     let register =
-        cx.register("laps", "How often the chip's timer has wrapped around, for each half of its range.", 64, 1);
-    let laps = cx.local("laps", 32);
-    alu::alu(cx, register, &Expr::zero(1), &laps, |cell| {
+        cx.register("timer_wraps", "How often the chip's timer has wrapped around, for each half of its range.", 64, 1);
+    let wraps = cx.local("timer_wraps", 32);
+    alu::alu(cx, register, &Expr::zero(1), &wraps, |cell| {
         let ([first, second], quarter) = ([cell.to(32), cell.slice(32, 32)], high.slice(14, 2));
         let pair =
             |second: &Expr, first: Expr| Expr::new(p4cep_ir::pipeline::Node::Concat(vec![second.clone(), first]), 64);
@@ -53,11 +53,11 @@ pub fn time_of_day(cx: &mut Context<Tofino>, fields: &Fields) -> Expr {
     let (register, only) = (cx.layout.utc_offset.expect("packets have times"), Expr::zero(32));
     let offset = cx.read("utc_offset", register, &only);
     cx.when(fields.asks(Kind::Offset), |cx| cx.write(register, &only, joined(&fields.time)));
-    cx.variable("time_of_day", Expr::concat([laps.to(16), high, low]) + offset)
+    cx.variable("time_of_day", Expr::concat([wraps.to(16), high, low]) + offset)
 }
 
 /// Notes that the slot is in use for another `timeout`, and tells whether it had been idle until now.
-pub fn renew(cx: &mut Context<Tofino>, name: &str, comment: &str, size: u64, slot: &Expr, timeout: u64) -> Expr {
+pub(super) fn renew(cx: &mut Context<Tofino>, name: &str, comment: &str, size: u64, slot: &Expr, timeout: u64) -> Expr {
     let clock = cx.clock();
     let (now, until) = (limbs(&clock, false), limbs(&cx.variable("expiry", clock + timeout), false));
     let [low, high] = ["low", "high"].map(|half| {

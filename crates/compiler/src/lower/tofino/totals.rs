@@ -14,7 +14,7 @@ use crate::lower::values::{Bits, Row};
 
 /// Where an aggregate lies, and whether this row is the first for it.
 #[derive(Clone, Copy)]
-pub struct Cell<'a> {
+pub(super) struct Cell<'a> {
     pub name: &'a str,
     pub comment: &'a str,
     pub size: u64,
@@ -42,7 +42,7 @@ fn touch_limb(
 }
 
 /// Adds `value`, whose bits from `zero_from` up are zero, and gives the old sum.
-pub fn add_up(cx: &mut Context<Tofino>, cell: &Cell, value: &Expr, zero_from: u32) -> Expr {
+pub(super) fn add_up(cx: &mut Context<Tofino>, cell: &Cell, value: &Expr, zero_from: u32) -> Expr {
     let (own, mut olds) = (limbs(value, false), Vec::new());
     for (limb, first) in own.iter().enumerate() {
         let sum = if olds.is_empty() { value.clone() } else { joined(&olds).to(value.width) + value };
@@ -59,7 +59,7 @@ pub fn add_up(cx: &mut Context<Tofino>, cell: &Cell, value: &Expr, zero_from: u3
 }
 
 /// Keeps `value` if it `counts` and compares so with the old one, which it gives.
-pub fn keep_extreme(
+pub(super) fn keep_extreme(
     cx: &mut Context<Tofino>,
     cell: &Cell,
     value: &Expr,
@@ -96,7 +96,7 @@ pub fn keep_extreme(
 }
 
 /// Takes the row into each aggregate. Gives their old and new values.
-pub fn update_totals(
+pub(super) fn update_totals(
     cx: &mut Context<Tofino>,
     cell: &Cell,
     accumulators: &[Accumulators],
@@ -140,7 +140,7 @@ pub fn update_totals(
     (olds, news)
 }
 
-pub fn running_totals(
+pub(super) fn running_totals(
     cx: &mut Context<Tofino>,
     id: OperatorId,
     store: StoreId,

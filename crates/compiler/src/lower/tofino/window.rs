@@ -22,23 +22,23 @@ const GOES_ON: u8 = 4;
 
 /// A row on its way to a window, which is written once for rows and sweeps alike.
 #[derive(Clone)]
-pub struct Arrival {
+pub(super) struct Arrival {
     has_come: Expr,
     /// The operator that it entered by, its key, and the row.
     row: Option<(OperatorId, Vec<Expr>, Row)>,
 }
 
 /// The cells that a key needs for the windows that are open at once.
-pub fn ring(window: &Window) -> u64 {
+pub(super) fn ring(window: &Window) -> u64 {
     (window.lateness.div_ceil(window.size) + 1).next_power_of_two()
 }
 
 /// Added to times, so that the oldest window that is open never has a number below 0.
-pub fn bias(window: &Window) -> u64 {
+pub(super) fn bias(window: &Window) -> u64 {
     window.lateness.next_multiple_of(window.size)
 }
 
-pub fn declare_arrivals(cx: &mut Context<Tofino>) {
+pub(super) fn declare_arrivals(cx: &mut Context<Tofino>) {
     for (id, _) in cx.plan.windows().filter(|(_, window)| !cx.analysis.movable.contains(&window.store)) {
         let has_come = cx.variable("has_come", Expr::truth(false));
         cx.backend.arrivals.insert(id, Arrival { has_come, row: None });
@@ -46,7 +46,7 @@ pub fn declare_arrivals(cx: &mut Context<Tofino>) {
 }
 
 /// False if the store is not a window's.
-pub fn arrives_at_window(
+pub(super) fn arrives_at_window(
     cx: &mut Context<Tofino>,
     entered: OperatorId,
     store: StoreId,
@@ -72,7 +72,7 @@ fn window_number(cx: &mut Context<Tofino>, window: &Window, time: &Expr, later_b
 }
 
 /// `time` moves the clock if `moves` holds. With windows, gives whether a sweep has come to its last cell.
-pub fn run_windows(cx: &mut Context<Tofino>, fields: &Fields, time: &Expr, moves: Expr) -> Option<Expr> {
+pub(super) fn run_windows(cx: &mut Context<Tofino>, fields: &Fields, time: &Expr, moves: Expr) -> Option<Expr> {
     let arrivals = std::mem::take(&mut cx.backend.arrivals);
     let windows =
         Vec::from_iter(cx.plan.windows().filter_map(|(id, window)| Some((id, window, arrivals.get(&id)?.clone()))));

@@ -11,13 +11,13 @@ use crate::run::reading::{Reader, Reading};
 use crate::run::stored::{Deliver, Stored, Storing};
 
 /// A sequence of items that comes a chunk at a time.
-pub trait Chunks {
+pub(crate) trait Chunks {
     /// Puts the next items in an empty chunk, which stays empty at the end.
     fn refill(&mut self, chunk: &mut Stored, reading: &mut Reading) -> Result<()>;
 }
 
 /// The reader is gone once its input has ended.
-pub struct Read(pub Option<Reader>, pub Storing);
+pub(crate) struct Read(pub Option<Reader>, pub Storing);
 
 impl Chunks for Read {
     fn refill(&mut self, chunk: &mut Stored, reading: &mut Reading) -> Result<()> {
@@ -40,7 +40,7 @@ struct Sequence {
     next: usize,
 }
 
-pub struct Merge {
+pub(crate) struct Merge {
     sequences: Vec<Sequence>,
     /// The rank of each sequence's next item. In a tie the earlier sequence goes first.
     heads: BinaryHeap<Reverse<((u64, u32), usize)>>,
@@ -49,7 +49,7 @@ pub struct Merge {
 }
 
 impl Merge {
-    pub fn new(all: Vec<Box<dyn Chunks>>, reading: &mut Reading) -> Result<Self> {
+    pub(crate) fn new(all: Vec<Box<dyn Chunks>>, reading: &mut Reading) -> Result<Self> {
         let mut merge = Self { sequences: Vec::new(), heads: BinaryHeap::new(), finishes: false };
         for (index, mut chunks) in all.into_iter().enumerate() {
             let mut chunk = Stored::default();
@@ -61,12 +61,12 @@ impl Merge {
     }
 
     /// The rank of the next item.
-    pub fn head(&self) -> Option<(u64, u32)> {
+    pub(crate) fn head(&self) -> Option<(u64, u32)> {
         self.heads.peek().map(|head| head.0.0)
     }
 
     #[inline]
-    pub fn deliver_next(&mut self, reading: &mut Reading, to: &mut impl Deliver) -> Result<()> {
+    pub(crate) fn deliver_next(&mut self, reading: &mut Reading, to: &mut impl Deliver) -> Result<()> {
         if interrupt::came() && !self.finishes {
             reading.losses.is_cut_short = true;
             self.heads.clear();
@@ -87,7 +87,7 @@ impl Merge {
         Ok(())
     }
 
-    pub fn deliver_all(mut self, reading: &mut Reading, to: &mut impl Deliver) -> Result<()> {
+    pub(crate) fn deliver_all(mut self, reading: &mut Reading, to: &mut impl Deliver) -> Result<()> {
         while self.head().is_some() {
             self.deliver_next(reading, to)?;
         }

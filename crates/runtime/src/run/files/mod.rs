@@ -1,8 +1,8 @@
 //! Gives the items of files as their copy sorted by time would, by the cheapest method that does so.
 
-pub mod merge;
-pub mod optimistic;
-pub mod order;
+pub(super) mod merge;
+pub(super) mod optimistic;
+pub(super) mod order;
 mod recording;
 mod sort;
 
@@ -25,7 +25,7 @@ use recording::Playing;
 use sort::{Nearby, Runs, Sorter};
 
 #[derive(Clone)]
-pub struct File {
+pub(super) struct File {
     /// Among all the inputs.
     pub number: u32,
     pub origin: Origin,
@@ -33,7 +33,7 @@ pub struct File {
 }
 
 #[derive(Clone)]
-pub struct Files {
+pub(super) struct Files {
     pub files: Vec<File>,
     /// Counts their bytes as they are read.
     pub bar: Option<WeakProgressBar>,
@@ -49,7 +49,7 @@ impl File {
 
 impl Files {
     /// It fails with [`Disorder`] if the method does not give the order that the sender asks for.
-    pub fn send<F: Frames>(
+    pub(super) fn send<F: Frames>(
         &self,
         method: Method,
         reading: &mut Reading,
@@ -75,7 +75,7 @@ impl Files {
     }
 
     /// Reads the files through, to see whether the method puts them in order.
-    pub fn check(&self, method: Method, prefilter: Prefilter) -> Result<Option<Disorder>> {
+    pub(super) fn check(&self, method: Method, prefilter: Prefilter) -> Result<Option<Disorder>> {
         let (losses, progress) = (Losses::new(OnBadItem::Skip(drop)), ProgressBar::hidden());
         let (reading, check) = (&mut Reading { prefilter, read: 0, losses, progress }, &mut Check::default());
         let checked = match (method, &self.files[..]) {
@@ -91,7 +91,7 @@ impl Files {
     }
 
     /// The items one at a time.
-    pub fn in_order(&self, method: Method, reading: &mut Reading) -> Result<Merge> {
+    pub(super) fn in_order(&self, method: Method, reading: &mut Reading) -> Result<Merge> {
         if method == Method::AsRead {
             return self.merged(reading);
         }

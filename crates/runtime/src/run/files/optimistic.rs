@@ -24,7 +24,7 @@ const MOST_SPILLS: usize = 256;
 /// In place of an output: the words are a hash, a length and a host's name.
 const HOST_NAME: u64 = u32::MAX as u64;
 
-pub fn run(
+pub(crate) fn run(
     query: &Query,
     fusion: Fusion,
     feed: Feed,
@@ -84,12 +84,12 @@ impl Held<'_> {
         self.words.push(output << 32 | words.len() as u64);
         self.words.extend_from_slice(words);
         if self.words.len() >= WORDS_IN_MEMORY {
-            self.make_room();
+            self.drain_if_full();
         }
     }
 
     #[cold]
-    fn make_room(&mut self) {
+    fn drain_if_full(&mut self) {
         // After an interrupt, a check would stop short. Little more comes then.
         if interrupt::came() || self.spills.len() < MOST_SPILLS && self.spill().is_ok() {
             return;

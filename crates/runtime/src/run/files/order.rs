@@ -15,7 +15,7 @@ const NEARBY: u64 = 3600 * NANOS_PER_SECOND;
 
 /// How files are put in order, from the cheapest.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Method {
+pub(crate) enum Method {
     AsRead,
     /// Through a buffer in memory.
     Nearby,
@@ -24,7 +24,7 @@ pub enum Method {
 }
 
 impl Method {
-    pub fn after(self, disorder: Disorder) -> Self {
+    pub(crate) fn after(self, disorder: Disorder) -> Self {
         if self == Self::AsRead && disorder.behind < NEARBY { Self::Nearby } else { Self::Sorted }
     }
 }
@@ -32,11 +32,11 @@ impl Method {
 /// An item is earlier than one that has gone on. Users see this only if an earlier pass found the same files in order.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("an input file changed while it was read")]
-pub struct Disorder {
+pub(crate) struct Disorder {
     pub behind: u64,
 }
 
-pub struct Order {
+pub(crate) struct Order {
     /// All ones, or zero if any order will do.
     mask: u64,
     earliest: u64,
@@ -44,17 +44,17 @@ pub struct Order {
 }
 
 impl Order {
-    pub fn new(matters: bool) -> Self {
+    pub(crate) fn new(matters: bool) -> Self {
         Self { mask: if matters { u64::MAX } else { 0 }, earliest: u64::MAX, latest: 0 }
     }
 
     /// The same for a later part.
-    pub fn fork(&self) -> Self {
+    pub(crate) fn fork(&self) -> Self {
         Self::new(self.mask != 0)
     }
 
     #[inline(always)]
-    pub fn note(&mut self, time: u64) -> Result<(), Disorder> {
+    pub(crate) fn note(&mut self, time: u64) -> Result<(), Disorder> {
         if time < self.latest {
             return Err(Disorder { behind: self.latest - time });
         }
@@ -63,7 +63,7 @@ impl Order {
     }
 
     /// False if the part starts too early to come next.
-    pub fn join(&mut self, part: &Self) -> bool {
+    pub(crate) fn join(&mut self, part: &Self) -> bool {
         let follows = part.earliest >= self.latest;
         self.latest = self.latest.max(if follows { part.latest } else { 0 });
         follows
@@ -71,7 +71,7 @@ impl Order {
 }
 
 /// Takes items only to see their order.
-pub struct Check {
+pub(crate) struct Check {
     order: Order,
     record: Vec<u8>,
 }

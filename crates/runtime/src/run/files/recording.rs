@@ -20,7 +20,7 @@ struct Recorded {
 }
 
 #[derive(Default)]
-pub struct Recording {
+pub(super) struct Recording {
     prefilter: Prefilter,
     bytes: Vec<u8>,
     frames: Vec<Recorded>,
@@ -28,7 +28,7 @@ pub struct Recording {
 }
 
 /// Sends a file as it is read, with the parts that other threads have recorded.
-pub struct Playing<'a, F, B> {
+pub(super) struct Playing<'a, F, B> {
     pub sender: &'a mut Sender<F>,
     pub batches: B,
 }

@@ -15,19 +15,19 @@ use crate::run::reading::Reading;
 use crate::run::stored::{Deliver, Entry, Form, Item, Stored, Storing};
 
 /// Gathers items until they take `most_bytes`, and then has `spill` take some out.
-pub struct Sorter<S> {
+pub(super) struct Sorter<S> {
     pub storing: Storing,
     most_bytes: usize,
     spill: S,
 }
 
-pub trait Spill {
+pub(super) trait Spill {
     /// Takes at least half of the items, which are sorted.
     fn spill(&mut self, items: &mut Stored) -> Result<()>;
 }
 
 impl<S: Spill> Sorter<S> {
-    pub fn new(reading: &Reading, most_bytes: usize, spill: S) -> Self {
+    pub(super) fn new(reading: &Reading, most_bytes: usize, spill: S) -> Self {
         Self { storing: Storing::new(0, reading.prefilter.clone()), most_bytes, spill }
     }
 }
@@ -75,14 +75,14 @@ impl<S: Spill> Deliver for Sorter<S> {
 }
 
 /// Delivers the earlier half of a full buffer. It fails if an item then comes that belonged there.
-pub struct Nearby<'a, D> {
+pub(super) struct Nearby<'a, D> {
     to: &'a mut D,
     latest: (u64, u32),
     spare: Stored,
 }
 
 impl<'a, D: Deliver> Nearby<'a, D> {
-    pub fn new(to: &'a mut D) -> Self {
+    pub(super) fn new(to: &'a mut D) -> Self {
         Self { to, latest: (0, 0), spare: Stored::default() }
     }
 
@@ -110,7 +110,7 @@ impl<D: Deliver> Spill for Nearby<'_, D> {
 }
 
 impl<D: Deliver> Sorter<Nearby<'_, D>> {
-    pub fn finish(mut self) -> Result<()> {
+    pub(super) fn finish(mut self) -> Result<()> {
         let items = &mut self.storing.stored;
         items.sort();
         self.spill.deliver(items, items.entries.len())
@@ -119,7 +119,7 @@ impl<D: Deliver> Sorter<Nearby<'_, D>> {
 
 /// Sorted runs, one after another in a temporary file, each with where it ends.
 #[derive(Default)]
-pub struct Runs {
+pub(super) struct Runs {
     file: Option<File>,
     ends: Vec<u64>,
 }
@@ -164,7 +164,7 @@ impl Spill for Runs {
 
 impl Sorter<Runs> {
     /// The last run stays in memory.
-    pub fn finish(mut self, reading: &mut Reading) -> Result<Merge> {
+    pub(super) fn finish(mut self, reading: &mut Reading) -> Result<Merge> {
         let Runs { file, ends } = self.spill;
         let chunk_bytes = (self.most_bytes / 2 / ends.len().max(1)).clamp(1 << 10, 64 << 10);
         let (file, mut start, mut runs) = (file.map(Rc::new), 0, Vec::<Box<dyn Chunks>>::new());
@@ -214,7 +214,7 @@ impl Run {
                 1 => Form::Saved(form as u8),
                 _ => Form::Packet,
             };
-            self.bytes.read_exact(chunk.room(length as usize))?;
+            self.bytes.read_exact(chunk.capacity(length as usize))?;
             chunk.add(Entry { time: u64::from(high) << 32 | u64::from(low), place: 0, input, form, at: 0, length });
             self.left -= size_of::<Head>() as u64 + u64::from(length);
         }

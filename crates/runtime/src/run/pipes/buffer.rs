@@ -12,7 +12,7 @@ use crate::run::stored::{Item, Stored};
 
 /// Rows of one read of a pipe. Their roles are worked out only as they are needed, which for most is never.
 #[derive(Default)]
-pub struct Chunk {
+pub(super) struct Chunk {
     pub rows: Stored,
     pub roles: Vec<Option<Role>>,
     next: usize,
@@ -21,16 +21,16 @@ pub struct Chunk {
 }
 
 impl Chunk {
-    pub fn of(rows: Stored) -> Self {
+    pub(super) fn of(rows: Stored) -> Self {
         Self { roles: vec![None; rows.entries.len()], rows, next: 0, number: 0 }
     }
 
-    pub fn role(&mut self, index: usize, evaluator: &mut Evaluator) -> Role {
+    pub(super) fn role(&mut self, index: usize, evaluator: &mut Evaluator) -> Role {
         *self.roles[index].get_or_insert_with(|| evaluator.role(self.rows.item(index)))
     }
 
     /// A sorted copy of these rows.
-    pub fn select(&self, mut indices: Vec<usize>) -> Self {
+    pub(super) fn select(&self, mut indices: Vec<usize>) -> Self {
         indices.sort_by_key(|&index| self.rows.entries[index].time);
         let rows = indices.iter().map(|&index| self.rows.item(index)).collect();
         Self { rows, roles: indices.iter().map(|&index| self.roles[index]).collect(), next: 0, number: self.number }
@@ -66,7 +66,7 @@ impl PartialEq for Chunk {
 impl Eq for Chunk {}
 
 #[derive(Default)]
-pub struct Buffer {
+pub(super) struct Buffer {
     chunks: BinaryHeap<Box<Chunk>>,
     added: u64,
     pub size: usize,
@@ -76,7 +76,7 @@ pub struct Buffer {
 
 impl Buffer {
     /// The chunk must be sorted.
-    pub fn add(&mut self, chunk: Chunk) {
+    pub(super) fn add(&mut self, chunk: Chunk) {
         if !chunk.rows.entries.is_empty() {
             (self.added, self.size) = (self.added + 1, self.size + chunk.size());
             self.chunks.push(Box::new(Chunk { number: self.added, ..chunk }));
@@ -84,13 +84,13 @@ impl Buffer {
     }
 
     /// The rank of the earliest row.
-    pub fn head(&self) -> Option<(u64, u32)> {
+    pub(super) fn head(&self) -> Option<(u64, u32)> {
         self.chunks.peek().map(|chunk| chunk.key().0)
     }
 
     /// Delivers the earliest row, and those after it in its chunk that come next and are at most `limit`.
     /// `placed`, if it is kept, rises to the latest of them that reaches state.
-    pub fn deliver(
+    pub(super) fn deliver(
         &mut self,
         limit: (u64, u32),
         to: &mut Sender<impl Frames>,
@@ -131,7 +131,11 @@ impl Buffer {
     }
 
     /// Frees the memory of rows that have gone, and hands those that can change nothing to `evict`.
-    pub fn compact(&mut self, evaluator: &mut Evaluator, mut evict: impl FnMut(Item) -> Result<()>) -> Result<()> {
+    pub(super) fn compact(
+        &mut self,
+        evaluator: &mut Evaluator,
+        mut evict: impl FnMut(Item) -> Result<()>,
+    ) -> Result<()> {
         self.rebuild(|chunk| {
             let (kept, evicted): (Vec<_>, Vec<_>) =
                 (chunk.next..chunk.rows.entries.len()).partition(|&index| chunk.role(index, evaluator) > Role::Nothing);
@@ -144,7 +148,7 @@ impl Buffer {
     }
 
     /// The rank and role of each row that can change something, from the earliest.
-    pub fn roles(&mut self, evaluator: &mut Evaluator) -> Result<Vec<((u64, u32), Role)>> {
+    pub(super) fn roles(&mut self, evaluator: &mut Evaluator) -> Result<Vec<((u64, u32), Role)>> {
         let mut rows = Vec::new();
         self.rebuild(|chunk| {
             let all = (chunk.next..chunk.rows.entries.len())

@@ -18,7 +18,7 @@ enum State {
     Ended,
 }
 
-pub struct Lane {
+pub(super) struct Lane {
     pub number: u32,
     name: String,
     /// `line` or `packet`.
@@ -33,7 +33,7 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub fn new(Pipe { number, source, expected }: Pipe, is_alone: bool) -> Self {
+    pub(super) fn new(Pipe { number, source, expected }: Pipe, is_alone: bool) -> Self {
         let name = source.name().into();
         let state = State::Opening(std::thread::spawn(move || expected.open(source)));
         // Payloads are kept, so that a row's role can be worked out later.
@@ -41,11 +41,11 @@ impl Lane {
         Self { number, name, unit: "line", is_log: false, state, is_alone, storing, watermark, floor: i64::MIN }
     }
 
-    pub fn is_open(&self) -> bool {
+    pub(super) fn is_open(&self) -> bool {
         !matches!(self.state, State::Ended)
     }
 
-    pub fn is_ready(&self) -> bool {
+    pub(super) fn is_ready(&self) -> bool {
         match &self.state {
             State::Opening(opening) => self.is_alone || opening.is_finished(),
             State::Open(reader) => reader.source().is_ready(),
@@ -53,16 +53,16 @@ impl Lane {
         }
     }
 
-    pub fn source(&self) -> Option<&Source> {
+    pub(super) fn source(&self) -> Option<&Source> {
         if let State::Open(reader) = &self.state { Some(reader.source()) } else { None }
     }
 
-    pub fn place(&self, number: u64) -> String {
+    pub(super) fn place(&self, number: u64) -> String {
         format!("{}: {} {number}", self.name, self.unit)
     }
 
     /// The rows that one read brings, in the memory of `spare`.
-    pub fn read(&mut self, reading: &mut Reading, mut spare: Stored) -> Result<Stored> {
+    pub(super) fn read(&mut self, reading: &mut Reading, mut spare: Stored) -> Result<Stored> {
         let mut reader = match std::mem::replace(&mut self.state, State::Ended) {
             State::Opening(opening) => {
                 match opening.join().map_err(|_| anyhow!("a bug in p4cep: a reader panicked"))? {

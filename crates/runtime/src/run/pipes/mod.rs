@@ -24,14 +24,14 @@ use reorder::Reorder;
 /// Rows are written at least this often while a pipe keeps the reader busy.
 const FLUSHED_EVERY: Duration = Duration::from_millis(20);
 
-pub struct Pipe {
+pub(super) struct Pipe {
     /// Among all the inputs.
     pub number: u32,
     pub source: Source,
     pub expected: Expected,
 }
 
-pub fn send<F: Frames>(
+pub(super) fn send<F: Frames>(
     plan: &Plan,
     needs: &Needs,
     (mut pipes, files): (Vec<Pipe>, Merge),

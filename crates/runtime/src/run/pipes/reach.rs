@@ -14,7 +14,7 @@ use crate::run::stored::{Form, Item};
 
 /// The most that a row comes to, from the least.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
-pub enum Role {
+pub(super) enum Role {
     /// It is no event, or every `where` rejects it.
     Nothing,
     /// It is written or counted, and reaches no state.
@@ -23,7 +23,7 @@ pub enum Role {
 }
 
 #[derive(Clone, Copy)]
-pub struct Reach {
+pub(super) struct Reach {
     pub role: Role,
     /// Whether it reaches something that needs its rows in order.
     pub order: bool,
@@ -31,7 +31,7 @@ pub struct Reach {
     pub due: u64,
 }
 
-pub struct Evaluator<'a> {
+pub(super) struct Evaluator<'a> {
     plan: &'a Plan,
     needs: &'a Needs,
     /// The regexes of the predicates with the same tests of fields, together.
@@ -91,7 +91,7 @@ fn deciding<'k>(plan: &Plan, stream: StreamId, known: &'k mut [Option<Vec<bool>>
 }
 
 impl<'a> Evaluator<'a> {
-    pub fn new(plan: &'a Plan, needs: &'a Needs) -> Result<Self> {
+    pub(super) fn new(plan: &'a Plan, needs: &'a Needs) -> Result<Self> {
         let mut groups = Vec::<(Option<&Expr>, Vec<_>)>::new();
         for predicate in &plan.predicates {
             match groups.iter_mut().find(|(guard, _)| *guard == predicate.guard.as_ref()) {
@@ -124,7 +124,7 @@ impl<'a> Evaluator<'a> {
     }
 
     #[inline]
-    pub fn role(&mut self, item: Item) -> Role {
+    pub(super) fn role(&mut self, item: Item) -> Role {
         let Form::Record(source) = item.entry.form else { return self.reach(item).role };
         let Some(places) = &self.keys[usize::from(source)] else { return self.reach(item).role };
         let key = places.iter().fold(0, |high, &at| high << 8 | Key::from(item.bytes[at])) << 16 | Key::from(source);
@@ -140,7 +140,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    pub fn reach(&mut self, item: Item) -> Reach {
+    pub(super) fn reach(&mut self, item: Item) -> Reach {
         let (time, mut reach) = (item.entry.time, Reach { role: Role::Nothing, order: false, due: u64::MAX });
         match item.entry.form {
             Form::Saved(_) => reach.role = Role::State,

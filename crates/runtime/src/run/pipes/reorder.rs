@@ -74,7 +74,7 @@ impl Policy {
     }
 }
 
-pub struct Reorder<'a> {
+pub(super) struct Reorder<'a> {
     plan: &'a Plan,
     holds: bool,
     is_alone: bool,
@@ -103,7 +103,13 @@ fn signed(time: u64) -> i64 {
 }
 
 impl<'a> Reorder<'a> {
-    pub fn new(plan: &'a Plan, needs: &'a Needs, lanes: Vec<Lane>, files: Merge, is_alone: bool) -> Result<Self> {
+    pub(super) fn new(
+        plan: &'a Plan,
+        needs: &'a Needs,
+        lanes: Vec<Lane>,
+        files: Merge,
+        is_alone: bool,
+    ) -> Result<Self> {
         Ok(Self {
             plan,
             holds: needs.orders_pipes,
@@ -124,7 +130,7 @@ impl<'a> Reorder<'a> {
         })
     }
 
-    pub fn is_open(&self) -> bool {
+    pub(super) fn is_open(&self) -> bool {
         self.lanes.iter().any(Lane::is_open)
     }
 
@@ -147,12 +153,12 @@ impl<'a> Reorder<'a> {
         self.lanes.iter().enumerate().filter(move |(_, lane)| only.is_none_or(|only| only == lane.number))
     }
 
-    pub fn awaited(&self) -> impl Iterator<Item = &Source> {
+    pub(super) fn awaited(&self) -> impl Iterator<Item = &Source> {
         self.wanted().filter_map(|(_, lane)| lane.source())
     }
 
     /// Takes what one pipe has to offer. False if none has anything.
-    pub fn read(&mut self, reading: &mut Reading, sender: &mut Sender<impl Frames>) -> Result<bool> {
+    pub(super) fn read(&mut self, reading: &mut Reading, sender: &mut Sender<impl Frames>) -> Result<bool> {
         let ready = self.wanted().filter(|(_, lane)| lane.is_ready()).min_by_key(|(_, lane)| lane.floor);
         let Some((index, _)) = ready else { return Ok(false) };
         let mut rows = self.lanes[index].read(reading, std::mem::take(&mut self.buffer.spare))?;
@@ -297,7 +303,7 @@ impl<'a> Reorder<'a> {
     }
 
     /// Moves the switch's clock on, if that closes a window.
-    pub fn tick(&mut self, sender: &mut Sender<impl Frames>) -> Result<()> {
+    pub(super) fn tick(&mut self, sender: &mut Sender<impl Frames>) -> Result<()> {
         let closes = by_clock(self.plan).any(|window| {
             let closed =
                 |clock: u64| (signed(clock) - signed(window.size + window.lateness)).div_euclid(signed(window.every));
@@ -322,7 +328,7 @@ impl<'a> Reorder<'a> {
         }
     }
 
-    pub fn note_silence(
+    pub(super) fn note_silence(
         &mut self,
         waited: Duration,
         reading: &mut Reading,
@@ -380,7 +386,7 @@ impl<'a> Reorder<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self, reading: &mut Reading, sender: &mut Sender<impl Frames>) -> Result<()> {
+    pub(super) fn finish(mut self, reading: &mut Reading, sender: &mut Sender<impl Frames>) -> Result<()> {
         self.policy.needs_order = false;
         self.release(LAST, reading, sender)
     }

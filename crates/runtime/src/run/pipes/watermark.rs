@@ -20,13 +20,13 @@ const LARGEST_STEP: u64 = 31 * 24 * HOUR;
 
 /// The moment by both clocks: the one that only runs forward, and that of stamps.
 #[derive(Clone, Copy)]
-pub struct Now {
+pub(super) struct Now {
     pub instant: Instant,
     pub wall: u64,
 }
 
 impl Now {
-    pub fn read() -> Self {
+    pub(super) fn read() -> Self {
         let wall = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64);
         Self { instant: Instant::now(), wall }
     }
@@ -37,7 +37,7 @@ impl Now {
 }
 
 #[derive(Default)]
-pub struct Watermark {
+pub(super) struct Watermark {
     /// The latest time that two consecutive rows have reached. A single stray stamp never moves it.
     pub reached: Option<u64>,
     /// The time of the last row.
@@ -50,7 +50,7 @@ pub struct Watermark {
 
 impl Watermark {
     /// Takes the time of the next row that reaches state.
-    pub fn note(&mut self, time: u64) {
+    pub(super) fn note(&mut self, time: u64) {
         let pair = self.last.replace(time).map(|last| last.min(time));
         if pair > self.reached {
             self.step = pair.zip(self.reached).map_or(0, |(now, before)| now - before);
@@ -59,12 +59,12 @@ impl Watermark {
     }
 
     /// Whether a row of this time could move the watermark, now or with the next.
-    pub fn is_moved_by(&self, time: u64) -> bool {
+    pub(super) fn is_moved_by(&self, time: u64) -> bool {
         Some(time) > self.reached || self.last > self.reached
     }
 
     /// Sees whether the last row, which has just come, follows the wall clock.
-    pub fn compare_with_wall(&mut self, now: Now, lateness: u64, span: u64) {
+    pub(super) fn compare_with_wall(&mut self, now: Now, lateness: u64, span: u64) {
         let Some(last) = self.last else { return };
         let is_stray =
             Some(last.saturating_add(lateness)) < self.reached || !self.is_plausible(last, self.reached, now, span);
@@ -79,12 +79,12 @@ impl Watermark {
     }
 
     /// While stamps follow the wall clock: a time that a row which is on time would have reached by now.
-    pub fn by_wall(&self, now: Now) -> Option<u64> {
+    pub(super) fn by_wall(&self, now: Now) -> Option<u64> {
         self.live.map(|(stamp, came)| (stamp + now.since(came)).saturating_sub(GRACE))
     }
 
     /// Whether a row that no other bears out may go on after one at `before`. `span` is the query's longest duration.
-    pub fn is_plausible(&self, time: u64, before: Option<u64>, now: Now, span: u64) -> bool {
+    pub(super) fn is_plausible(&self, time: u64, before: Option<u64>, now: Now, span: u64) -> bool {
         if Some(time) <= self.reached || time.abs_diff(now.wall) <= VERY_NEAR {
             return true;
         }
