@@ -124,7 +124,7 @@ pub fn program(lowered: &Lowered, inline: Option<(u16, u16)>) -> Result<Program,
     if let Some(statement) = controls.lacks {
         return Err(tera::Error::message(format!("v1model has no {statement}")));
     }
-    let program = identified(&render(templates, context)?, lowered);
+    let program = identified(&without_unused_constants(&render(templates, context)?), lowered);
     let mut tables = controls.placed;
     tables.iter_mut().flatten().for_each(|placed| placed.table = with_identity(&placed.table, program.identity));
     let kept = pipeline.fields.indices().filter(|&field| is_kept[field] && !is_huge[field]);
@@ -136,6 +136,19 @@ fn render(templates: &[(&str, &str)], context: serde_json::Value) -> Result<Stri
     let mut tera = Tera::default();
     tera.add_raw_templates(templates.iter().chain(templates!("states.p4.tera")).copied())?;
     tera.render(templates[0].0, &tera::Context::from_serialize(&context)?)
+}
+
+/// p4c would warn of each one.
+fn without_unused_constants(text: &str) -> String {
+    let code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
+    let words = code.flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'));
+    let mut uses = std::collections::HashMap::new();
+    words.for_each(|word| *uses.entry(word).or_insert(0) += 1);
+    let is_unused = |line: &str| {
+        let name = line.strip_prefix("const bit<").and_then(|rest| rest.split(' ').nth(1));
+        name.is_some_and(|name| uses.get(name) == Some(&1))
+    };
+    text.split_inclusive('\n').filter(|line| !is_unused(line)).collect()
 }
 
 fn with_identity(text: &str, identity: u32) -> String {

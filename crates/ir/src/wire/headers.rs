@@ -14,6 +14,21 @@ pub type Layout<const FIELDS: usize> = [(&'static str, u32); FIELDS];
 pub const ETHERNET: Layout<2> = [("addresses", 96), ("ether_type", 16)];
 pub const VLAN: Layout<2> = [("tag_control", 16), ("ether_type", 16)];
 pub const EXTENSION: Layout<2> = [("next_header", 8), ("length", 8)];
+pub const IPV4_HEADER: Layout<10> = [
+    ("version_words", 8),
+    ("service", 8),
+    ("length", 16),
+    ("id", 16),
+    ("fragment", 16),
+    ("ttl", 8),
+    ("protocol", 8),
+    ("checksum", 16),
+    ("source", 32),
+    ("destination", 32),
+];
+pub const TCP_HEADER: Layout<6> =
+    [("src_port", 16), ("dst_port", 16), ("sequence", 32), ("acknowledgement", 32), ("header_words", 4), ("rest", 60)];
+pub const UDP_HEADER: Layout<4> = [("src_port", 16), ("dst_port", 16), ("length", 16), ("checksum", 16)];
 
 const IPV4_BYTES: usize = 20;
 const IPV6_BYTES: usize = 40;

@@ -49,6 +49,10 @@ impl Sender for Software {}
 pub(crate) fn pipeline(declared: &Context<Software>, layout: &Layout, sender: &dyn Sender) -> Pipeline {
     let mut host = declared.fork(Software { on_host: true, ..declared.backend.clone() });
     host.layout = layout.clone();
+    // The host has the stores of a switch in software, even behind a chip.
+    for (store, own) in host.layout.stores.iter_mut().zip(&declared.layout.stores) {
+        store.registers.clone_from(&own.registers);
+    }
     write_pipeline(&mut host, sender);
     host.builder.finish()
 }

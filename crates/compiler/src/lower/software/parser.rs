@@ -154,20 +154,8 @@ impl<'c, 'a> Parser<'c, 'a> {
                 Vec::new()
             }
         };
-        let layout = [
-            ("version_words", 8),
-            ("service", 8),
-            ("length", 16),
-            ("id", 16),
-            ("fragment", 16),
-            ("ttl", 8),
-            ("protocol", 8),
-            ("checksum", 16),
-            ("source", 32),
-            ("destination", 32),
-        ];
         let (ipv4, [version_words, _, length, _, fragment, _, protocol, _, source, destination]) =
-            self.header("ipv4", layout);
+            self.header("ipv4", headers::IPV4_HEADER);
         let header_bytes = version_words.to(4).to(32) * 4;
         let mut steps =
             vec![Step::Extract(ipv4, 0), set(&ip_end, &frames.offset + length.to(32)), self.skipped(&header_bytes)];
@@ -242,17 +230,7 @@ impl<'c, 'a> Parser<'c, 'a> {
 
     fn segments(&mut self) {
         let (frames, ip_end, frame_length) = (self.frames.clone(), self.ip_end.clone(), self.frame_length.clone());
-        let (tcp, [src_port, dst_port, sequence, _, words, _]) = self.header(
-            "tcp",
-            [
-                ("src_port", 16),
-                ("dst_port", 16),
-                ("sequence", 32),
-                ("acknowledgement", 32),
-                ("header_words", 4),
-                ("rest", 60),
-            ],
-        );
+        let (tcp, [src_port, dst_port, sequence, _, words, _]) = self.header("tcp", headers::TCP_HEADER);
         let steps = vec![Step::Extract(tcp, 0), self.skipped(words.to(32) * 4)];
         let well_formed = words.above(&words.like(4u8));
         self.states.test("tcp", steps, &well_formed & ip_end.above(&frames.offset), "segment", "no_payload");
@@ -314,7 +292,7 @@ impl<'c, 'a> Parser<'c, 'a> {
 
     fn records(&mut self, parsed: &mut Parsed) {
         let frames = self.frames.clone();
-        let (udp, [_, dst_port, _]) = self.header("udp", [("src_port", 16), ("dst_port", 16), ("rest", 32)]);
+        let (udp, [_, dst_port, _, _]) = self.header("udp", headers::UDP_HEADER);
         self.states.select(
             "udp",
             // It is no segment, wherever the capture has cut it.

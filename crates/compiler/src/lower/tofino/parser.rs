@@ -134,20 +134,8 @@ impl States<'_, '_, Tofino<'_>> {
         let protocol_number = if segment.is_some() { 6 } else { 17 };
         let late = if segment.is_some() { "late_transport" } else { "transport" };
         let counted = |part: usize, bytes: u64| segment.map(|segment| set_to(&segment.header_bytes[part], bytes));
-        let layout = [
-            ("version_words", 8),
-            ("service", 8),
-            ("length", 16),
-            ("id", 16),
-            ("fragment", 16),
-            ("ttl", 8),
-            ("protocol", 8),
-            ("checksum", 16),
-            ("source", 32),
-            ("destination", 32),
-        ];
         let (ipv4, [version_words, _, length, _, fragment, _, protocol, _, source, destination]) =
-            self.header("ipv4", layout);
+            self.header("ipv4", headers::IPV4_HEADER);
         let mut steps = vec![Step::Extract(ipv4, 0)];
         // The parser can hold 32 bits to select on, and for a segment the length takes half of them.
         let name = if let Some(Segment { left, client, server, fragment: of_segment, .. }) = segment {
@@ -225,8 +213,7 @@ impl States<'_, '_, Tofino<'_>> {
 
     /// A packet has exactly one record. Gives a test for the packet having one, whole or not.
     pub(crate) fn chip_records(&mut self, fields: &Fields, columns: &[RecordLayout]) -> Expr {
-        let (udp, [_, dst_port, length, _]) =
-            self.header("udp", [("src_port", 16), ("dst_port", 16), ("length", 16), ("checksum", 16)]);
+        let (udp, [_, dst_port, length, _]) = self.header("udp", headers::UDP_HEADER);
         self.switch(
             "transport",
             vec![Step::Extract(udp, 0)],

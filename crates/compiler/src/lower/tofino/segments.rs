@@ -3,6 +3,7 @@
 use p4cep_ir::pipeline::{Comparison, Expr, Intrinsic, Place, Step};
 use p4cep_ir::wire;
 use p4cep_ir::wire::Kind;
+use p4cep_ir::wire::headers;
 use p4cep_lang::automata::strides::STOPPED;
 use p4cep_lang::plan::{StreamId, packets};
 
@@ -51,15 +52,7 @@ fn bytes_around(optional: &[(Expr, usize)], so_far: usize) -> Expr {
 
 impl States<'_, '_, Tofino<'_>> {
     fn tcp(&mut self, fields: &Fields, segment: &Segment) {
-        let layout = [
-            ("src_port", 16),
-            ("dst_port", 16),
-            ("sequence", 32),
-            ("acknowledgement", 32),
-            ("header_words", 4),
-            ("rest", 60),
-        ];
-        let (tcp, [src_port, dst_port, sequence, _, words, _]) = self.header("tcp", layout);
+        let (tcp, [src_port, dst_port, sequence, _, words, _]) = self.header("tcp", headers::TCP_HEADER);
         let steps = vec![
             Step::Extract(tcp, 0),
             set(&segment.ports[0], src_port),
