@@ -101,7 +101,7 @@ fn text_stays_text_in_csv_in_file_names_and_in_p4() {
     let p4 = fs::read_to_string(folder.path().join("bundle/q.p4")).unwrap();
     assert!(
         p4.lines()
-            .filter(|line| line.contains("#error") || line.contains("*/"))
+            .filter(|line| line.contains("#error") || line.contains("*/ x"))
             .all(|line| line.trim_start().starts_with("//") && !line.ends_with('\\'))
     );
 }

@@ -7,7 +7,7 @@
 #include <v1model.p4>
 
 // Identifies the program, whatever its comments and entries.
-const bit<32> PROGRAM = 0xaf1dbd86;
+const bit<32> PROGRAM = 0xbf6d3240;
 // The field list of the metadata that a packet keeps from pass to pass.
 const bit<8> CARRIED = 1;
 const bit<32> REPORT_SESSION = 1;
@@ -73,7 +73,8 @@ header extension_t {
 header udp_t {
     bit<16> src_port;
     bit<16> dst_port;
-    bit<32> rest;
+    bit<16> length;
+    bit<16> checksum;
 }
 
 header batch_t {
@@ -121,6 +122,9 @@ const bit<32> TALLY_FRAGMENTS = 1;
 const bit<32> TALLY_MALFORMED = 2;
 const bit<32> TALLY_WITHOUT_PAYLOAD = 3;
 const bit<32> NO_SLOT = 0xffffffff;
+
+// Times count nanoseconds.
+const bit<64> MINUTE = 60000000000;
 
 struct headers_t {
     trades_t trades__0;
@@ -173,6 +177,7 @@ struct metadata_t {
     bit<1> stays;
     bit<32> records_handled;
     bit<32> bars_slot;
+    bit<1> for_host;
     bit<64> key_sum;
     bit<32> bucket;
     bit<64> due_2;
@@ -187,35 +192,6 @@ struct metadata_t {
     bit<1> again;
     @field_list(CARRIED) bit<1> draining;
 }
-
-#define settings_bank meta.settings[0:0]
-#define settings_guarded meta.settings[1:1]
-#define settings_report_port meta.settings[10:2]
-#define settings_epoch meta.settings[42:11]
-#define settings_entries meta.settings[74:43]
-#define settings_reporter meta.settings[122:75]
-#define progress_length progress[31:0]
-#define progress_next progress[63:32]
-#define progress_kept progress[95:64]
-#define progress_pane progress[127:96]
-#define pane_cell_number pane_cell[24:0]
-#define pane_cell_min_price pane_cell[72:25]
-#define pane_cell_max_price pane_cell[120:73]
-#define pane_cell_count pane_cell[176:121]
-#define pane_cell_sum_volume pane_cell[264:177]
-#define listing_newest listing[24:0]
-#define listing_symbol listing[88:25]
-#define pane_cell_2_number pane_cell_2[24:0]
-#define pane_cell_2_min_price pane_cell_2[72:25]
-#define pane_cell_2_max_price pane_cell_2[120:73]
-#define pane_cell_2_count pane_cell_2[176:121]
-#define pane_cell_2_sum_volume pane_cell_2[264:177]
-#define listing_2_newest listing_2[24:0]
-#define listing_2_symbol listing_2[88:25]
-#define progress_2_length progress_2[31:0]
-#define progress_2_next progress_2[63:32]
-#define progress_2_kept progress_2[95:64]
-#define progress_2_pane progress_2[127:96]
 
 // ---- State ----
 
@@ -657,17 +633,13 @@ parser CepParser(packet_in packet, out headers_t hdr, inout metadata_t meta, ino
 // ---- The query ----
 
 // The first 16 bits of a word tell which report it starts.
-#define BARS_REPORT 16w0
-#define FAULT_REPORT 16w1
-#define GAP_REPORT 16w2
-#define ANSWER_REPORT 16w3
-#define REFUSED_REPORT 16w4
-#define PROBE_REPORT 16w5
-#define BARS_OVERFLOW_REPORT 16w6
-#define CONTINUED 16w0xffff
-
-// `field = value`, written so that p4c does not work the value out anew wherever the field is read.
-#define LET(field, value) field = (value) | (field & ~field)
+const bit<16> BARS_REPORT = 0;
+const bit<16> FAULT_REPORT = 1;
+const bit<16> GAP_REPORT = 2;
+const bit<16> ANSWER_REPORT = 3;
+const bit<16> REFUSED_REPORT = 4;
+const bit<16> PROBE_REPORT = 5;
+const bit<16> BARS_OVERFLOW_REPORT = 6;
 
 // Adds a word to the outbox.
 #define REPORT(word) \
@@ -686,12 +658,12 @@ control ArriveStep(inout headers_t hdr, inout metadata_t meta, inout standard_me
     action use_settings(bit<123> packed, bit<96> operator_key, bit<32> edits) {
         meta.settings = packed;
         meta.operator_addresses = operator_key;
-        meta.bank = settings_bank;
+        meta.bank = meta.settings[0:0] /* bank */;
     }
 
     // One entry, read on a packet's first pass. Rewriting it moves every later packet to the other bank of entries.
-    @name(".p4cep_af1dbd86")
-    table p4cep_af1dbd86 {
+    @name(".p4cep_bf6d3240")
+    table p4cep_bf6d3240 {
         key = { meta.resumed: exact; }
         actions = { use_settings; }
         const default_action = use_settings(0, 0, 0);
@@ -699,9 +671,9 @@ control ArriveStep(inout headers_t hdr, inout metadata_t meta, inout standard_me
     }
 
     apply {
-        p4cep_af1dbd86.apply();
-        LET(meta.from_operator, (bit<1>)(hdr.ethernet.addresses == meta.operator_addresses
-            && meta.operator_addresses[89:89] == 1));
+        p4cep_bf6d3240.apply();
+        meta.from_operator = (bit<1>)(hdr.ethernet.addresses == meta.operator_addresses
+            && meta.operator_addresses[89:89] == 1);
         if (hdr.tag.isValid() && meta.from_operator == 1) {
             if (hdr.tag.sender != 0) {
                 sequence_due.read(due_sequence, (bit<32>)hdr.tag.sender);
@@ -778,31 +750,32 @@ control CloseWindowsStep(inout headers_t hdr, inout metadata_t meta, inout stand
             }
         } else {
             // Rows that closing writes are in time for windows that close at the same moment.
-            LET(meta.clock, meta.next_due - 1);
+            meta.clock = meta.next_due - 1;
             if (due == meta.next_due) {
                 // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
                 bars_progress.read(progress, 0);
-                if (progress_next == progress_length) {
-                    bars_progress.write(0, 96w0 ++ progress_kept);
-                    bars_due.write(0, (progress_kept != 0) ? (due + 300000000000) : 64w0);
+                if (progress[63:32] /* next */ == progress[31:0] /* length */) {
+                    bars_progress.write(0, 96w0 ++ progress[95:64] /* kept */);
+                    bars_due.write(0, (progress[95:64] /* kept */ != 0) ? (due + (5 * MINUTE)) : 64w0);
                     bars_written.write(0, due);
                 } else {
-                    bars_active.read(slot, progress_next);
-                    LET(meta.first_pane, (bit<64>)((bit<107>)(due + 300000000000)[63:11] * 0x3aa3ffae990c39)[106:81]);
+                    bars_active.read(slot, progress[63:32] /* next */);
+                    meta.first_pane = (bit<64>)((bit<107>)(due + (5 * MINUTE))[63:11] * 0x3aa3ffae990c39)[106:81];
                     bars_panes.read(pane_cell, slot);
                     bars_listing.read(listing, slot);
-                    LET(meta.stays, (bit<1>)((bit<64>)listing_newest >= (meta.first_pane + 1)));
+                    meta.stays = (bit<1>)((bit<64>)listing[24:0] /* newest */ >= (meta.first_pane + 1));
                     if (meta.stays == 1) {
-                        bars_active.write(progress_kept, slot);
+                        bars_active.write(progress[95:64] /* kept */, slot);
                     } else {
                         bars_listing.write(slot, 0);
                     }
-                    bars_progress.write(0, 32w0 ++ (progress_kept + (bit<32>)meta.stays) ++ (progress_next + 1)
-                        ++ progress_length);
-                    if ((bit<64>)pane_cell_number == meta.first_pane) {
-                        window_start = (bit<63>)(due - 300000000000);
-                        REPORT(BARS_REPORT ++ listing_symbol ++ window_start ++ pane_cell_min_price
-                            ++ pane_cell_max_price ++ pane_cell_count ++ pane_cell_sum_volume ++ 1w0);
+                    bars_progress.write(0, 32w0 ++ (progress[95:64] /* kept */ + (bit<32>)meta.stays)
+                        ++ (progress[63:32] /* next */ + 1) ++ progress[31:0] /* length */);
+                    if ((bit<64>)pane_cell[24:0] /* number */ == meta.first_pane) {
+                        window_start = (bit<63>)(due - (5 * MINUTE));
+                        REPORT(BARS_REPORT ++ listing[88:25] /* symbol */ ++ window_start
+                            ++ pane_cell[72:25] /* min_price */ ++ pane_cell[120:73] /* max_price */
+                            ++ pane_cell[176:121] /* count */ ++ pane_cell[264:177] /* sum_volume */ ++ 1w0);
                     }
                 }
             }
@@ -810,125 +783,141 @@ control CloseWindowsStep(inout headers_t hdr, inout metadata_t meta, inout stand
     }
 }
 
-// One record.
-control HandleTradesStep(inout trades_t record, inout metadata_t meta, inout standard_metadata_t std) {
-    bit<1> for_host;
-    bit<64> owner;
+control RunTakeBarsSlotStep(inout trades_t record, inout metadata_t meta, inout standard_metadata_t std) {
     bit<64> closed_until;
     bit<64> held_until;
+
+    apply {
+        bars_closed_until.read(closed_until, meta.bucket);
+        meta.bars_slot = NO_SLOT;
+        if (closed_until <= meta.clock) {
+            // Take the first free slot.
+            bars_expiry.read(held_until, (meta.bucket * 4) + 3);
+            if (held_until <= meta.clock) {
+                meta.bars_slot = (meta.bucket * 4) + 3;
+            }
+            bars_expiry.read(held_until, (meta.bucket * 4) + 2);
+            if (held_until <= meta.clock) {
+                meta.bars_slot = (meta.bucket * 4) + 2;
+            }
+            bars_expiry.read(held_until, (meta.bucket * 4) + 1);
+            if (held_until <= meta.clock) {
+                meta.bars_slot = (meta.bucket * 4) + 1;
+            }
+            bars_expiry.read(held_until, meta.bucket * 4);
+            if (held_until <= meta.clock) {
+                meta.bars_slot = meta.bucket * 4;
+            }
+        }
+        if (meta.bars_slot == NO_SLOT) {
+            bars_closed_until.write(meta.bucket, meta.clock + (5 * MINUTE));
+            meta.for_host = 1;
+        } else {
+            bars_owner.write(meta.bars_slot, record.symbol);
+            bars_key.write(meta.bars_slot, (bit<63>)record.symbol);
+            bars_key_2.write(meta.bars_slot, record.symbol[63:63]);
+        }
+    }
+}
+
+// line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
+control RunBarsStep(inout trades_t record, inout metadata_t meta, inout standard_metadata_t std) {
+    bit<64> owner;
     bit<64> written_2;
     bit<265> pane_cell_2;
     bit<89> listing_2;
     bit<128> progress_2;
+    RunTakeBarsSlotStep() run_take_bars_slot;
     bit<32> next_word;
 
     apply {
-        if (meta.closing == 0) {
-            if ((bit<64>)(bit<63>)record.time < meta.next_due) {
-                if ((bit<64>)(bit<63>)record.time > meta.clock) {
-                    LET(meta.clock, (bit<64>)(bit<63>)record.time);
-                }
-                meta.records_handled = meta.records_handled + 1;
-                // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
-                for_host = 0;
-                LET(meta.key_sum, record.symbol * 0x9e3779b97f4a7c15);
-                LET(meta.bucket, ((bit<64>)((meta.key_sum ^ (meta.key_sum >> 32)) * 0x9e3779b97f4a7c15)[63:32] * 0x4000)[63:32]);
-                LET(meta.bars_slot, meta.bucket * 4);
+        meta.for_host = 0;
+        meta.key_sum = record.symbol * 0x9e3779b97f4a7c15;
+        meta.bucket = ((bit<64>)((meta.key_sum ^ (meta.key_sum >> 32)) * 0x9e3779b97f4a7c15)[63:32] * 0x4000)[63:32];
+        meta.bars_slot = meta.bucket * 4;
+        bars_owner.read(owner, meta.bars_slot);
+        if (owner != record.symbol) {
+            meta.bars_slot = meta.bars_slot + 1;
+            bars_owner.read(owner, meta.bars_slot);
+            if (owner != record.symbol) {
+                meta.bars_slot = meta.bars_slot + 1;
                 bars_owner.read(owner, meta.bars_slot);
                 if (owner != record.symbol) {
                     meta.bars_slot = meta.bars_slot + 1;
                     bars_owner.read(owner, meta.bars_slot);
                     if (owner != record.symbol) {
-                        meta.bars_slot = meta.bars_slot + 1;
-                        bars_owner.read(owner, meta.bars_slot);
-                        if (owner != record.symbol) {
-                            meta.bars_slot = meta.bars_slot + 1;
-                            bars_owner.read(owner, meta.bars_slot);
-                            if (owner != record.symbol) {
-                                bars_closed_until.read(closed_until, meta.bucket);
-                                meta.bars_slot = NO_SLOT;
-                                if (closed_until <= meta.clock) {
-                                    // Take the first free slot.
-                                    bars_expiry.read(held_until, (meta.bucket * 4) + 3);
-                                    if (held_until <= meta.clock) {
-                                        LET(meta.bars_slot, (meta.bucket * 4) + 3);
-                                    }
-                                    bars_expiry.read(held_until, (meta.bucket * 4) + 2);
-                                    if (held_until <= meta.clock) {
-                                        LET(meta.bars_slot, (meta.bucket * 4) + 2);
-                                    }
-                                    bars_expiry.read(held_until, (meta.bucket * 4) + 1);
-                                    if (held_until <= meta.clock) {
-                                        LET(meta.bars_slot, (meta.bucket * 4) + 1);
-                                    }
-                                    bars_expiry.read(held_until, meta.bucket * 4);
-                                    if (held_until <= meta.clock) {
-                                        LET(meta.bars_slot, meta.bucket * 4);
-                                    }
-                                }
-                                if (meta.bars_slot == NO_SLOT) {
-                                    bars_closed_until.write(meta.bucket, meta.clock + 300000000000);
-                                    for_host = 1;
-                                } else {
-                                    bars_owner.write(meta.bars_slot, record.symbol);
-                                    bars_key.write(meta.bars_slot, (bit<63>)record.symbol);
-                                    bars_key_2.write(meta.bars_slot, record.symbol[63:63]);
-                                }
-                            }
-                        }
+                        run_take_bars_slot.apply(record, meta, std);
                     }
                 }
-                if (for_host == 0) {
-                    bars_expiry.write(meta.bars_slot, meta.clock + 300000000000);
-                    bars_due.read(meta.due_2, 0);
-                    if (meta.due_2 == 0) {
-                        // No key is active, so find the oldest window that is open.
-                        bars_written.read(written_2, 0);
-                        LET(meta.now, (written_2 > meta.clock) ? written_2 : meta.clock);
-                        LET(meta.phase_2, meta.now + 300000000000);
-                        LET(meta.due_2, (meta.now + 300000000000) - (meta.phase_2 - ((bit<64>)((bit<107>)meta.phase_2[63:11] * 0x3aa3ffae990c39)[106:81] * 300000000000)));
-                        bars_due.write(0, meta.due_2);
-                        if (meta.due_2 < meta.next_due) {
-                            meta.next_due = meta.due_2;
-                            saved_next_due.write(0, meta.next_due);
-                        }
-                    }
-                    if (((bit<64>)(bit<63>)record.time + 300000000000) >= meta.due_2) {
-                        LET(meta.pane, (bit<64>)((bit<107>)((bit<64>)(bit<63>)record.time
-                            + 600000000000)[63:11] * 0x3aa3ffae990c39)[106:81]);
-                        bars_panes.read(pane_cell_2, meta.bars_slot);
-                        if (pane_cell_2_number == (bit<25>)meta.pane) {
-                            bars_panes.write(meta.bars_slot, (pane_cell_2_sum_volume + (bit<88>)record.volume)
-                                ++ (pane_cell_2_count + 1) ++ (((int<48>)record.price > (int<48>)pane_cell_2_max_price)
-                                ? record.price : pane_cell_2_max_price)
-                                ++ (((int<48>)record.price < (int<48>)pane_cell_2_min_price)
-                                ? record.price : pane_cell_2_min_price) ++ (bit<25>)meta.pane);
-                        } else {
-                            bars_panes.write(meta.bars_slot, (bit<88>)record.volume ++ 56w1 ++ record.price
-                                ++ record.price ++ (bit<25>)meta.pane);
-                            bars_listing.read(listing_2, meta.bars_slot);
-                            if (listing_2_newest == 0) {
-                                bars_progress.read(progress_2, 0);
-                                bars_active.write(progress_2_length, meta.bars_slot);
-                                bars_progress.write(0, progress_2[127:32] ++ (progress_2_length + 1));
-                            }
-                            if (listing_2_newest < (bit<25>)meta.pane) {
-                                bars_listing.write(meta.bars_slot, record.symbol ++ (bit<25>)meta.pane);
-                            }
-                        }
-                    } else {
-                        REPORT(FAULT_REPORT ++ 368w0x10400000000000000000000000000000000000000000000000000000000000000000000000000000000000000);
-                    }
+            }
+        }
+        if (meta.for_host == 0) {
+            bars_expiry.write(meta.bars_slot, meta.clock + (5 * MINUTE));
+            bars_due.read(meta.due_2, 0);
+            if (meta.due_2 == 0) {
+                // No key is active, so find the oldest window that is open.
+                bars_written.read(written_2, 0);
+                meta.now = (written_2 > meta.clock) ? written_2 : meta.clock;
+                meta.phase_2 = meta.now + (5 * MINUTE);
+                meta.due_2 = (meta.now + (5 * MINUTE)) - (meta.phase_2 - ((bit<64>)((bit<107>)meta.phase_2[63:11] * 0x3aa3ffae990c39)[106:81] * (5 * MINUTE)));
+                bars_due.write(0, meta.due_2);
+                if (meta.due_2 < meta.next_due) {
+                    meta.next_due = meta.due_2;
+                    saved_next_due.write(0, meta.next_due);
+                }
+            }
+            if (((bit<64>)(bit<63>)record.time + (5 * MINUTE)) >= meta.due_2) {
+                meta.pane = (bit<64>)((bit<107>)((bit<64>)(bit<63>)record.time
+                    + (10 * MINUTE))[63:11] * 0x3aa3ffae990c39)[106:81];
+                bars_panes.read(pane_cell_2, meta.bars_slot);
+                if (pane_cell_2[24:0] /* number */ == (bit<25>)meta.pane) {
+                    bars_panes.write(meta.bars_slot, (pane_cell_2[264:177] /* sum_volume */
+                        + (bit<88>)record.volume) ++ (pane_cell_2[176:121] /* count */ + 1)
+                        ++ (((int<48>)record.price > (int<48>)pane_cell_2[120:73] /* max_price */)
+                        ? record.price : pane_cell_2[120:73] /* max_price */)
+                        ++ (((int<48>)record.price < (int<48>)pane_cell_2[72:25] /* min_price */)
+                        ? record.price : pane_cell_2[72:25] /* min_price */) ++ (bit<25>)meta.pane);
                 } else {
-                    // The host runs the same step for this key.
-                    REPORT(BARS_OVERFLOW_REPORT ++ meta.clock ++ (bit<63>)record.time ++ record.symbol
-                        ++ record.price ++ record.volume ++ 97w0);
-                    overflow.count(0);
-                    on_host_until.write(0, meta.clock + 300000000000);
+                    bars_panes.write(meta.bars_slot, (bit<88>)record.volume ++ 56w1 ++ record.price ++ record.price
+                        ++ (bit<25>)meta.pane);
+                    bars_listing.read(listing_2, meta.bars_slot);
+                    if (listing_2[24:0] /* newest */ == 0) {
+                        bars_progress.read(progress_2, 0);
+                        bars_active.write(progress_2[31:0] /* length */, meta.bars_slot);
+                        bars_progress.write(0, progress_2[127:32] ++ (progress_2[31:0] /* length */ + 1));
+                    }
+                    if (listing_2[24:0] /* newest */ < (bit<25>)meta.pane) {
+                        bars_listing.write(meta.bars_slot, record.symbol ++ (bit<25>)meta.pane);
+                    }
                 }
             } else {
+                REPORT(FAULT_REPORT ++ 24w0x104 ++ 344w0);
+            }
+        } else {
+            // The host runs the same step for this key.
+            REPORT(BARS_OVERFLOW_REPORT ++ meta.clock ++ (bit<63>)record.time ++ record.symbol ++ record.price
+                ++ record.volume ++ 97w0);
+            overflow.count(0);
+            on_host_until.write(0, meta.clock + (5 * MINUTE));
+        }
+    }
+}
+
+// One record.
+control HandleTradesStep(inout trades_t record, inout metadata_t meta, inout standard_metadata_t std) {
+    RunBarsStep() run_bars;
+
+    apply {
+        if (meta.closing == 0) {
+            if ((bit<64>)(bit<63>)record.time < meta.next_due) {
+                if ((bit<64>)(bit<63>)record.time > meta.clock) {
+                    meta.clock = (bit<64>)(bit<63>)record.time;
+                }
+                meta.records_handled = meta.records_handled + 1;
+                run_bars.apply(record, meta, std);
+            } else {
                 meta.closing = 1;
-                LET(meta.closing_until, (bit<64>)(bit<63>)record.time);
+                meta.closing_until = (bit<64>)(bit<63>)record.time;
                 meta.clock_before = meta.clock;
             }
         }
@@ -936,7 +925,7 @@ control HandleTradesStep(inout trades_t record, inout metadata_t meta, inout sta
 }
 
 // Frames that p4cep sends to ask something.
-control ObeyStep(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
+control HandleCommandStep(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
     bit<32> accounted_2;
     bit<1> has_heard;
     bit<64> cell;
@@ -987,7 +976,7 @@ control ObeyStep(inout headers_t hdr, inout metadata_t meta, inout standard_meta
             }
         } else if (meta.input == COMMAND_HEARTBEAT) {
             heard.read(has_heard, 0);
-            LET(meta.time, (bit<64>)has_heard);
+            meta.time = (bit<64>)has_heard;
             heard.write(0, 0);
             heard.write(1, 0);
             REPORT(ANSWER_REPORT ++ (bit<8>)meta.input ++ meta.time ++ meta.clock ++ 232w0);
@@ -1068,7 +1057,7 @@ control Query(inout headers_t hdr, inout metadata_t meta, inout standard_metadat
     HandleTradesStep() handle_trades__13;
     HandleTradesStep() handle_trades__14;
     HandleTradesStep() handle_trades__15;
-    ObeyStep() obey;
+    HandleCommandStep() handle_command;
 
     apply {
         if (meta.resumed == 0) {
@@ -1099,9 +1088,9 @@ control Query(inout headers_t hdr, inout metadata_t meta, inout standard_metadat
                     if (hdr.trades__15.isValid()) { handle_trades__15.apply(hdr.trades__15, meta, std); }
                     meta.offset = meta.offset + (meta.records_handled * 26);
                     meta.left = meta.left - meta.records_handled;
-                    LET(meta.finished, (bit<1>)(meta.left == 0));
+                    meta.finished = (bit<1>)(meta.left == 0);
                 } else {
-                    obey.apply(hdr, meta, std);
+                    handle_command.apply(hdr, meta, std);
                 }
             }
             saved_clock.write(0, meta.clock);
@@ -1131,7 +1120,7 @@ control CepIngress(inout headers_t hdr, inout metadata_t meta, inout standard_me
             meta.first_word = meta.first_word - meta.unsent;
             if (meta.again == 0 && meta.unsent <= 10) {
                 meta.word_count = (bit<8>)meta.unsent;
-                std.egress_spec = settings_report_port;
+                std.egress_spec = meta.settings[10:2] /* report_port */;
             } else {
                 // A clone takes a packet's worth, and this packet goes on.
                 meta.word_count = 10;
@@ -1150,13 +1139,13 @@ control CepEgress(inout headers_t hdr, inout metadata_t meta, inout standard_met
     apply {
         if (meta.word_count != 0) {
             hdr.report.setValid();
-            hdr.report.addresses = 48w0xffffffffffff ++ settings_reporter;
+            hdr.report.addresses = 48w0xffffffffffff ++ meta.settings[122:75] /* reporter */;
             hdr.report.ether_type = 0x88b6;
             hdr.report.version = 1;
             hdr.report.words = meta.word_count;
             hdr.report.program = PROGRAM;
-            hdr.report.epoch = settings_epoch;
-            hdr.report.entries_id = settings_entries;
+            hdr.report.epoch = meta.settings[42:11] /* epoch */;
+            hdr.report.entries_id = meta.settings[74:43] /* entries */;
             hdr.report.first_word = meta.first_word;
             outbox.read(hdr.report.word_0, (meta.first_word + 0) & 131071);
             if (meta.word_count > 1) { outbox.read(hdr.report.word_1, (meta.first_word + 1) & 131071); }

@@ -7,7 +7,7 @@
 #include <v1model.p4>
 
 // Identifies the program, whatever its comments and entries.
-const bit<32> PROGRAM = 0x1f841aa3;
+const bit<32> PROGRAM = 0xaffbfed8;
 // The field list of the metadata that a packet keeps from pass to pass.
 const bit<8> CARRIED = 1;
 const bit<32> REPORT_SESSION = 1;
@@ -154,6 +154,9 @@ const bit<32> TALLY_FAR_BEHIND = 5;
 const bit<32> TALLY_REPEATS = 6;
 const bit<32> NO_SLOT = 0xffffffff;
 
+// Times count nanoseconds.
+const bit<64> MINUTE = 60000000000;
+
 struct headers_t {
     payload_t payload;
     ethernet_t ethernet;
@@ -186,11 +189,12 @@ struct metadata_t {
     bit<64> clock;
     @field_list(CARRIED) bit<16> scan_state;
     @field_list(CARRIED) bit<64> failed_tests;
-    bit<8> leaps;
+    bit<8> multibyte_steps;
     bit<1> is_undecided;
     bit<32> ip_end;
     bit<1> from_operator;
     bit<32> client_slot;
+    bit<1> for_host;
     bit<64> key_sum;
     bit<32> bucket;
     bit<200> segment;
@@ -204,17 +208,6 @@ struct metadata_t {
     bit<1> again;
     @field_list(CARRIED) bit<1> draining;
 }
-
-#define settings_bank meta.settings[0:0]
-#define settings_guarded meta.settings[1:1]
-#define settings_report_port meta.settings[10:2]
-#define settings_epoch meta.settings[42:11]
-#define settings_entries meta.settings[74:43]
-#define settings_reporter meta.settings[122:75]
-#define segments_1 segments[199:0]
-#define segments_2 segments[399:200]
-#define segments_3 segments[599:400]
-#define segments_4 segments[799:600]
 
 // ---- State ----
 
@@ -788,18 +781,14 @@ parser CepParser(packet_in packet, out headers_t hdr, inout metadata_t meta, ino
 // ---- The query ----
 
 // The first 16 bits of a word tell which report it starts.
-#define FUNNEL_REPORT 16w0
-#define FAULT_REPORT 16w1
-#define GAP_REPORT 16w2
-#define ANSWER_REPORT 16w3
-#define REFUSED_REPORT 16w4
-#define PROBE_REPORT 16w5
-#define HOST_NAME_REPORT 16w6
-#define CLIENT_OVERFLOW_REPORT 16w7
-#define CONTINUED 16w0xffff
-
-// `field = value`, written so that p4c does not work the value out anew wherever the field is read.
-#define LET(field, value) field = (value) | (field & ~field)
+const bit<16> FUNNEL_REPORT = 0;
+const bit<16> GAP_REPORT = 2;
+const bit<16> ANSWER_REPORT = 3;
+const bit<16> REFUSED_REPORT = 4;
+const bit<16> PROBE_REPORT = 5;
+const bit<16> HOST_NAME_REPORT = 6;
+const bit<16> CLIENT_OVERFLOW_REPORT = 7;
+const bit<16> CONTINUED = 0xffff;
 
 // Adds a word to the outbox.
 #define REPORT(word) \
@@ -818,7 +807,7 @@ control ArriveStep(inout headers_t hdr, inout metadata_t meta, inout standard_me
     action use_settings(bit<123> packed, bit<96> operator_key, bit<32> edits) {
         meta.settings = packed;
         meta.operator_addresses = operator_key;
-        meta.bank = settings_bank;
+        meta.bank = meta.settings[0:0] /* bank */;
     }
 
     @name(".rule_out")
@@ -827,8 +816,8 @@ control ArriveStep(inout headers_t hdr, inout metadata_t meta, inout standard_me
     }
 
     // One entry, read on a packet's first pass. Rewriting it moves every later packet to the other bank of entries.
-    @name(".p4cep_1f841aa3")
-    table p4cep_1f841aa3 {
+    @name(".p4cep_affbfed8")
+    table p4cep_affbfed8 {
         key = { meta.resumed: exact; }
         actions = { use_settings; }
         const default_action = use_settings(0, 0, 0);
@@ -881,9 +870,9 @@ control ArriveStep(inout headers_t hdr, inout metadata_t meta, inout standard_me
     }
 
     apply {
-        p4cep_1f841aa3.apply();
-        LET(meta.from_operator, (bit<1>)(hdr.ethernet.addresses == meta.operator_addresses
-            && meta.operator_addresses[89:89] == 1));
+        p4cep_affbfed8.apply();
+        meta.from_operator = (bit<1>)(hdr.ethernet.addresses == meta.operator_addresses
+            && meta.operator_addresses[89:89] == 1);
         if (hdr.tag.isValid() && meta.from_operator == 1) {
             if (hdr.tag.sender != 0) {
                 sequence_due.read(due_sequence, (bit<32>)hdr.tag.sender);
@@ -900,12 +889,12 @@ control ArriveStep(inout headers_t hdr, inout metadata_t meta, inout standard_me
             stamps_live.write(0, (bit<1>)(!hdr.tag.isValid()));
             if (!hdr.tag.isValid()) {
                 utc_offset.read(started, 0);
-                LET(meta.time, (bit<64>)(bit<63>)(started + (((bit<64>)std.ingress_global_timestamp) * 1000)));
+                meta.time = (bit<64>)(bit<63>)(started + (((bit<64>)std.ingress_global_timestamp) * 1000));
             }
             if ((bit<1>)meta.flags == 1) {
                 tally.count(TALLY_CUT);
             }
-            if (settings_guarded == 1) {
+            if (meta.settings[1:1] /* guarded */ == 1) {
                 test_time.apply();
                 test_client.apply();
                 test_server.apply();
@@ -913,7 +902,7 @@ control ArriveStep(inout headers_t hdr, inout metadata_t meta, inout standard_me
                 test_dst_port.apply();
             }
         } else if (std.parser_error != error.NoError && (bit<1>)meta.flags == 1 && meta.input == 0) {
-            REPORT(REFUSED_REPORT ++ 368w0x13000000000000000000000000000000000000000000000000000000000000000000000000000000000000);
+            REPORT(REFUSED_REPORT ++ 32w19 ++ 336w0);
             tally.count(TALLY_CUT);
             meta.input = 0;
         } else if (std.parser_error != error.NoError || meta.input == INPUT_MALFORMED) {
@@ -943,14 +932,14 @@ control ArriveStep(inout headers_t hdr, inout metadata_t meta, inout standard_me
 // Runs the automaton over the next 32 bytes of the payload.
 control ScanPayloadStep(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
 
-    @name(".leap_to")
-    action leap_to(bit<16> next_state_2) {
+    @name(".step_multibyte")
+    action step_multibyte(bit<16> next_state_2) {
         meta.scan_state = next_state_2;
-        meta.leaps = meta.leaps + 1;
+        meta.multibyte_steps = meta.multibyte_steps + 1;
     }
 
-    @name(".no_leap")
-    action no_leap() {
+    @name(".no_multibyte_step")
+    action no_multibyte_step() {
     }
 
     @name(".scan_to")
@@ -971,51 +960,51 @@ control ScanPayloadStep(inout headers_t hdr, inout metadata_t meta, inout standa
     }
 
     // 4 bytes at once, while the payload starts as a regex does.
-    @name(".leap__0")
-    table leap__0 {
+    @name(".scan_multibyte__0")
+    table scan_multibyte__0 {
         key = { meta.bank: exact; meta.scan_state: exact; hdr.payload.byte_0: exact; hdr.payload.byte_1: exact; hdr.payload.byte_2: exact; hdr.payload.byte_3: exact; }
-        actions = { leap_to; no_leap; }
-        const default_action = no_leap();
+        actions = { step_multibyte; no_multibyte_step; }
+        const default_action = no_multibyte_step();
         size = 2048;
     }
 
-    @name(".leap__1")
-    table leap__1 {
+    @name(".scan_multibyte__1")
+    table scan_multibyte__1 {
         key = { meta.bank: exact; meta.scan_state: exact; hdr.payload.byte_4: exact; hdr.payload.byte_5: exact; hdr.payload.byte_6: exact; hdr.payload.byte_7: exact; }
-        actions = { leap_to; no_leap; }
-        const default_action = no_leap();
+        actions = { step_multibyte; no_multibyte_step; }
+        const default_action = no_multibyte_step();
         size = 2048;
     }
 
-    @name(".leap__2")
-    table leap__2 {
+    @name(".scan_multibyte__2")
+    table scan_multibyte__2 {
         key = { meta.bank: exact; meta.scan_state: exact; hdr.payload.byte_8: exact; hdr.payload.byte_9: exact; hdr.payload.byte_10: exact; hdr.payload.byte_11: exact; }
-        actions = { leap_to; no_leap; }
-        const default_action = no_leap();
+        actions = { step_multibyte; no_multibyte_step; }
+        const default_action = no_multibyte_step();
         size = 2048;
     }
 
-    @name(".leap__3")
-    table leap__3 {
+    @name(".scan_multibyte__3")
+    table scan_multibyte__3 {
         key = { meta.bank: exact; meta.scan_state: exact; hdr.payload.byte_12: exact; hdr.payload.byte_13: exact; hdr.payload.byte_14: exact; hdr.payload.byte_15: exact; }
-        actions = { leap_to; no_leap; }
-        const default_action = no_leap();
+        actions = { step_multibyte; no_multibyte_step; }
+        const default_action = no_multibyte_step();
         size = 2048;
     }
 
-    @name(".leap__4")
-    table leap__4 {
+    @name(".scan_multibyte__4")
+    table scan_multibyte__4 {
         key = { meta.bank: exact; meta.scan_state: exact; hdr.payload.byte_16: exact; hdr.payload.byte_17: exact; hdr.payload.byte_18: exact; hdr.payload.byte_19: exact; }
-        actions = { leap_to; no_leap; }
-        const default_action = no_leap();
+        actions = { step_multibyte; no_multibyte_step; }
+        const default_action = no_multibyte_step();
         size = 2048;
     }
 
-    @name(".leap__5")
-    table leap__5 {
+    @name(".scan_multibyte__5")
+    table scan_multibyte__5 {
         key = { meta.bank: exact; meta.scan_state: exact; hdr.payload.byte_20: exact; hdr.payload.byte_21: exact; hdr.payload.byte_22: exact; hdr.payload.byte_23: exact; }
-        actions = { leap_to; no_leap; }
-        const default_action = no_leap();
+        actions = { step_multibyte; no_multibyte_step; }
+        const default_action = no_multibyte_step();
         size = 2048;
     }
 
@@ -1278,52 +1267,52 @@ control ScanPayloadStep(inout headers_t hdr, inout metadata_t meta, inout standa
 
     apply {
         if (meta.resumed == 0 && meta.left > 3) {
-            leap__0.apply();
-            if (meta.leaps == 1 && meta.left > 7) {
-                leap__1.apply();
-                if (meta.leaps == 2 && meta.left > 11) {
-                    leap__2.apply();
-                    if (meta.leaps == 3 && meta.left > 15) {
-                        leap__3.apply();
-                        if (meta.leaps == 4 && meta.left > 19) {
-                            leap__4.apply();
-                            if (meta.leaps == 5 && meta.left > 23) { leap__5.apply(); }
+            scan_multibyte__0.apply();
+            if (meta.multibyte_steps == 1 && meta.left > 7) {
+                scan_multibyte__1.apply();
+                if (meta.multibyte_steps == 2 && meta.left > 11) {
+                    scan_multibyte__2.apply();
+                    if (meta.multibyte_steps == 3 && meta.left > 15) {
+                        scan_multibyte__3.apply();
+                        if (meta.multibyte_steps == 4 && meta.left > 19) {
+                            scan_multibyte__4.apply();
+                            if (meta.multibyte_steps == 5 && meta.left > 23) { scan_multibyte__5.apply(); }
                         }
                     }
                 }
             }
         }
-        if (meta.left > 0 && meta.leaps <= 0) {
+        if (meta.left > 0 && meta.multibyte_steps <= 0) {
             scan__0.apply();
             if (meta.left > 1) { scan__1.apply(); }
             if (meta.left > 2) { scan__2.apply(); }
             if (meta.left > 3) { scan__3.apply(); }
         }
-        if (meta.left > 4 && meta.leaps <= 1) {
+        if (meta.left > 4 && meta.multibyte_steps <= 1) {
             scan__4.apply();
             if (meta.left > 5) { scan__5.apply(); }
             if (meta.left > 6) { scan__6.apply(); }
             if (meta.left > 7) { scan__7.apply(); }
         }
-        if (meta.left > 8 && meta.leaps <= 2) {
+        if (meta.left > 8 && meta.multibyte_steps <= 2) {
             scan__8.apply();
             if (meta.left > 9) { scan__9.apply(); }
             if (meta.left > 10) { scan__10.apply(); }
             if (meta.left > 11) { scan__11.apply(); }
         }
-        if (meta.left > 12 && meta.leaps <= 3) {
+        if (meta.left > 12 && meta.multibyte_steps <= 3) {
             scan__12.apply();
             if (meta.left > 13) { scan__13.apply(); }
             if (meta.left > 14) { scan__14.apply(); }
             if (meta.left > 15) { scan__15.apply(); }
         }
-        if (meta.left > 16 && meta.leaps <= 4) {
+        if (meta.left > 16 && meta.multibyte_steps <= 4) {
             scan__16.apply();
             if (meta.left > 17) { scan__17.apply(); }
             if (meta.left > 18) { scan__18.apply(); }
             if (meta.left > 19) { scan__19.apply(); }
         }
-        if (meta.left > 20 && meta.leaps <= 5) {
+        if (meta.left > 20 && meta.multibyte_steps <= 5) {
             scan__20.apply();
             if (meta.left > 21) { scan__21.apply(); }
             if (meta.left > 22) { scan__22.apply(); }
@@ -1350,20 +1339,80 @@ control ScanPayloadStep(inout headers_t hdr, inout metadata_t meta, inout standa
     }
 }
 
+control RunTakeClientSlotStep(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
+    bit<64> closed_until;
+    bit<64> held_until;
+
+    apply {
+        client_closed_until.read(closed_until, meta.bucket);
+        meta.client_slot = NO_SLOT;
+        if (closed_until <= meta.clock) {
+            // Take the first free slot.
+            client_expiry.read(held_until, (meta.bucket * 4) + 3);
+            if (held_until <= meta.clock) {
+                meta.client_slot = (meta.bucket * 4) + 3;
+            }
+            client_expiry.read(held_until, (meta.bucket * 4) + 2);
+            if (held_until <= meta.clock) {
+                meta.client_slot = (meta.bucket * 4) + 2;
+            }
+            client_expiry.read(held_until, (meta.bucket * 4) + 1);
+            if (held_until <= meta.clock) {
+                meta.client_slot = (meta.bucket * 4) + 1;
+            }
+            client_expiry.read(held_until, meta.bucket * 4);
+            if (held_until <= meta.clock) {
+                meta.client_slot = meta.bucket * 4;
+            }
+        }
+        if (meta.client_slot == NO_SLOT) {
+            client_closed_until.write(meta.bucket, meta.clock + (30 * MINUTE));
+            meta.for_host = 1;
+        } else {
+            client_owner.write(meta.client_slot, meta.client);
+            client_key.write(meta.client_slot, (bit<63>)meta.client);
+            client_key_2.write(meta.client_slot, meta.client[125:63]);
+            client_key_3.write(meta.client_slot, meta.client[135:126]);
+        }
+    }
+}
+
+control RunFindClientSlotStep(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
+    bit<136> owner;
+    RunTakeClientSlotStep() run_take_client_slot;
+
+    apply {
+        meta.client_slot = meta.bucket * 4;
+        client_owner.read(owner, meta.client_slot);
+        if (owner != meta.client) {
+            meta.client_slot = meta.client_slot + 1;
+            client_owner.read(owner, meta.client_slot);
+            if (owner != meta.client) {
+                meta.client_slot = meta.client_slot + 1;
+                client_owner.read(owner, meta.client_slot);
+                if (owner != meta.client) {
+                    meta.client_slot = meta.client_slot + 1;
+                    client_owner.read(owner, meta.client_slot);
+                    if (owner != meta.client) {
+                        run_take_client_slot.apply(hdr, meta, std);
+                    }
+                }
+            }
+        }
+    }
+}
+
 // A segment whose payload has been scanned.
 control HandleSegmentStep(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
     bit<1> cut_short;
     bit<16> event;
     bit<3> event_enters;
-    bit<1> for_host;
-    bit<136> owner;
-    bit<64> closed_until;
-    bit<64> held_until;
     bit<64> expires;
     bit<64> last_time;
     bit<1> is_repeat;
     bit<800> segments;
     bit<3> reached;
+    RunFindClientSlotStep() run_find_client_slot;
     bit<32> next_word;
 
     @name(".rest_needs")
@@ -1427,7 +1476,7 @@ control HandleSegmentStep(inout headers_t hdr, inout metadata_t meta, inout stan
             meta.clock = meta.time;
         }
         meta.finished = 1;
-        if ((meta.time + 60000000000) < meta.clock) {
+        if ((meta.time + MINUTE) < meta.clock) {
             tally.count(TALLY_FAR_BEHIND);
         }
         if (meta.scan_state < STOPPED) {
@@ -1437,62 +1486,17 @@ control HandleSegmentStep(inout headers_t hdr, inout metadata_t meta, inout stan
         }
         event_of_verdict.apply();
         if (meta.is_undecided == 1 && event == 0) {
-            REPORT(REFUSED_REPORT ++ 368w0x13000000000000000000000000000000000000000000000000000000000000000000000000000000000000);
+            REPORT(REFUSED_REPORT ++ 32w19 ++ 336w0);
         }
         if (event != 0) {
-            for_host = 0;
-            LET(meta.key_sum, ((bit<64>)meta.client * 0x9e3779b97f4a7c15)
-                + (meta.client[127:64] * 0xdf442d22ce4859b9) + ((bit<64>)meta.client[135:128] * 0x604a5ce3addef82d));
-            LET(meta.bucket, ((bit<64>)((meta.key_sum ^ (meta.key_sum >> 32)) * 0x9e3779b97f4a7c15)[63:32] * 0x4000)[63:32]);
-            LET(meta.client_slot, meta.bucket * 4);
-            client_owner.read(owner, meta.client_slot);
-            if (owner != meta.client) {
-                meta.client_slot = meta.client_slot + 1;
-                client_owner.read(owner, meta.client_slot);
-                if (owner != meta.client) {
-                    meta.client_slot = meta.client_slot + 1;
-                    client_owner.read(owner, meta.client_slot);
-                    if (owner != meta.client) {
-                        meta.client_slot = meta.client_slot + 1;
-                        client_owner.read(owner, meta.client_slot);
-                        if (owner != meta.client) {
-                            client_closed_until.read(closed_until, meta.bucket);
-                            meta.client_slot = NO_SLOT;
-                            if (closed_until <= meta.clock) {
-                                // Take the first free slot.
-                                client_expiry.read(held_until, (meta.bucket * 4) + 3);
-                                if (held_until <= meta.clock) {
-                                    LET(meta.client_slot, (meta.bucket * 4) + 3);
-                                }
-                                client_expiry.read(held_until, (meta.bucket * 4) + 2);
-                                if (held_until <= meta.clock) {
-                                    LET(meta.client_slot, (meta.bucket * 4) + 2);
-                                }
-                                client_expiry.read(held_until, (meta.bucket * 4) + 1);
-                                if (held_until <= meta.clock) {
-                                    LET(meta.client_slot, (meta.bucket * 4) + 1);
-                                }
-                                client_expiry.read(held_until, meta.bucket * 4);
-                                if (held_until <= meta.clock) {
-                                    LET(meta.client_slot, meta.bucket * 4);
-                                }
-                            }
-                            if (meta.client_slot == NO_SLOT) {
-                                client_closed_until.write(meta.bucket, meta.clock + 1800000000000);
-                                for_host = 1;
-                            } else {
-                                client_owner.write(meta.client_slot, meta.client);
-                                client_key.write(meta.client_slot, (bit<63>)meta.client);
-                                client_key_2.write(meta.client_slot, meta.client[125:63]);
-                                client_key_3.write(meta.client_slot, meta.client[135:126]);
-                            }
-                        }
-                    }
-                }
-            }
-            if (for_host == 0) {
+            meta.for_host = 0;
+            meta.key_sum = ((bit<64>)meta.client * 0x9e3779b97f4a7c15) + (meta.client[127:64] * 0xdf442d22ce4859b9)
+                + ((bit<64>)meta.client[135:128] * 0x604a5ce3addef82d);
+            meta.bucket = ((bit<64>)((meta.key_sum ^ (meta.key_sum >> 32)) * 0x9e3779b97f4a7c15)[63:32] * 0x4000)[63:32];
+            run_find_client_slot.apply(hdr, meta, std);
+            if (meta.for_host == 0) {
                 client_expiry.read(expires, meta.client_slot);
-                client_expiry.write(meta.client_slot, meta.clock + 1800000000000);
+                client_expiry.write(meta.client_slot, meta.clock + (30 * MINUTE));
                 if (expires <= meta.clock) {
                     // A new or idle key starts afresh.
                     client_last.write(meta.client_slot, 0);
@@ -1500,7 +1504,7 @@ control HandleSegmentStep(inout headers_t hdr, inout metadata_t meta, inout stan
                     client_nfa.write(meta.client_slot, 0);
                 }
                 client_last.read(last_time, meta.client_slot);
-                if (((bit<64>)(bit<63>)meta.time - last_time) >= 1800000000000) {
+                if (((bit<64>)(bit<63>)meta.time - last_time) >= (30 * MINUTE)) {
                     // By its own stamps the key was idle, or a new replay has gone back in time.
                     client_last.write(meta.client_slot, 0);
                     client_segments.write(meta.client_slot, 0);
@@ -1509,19 +1513,22 @@ control HandleSegmentStep(inout headers_t hdr, inout metadata_t meta, inout stan
                 client_last.write(meta.client_slot, (bit<64>)(bit<63>)meta.time);
                 is_repeat = 0;
                 if (meta.flags[1:1] == 0) {
-                    LET(meta.segment, meta.server ++ meta.src_port ++ meta.dst_port ++ meta.tcp_sequence);
+                    meta.segment = meta.server ++ meta.src_port ++ meta.dst_port ++ meta.tcp_sequence;
                     client_segments.read(segments, meta.client_slot);
                     client_segments.write(meta.client_slot, (bit<600>)segments ++ meta.segment);
-                    if (segments_1 == meta.segment || segments_2 == meta.segment || segments_3 == meta.segment
-                        || segments_4 == meta.segment) {
+                    if (segments[199:0] /* 1 */ == meta.segment || segments[399:200] /* 2 */ == meta.segment
+                        || segments[599:400] /* 3 */ == meta.segment || segments[799:600] /* 4 */ == meta.segment) {
                         is_repeat = 1;
                         tally.count(TALLY_REPEATS);
                     }
                 }
                 if (is_repeat == 0) {
                     // line 7: PATTERN funnel (CART CHECKOUT PAID)
+                    //   bit 0: after CART, which may start a run.
+                    //   bit 1: after CHECKOUT.
+                    //   bit 2: after PAID, which completes a match.
                     client_nfa.read(reached, meta.client_slot);
-                    LET(meta.now_reached, (((reached & 3) << 1) | 1) & event_enters);
+                    meta.now_reached = (((reached & 3) << 1) | 1) & event_enters;
                     client_nfa.write(meta.client_slot, meta.now_reached);
                     if ((meta.now_reached & 4) != 0) {
                         matches.count(0);
@@ -1536,14 +1543,14 @@ control HandleSegmentStep(inout headers_t hdr, inout metadata_t meta, inout stan
                 REPORT(CONTINUED ++ (bit<31>)meta.server ++ meta.src_port ++ meta.dst_port ++ event_enters
                     ++ meta.tcp_sequence ++ meta.flags ++ 262w0);
                 overflow.count(0);
-                on_host_until.write(0, meta.clock + 1800000000000);
+                on_host_until.write(0, meta.clock + (30 * MINUTE));
             }
         }
     }
 }
 
 // Frames that p4cep sends to ask something.
-control ObeyStep(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
+control HandleCommandStep(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
     bit<32> accounted;
     bit<64> started_2;
     bit<32> accounted_2;
@@ -1591,8 +1598,8 @@ control ObeyStep(inout headers_t hdr, inout metadata_t meta, inout standard_meta
         } else if (meta.input == COMMAND_HEARTBEAT) {
             stamps_live.read(is_live, 0);
             utc_offset.read(started_3, 0);
-            LET(meta.now, (is_live == 1) ? (bit<64>)(bit<63>)(started_3
-                + (((bit<64>)std.ingress_global_timestamp) * 1000)) : meta.clock);
+            meta.now = (is_live == 1) ? (bit<64>)(bit<63>)(started_3
+                + (((bit<64>)std.ingress_global_timestamp) * 1000)) : meta.clock;
             if (meta.now > meta.clock) {
                 meta.clock = meta.now;
             }
@@ -1671,7 +1678,7 @@ control Query(inout headers_t hdr, inout metadata_t meta, inout standard_metadat
     ArriveStep() arrive;
     ScanPayloadStep() scan_payload;
     HandleSegmentStep() handle_segment;
-    ObeyStep() obey;
+    HandleCommandStep() handle_command;
 
     apply {
         if (meta.resumed == 0) {
@@ -1688,7 +1695,7 @@ control Query(inout headers_t hdr, inout metadata_t meta, inout standard_metadat
                 if (meta.input == INPUT_SEGMENT) {
                     handle_segment.apply(hdr, meta, std);
                 } else {
-                    obey.apply(hdr, meta, std);
+                    handle_command.apply(hdr, meta, std);
                 }
             }
             saved_clock.write(0, meta.clock);
@@ -1718,7 +1725,7 @@ control CepIngress(inout headers_t hdr, inout metadata_t meta, inout standard_me
             meta.first_word = meta.first_word - meta.unsent;
             if (meta.again == 0 && meta.unsent <= 10) {
                 meta.word_count = (bit<8>)meta.unsent;
-                std.egress_spec = settings_report_port;
+                std.egress_spec = meta.settings[10:2] /* report_port */;
             } else {
                 // A clone takes a packet's worth, and this packet goes on.
                 meta.word_count = 10;
@@ -1737,13 +1744,13 @@ control CepEgress(inout headers_t hdr, inout metadata_t meta, inout standard_met
     apply {
         if (meta.word_count != 0) {
             hdr.report.setValid();
-            hdr.report.addresses = 48w0xffffffffffff ++ settings_reporter;
+            hdr.report.addresses = 48w0xffffffffffff ++ meta.settings[122:75] /* reporter */;
             hdr.report.ether_type = 0x88b6;
             hdr.report.version = 1;
             hdr.report.words = meta.word_count;
             hdr.report.program = PROGRAM;
-            hdr.report.epoch = settings_epoch;
-            hdr.report.entries_id = settings_entries;
+            hdr.report.epoch = meta.settings[42:11] /* epoch */;
+            hdr.report.entries_id = meta.settings[74:43] /* entries */;
             hdr.report.first_word = meta.first_word;
             outbox.read(hdr.report.word_0, (meta.first_word + 0) & 131071);
             if (meta.word_count > 1) { outbox.read(hdr.report.word_1, (meta.first_word + 1) & 131071); }

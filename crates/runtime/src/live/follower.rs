@@ -110,9 +110,14 @@ impl<'a> Follower<'a> {
     /// The rows so far must have been written.
     pub(super) fn settle(&mut self) -> Result<()> {
         if std::mem::take(&mut self.owes_receipt) && !self.has_ended() {
-            self.ask(Kind::Receipt, self.receipts.argument())?;
+            self.send_receipt()?;
         }
         Ok(())
+    }
+
+    fn send_receipt(&mut self) -> Result<()> {
+        let argument = self.receipts.issue();
+        self.ask(Kind::Receipt, argument)
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -128,7 +133,7 @@ impl<'a> Follower<'a> {
             _ if self.receipts.has_input_ended() => self.settle(),
             Some(farewell) => self.ask(Kind::End, farewell),
             None if self.opening.is_some() => self.open(),
-            None => self.ask(Kind::Receipt, self.receipts.argument()).and_then(|()| self.ask(Kind::Heartbeat, 0)),
+            None => self.send_receipt().and_then(|()| self.ask(Kind::Heartbeat, 0)),
         }
     }
 

@@ -19,6 +19,8 @@ pub(super) struct Receipts {
     /// Once the input has ended: the word that was due then, less the answers until then.
     end: Option<u32>,
     attempts: u32,
+    /// Receipts that have had no answer yet. One that arrived after the watch had ended would set the count back.
+    in_flight: u32,
     /// Whether the switch has taken a receipt for all up to the end of input.
     pub is_settled: bool,
 }
@@ -44,9 +46,11 @@ impl Receipts {
                     self.has_compared = true;
                     missed = Some(first);
                 }
-                (Meaning::Answer, &[kind, argument, _]) if kind == Kind::Receipt as u64 && self.end.is_some() => {
-                    self.attempts += 1;
-                    self.is_settled |= argument == self.argument() || self.attempts == ATTEMPTS;
+                (Meaning::Answer, &[kind, argument, _]) if kind == Kind::Receipt as u64 => {
+                    self.in_flight = self.in_flight.saturating_sub(1);
+                    self.attempts += u32::from(self.end.is_some());
+                    let is_last = self.end.is_some() && self.in_flight == 0 && argument == self.argument();
+                    self.is_settled |= is_last || self.attempts == ATTEMPTS;
                 }
                 _ => {}
             }
@@ -65,8 +69,14 @@ impl Receipts {
         self.end.is_some()
     }
 
-    /// For a `Receipt`, whose own answer it counts too.
-    pub(super) fn argument(&self) -> u64 {
+    /// The argument of a `Receipt` that is about to be sent.
+    pub(super) fn issue(&mut self) -> u64 {
+        self.in_flight += 1;
+        self.argument()
+    }
+
+    /// It counts the receipt's own answer too.
+    fn argument(&self) -> u64 {
         let due = self.words.map_or(0, |(_, due)| due);
         self.end.map_or(due, |end| end.wrapping_add(self.answers)).wrapping_add(1).into()
     }
@@ -79,5 +89,32 @@ fn is_counted_by_switch(lowered: &Lowered, report: (Meaning, &[u64])) -> bool {
         (Meaning::Probe, _) => lowered.switch.staged.is_none(),
         (Meaning::Refused, &[input]) => input == Input::UnknownLayout.code(),
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use p4cep_compiler::{Query, Settings};
+
+    #[test]
+    fn a_watch_does_not_end_before_its_second_receipt_is_answered() {
+        let lowered =
+            Query::compile("q.cep", "STREAM s (v UINT8); select v from s;", Settings::default()).unwrap().lowered;
+        let (mut receipts, mut word) = (Receipts::default(), 0);
+        let mut answer = |receipts: &mut Receipts, kind: Kind, argument| {
+            let values = [kind as u64, argument, 0];
+            receipts.take(&lowered, [(Meaning::Answer, &values[..])].into_iter(), (word, word + 1));
+            word += 1;
+        };
+        answer(&mut receipts, Kind::End, 0);
+        receipts.end_input();
+        for argument in [receipts.issue(), receipts.issue()] {
+            answer(&mut receipts, Kind::Receipt, argument);
+            assert!(!receipts.is_settled);
+        }
+        let last = receipts.issue();
+        answer(&mut receipts, Kind::Receipt, last);
+        assert_eq!((receipts.is_settled, last), (true, 4));
     }
 }
