@@ -10,9 +10,6 @@ use super::{Error, Sink};
 const BATCH_WORDS: usize = 2048;
 /// A larger register with long rings is sparse, as is one that grows. A smaller one is faster as an array.
 const MAX_DENSE_CELLS: u64 = 1 << 21;
-const HUGE_PAGE_BYTES: usize = 2 << 20;
-/// A few keys touch every page of a register with such cells. Narrower ones were measured to be slower on huge pages.
-const WIDE_CELL_WORDS: usize = 8;
 
 /// The code loads `base` and `size` from here, because the host's registers move as they grow.
 #[repr(C)]
@@ -78,9 +75,6 @@ impl Memory {
             // Zeroed pages cost nothing until they are touched.
             let mut words = bytemuck::allocation::try_zeroed_vec(if is_sparse { 0 } else { length })
                 .map_err(|()| Error::Memory(name.clone()))?;
-            if stride >= WIDE_CELL_WORDS {
-                prefer_huge_pages(&mut words);
-            }
             Ok(Cells { base: words.as_mut_ptr(), size: register.size, stride, words, sparse, name })
         };
         let mut reports = vec![0; BATCH_WORDS + words_per_pass(pipeline, &pipeline.body)];
@@ -113,16 +107,6 @@ impl Memory {
     pub(crate) fn failure(&self, register: usize) -> Error {
         let name = self.registers.get(register).map_or("of a counter".into(), |cells| cells.name.clone());
         if self.out_of_memory { Error::Memory(name) } else { Error::Index(name) }
-    }
-}
-
-/// Each small page costs two faults. A large register may stay sparse, and keeps them.
-fn prefer_huge_pages(words: &mut [u64]) {
-    let (start, bytes) = (words.as_mut_ptr().cast::<u8>(), size_of_val(words));
-    let skipped = start.align_offset(HUGE_PAGE_BYTES);
-    if (skipped + HUGE_PAGE_BYTES..=16 * HUGE_PAGE_BYTES).contains(&bytes) {
-        // SAFETY: the range lies in `words`, and the advice changes none of its bytes.
-        unsafe { libc::madvise(start.add(skipped).cast(), bytes - skipped, libc::MADV_HUGEPAGE) };
     }
 }
 

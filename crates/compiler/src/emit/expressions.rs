@@ -4,6 +4,9 @@ use num_bigint::BigUint;
 use p4cep_ir::NANOS_PER_SECOND;
 use p4cep_ir::pipeline::{Action, Binary, Expr, FieldId, HeaderId, Node, Pipeline, Place};
 
+/// A longer run of `&&` or `||` keeps its parentheses. Without them, p4c nests its JSON deeper with every term.
+const LONGEST_CHAIN: usize = 4;
+
 /// Where an expression stands, which tells how its fields are reached.
 #[derive(Clone, Copy)]
 pub(super) struct Names<'a> {
@@ -153,13 +156,16 @@ impl Names<'_> {
             Node::Not(inner) if is_logic(inner) => format!("!({})", self.condition(inner)),
             Node::Not(inner) => format!("{} == 0", self.operand(inner)),
             Node::Binary(operation @ (Binary::And | Binary::Or), a, b) => {
-                let side = |side: &Expr| match &*side.node {
-                    Node::Binary(inner @ (Binary::And | Binary::Or), ..) if inner != operation => {
+                let side = |side: &Expr, longest: usize| match &*side.node {
+                    Node::Binary(inner @ (Binary::And | Binary::Or), ..)
+                        if inner != operation || terms(side, *inner) > longest =>
+                    {
                         format!("({})", self.condition(side))
                     }
                     _ => self.condition(side),
                 };
-                format!("{} {} {}", side(a), if *operation == Binary::And { "&&" } else { "||" }, side(b))
+                let sign = if *operation == Binary::And { "&&" } else { "||" };
+                format!("{} {sign} {}", side(a, usize::MAX), side(b, LONGEST_CHAIN))
             }
             Node::Compare { comparison, signed, left, right } => {
                 let sign = comparison.symbol();
@@ -176,6 +182,14 @@ impl Names<'_> {
             }
             _ => format!("{} == 1", self.operand(expr)),
         }
+    }
+}
+
+/// The operands that `operation` joins at the top of an expression.
+fn terms(expr: &Expr, operation: Binary) -> usize {
+    match &*expr.node {
+        Node::Binary(inner, a, b) if *inner == operation => terms(a, operation) + terms(b, operation),
+        _ => 1,
     }
 }
 
