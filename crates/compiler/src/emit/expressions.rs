@@ -89,6 +89,9 @@ impl Names<'_> {
                 let parts = whole.as_field().map_or(&[][..], |field| &self.pipeline.fields[field].parts);
                 match parts.iter().find(|part| (part.1, part.2) == (*low, expr.width)) {
                     Some((name, ..)) => format!("{}[{}:{low}] /* {name} */", self.atom(whole), low + expr.width - 1),
+                    None if let Some(divisor) = divisor_of(whole, *low) => {
+                        format!("{}[{}:{low}] /* divided by {divisor} */", self.atom(whole), low + expr.width - 1)
+                    }
                     None if *low == 0 && self.spelled.is_none() => {
                         format!("(bit<{}>){}", expr.width, self.operand(whole))
                     }
@@ -183,6 +186,15 @@ impl Names<'_> {
             _ => format!("{} == 1", self.operand(expr)),
         }
     }
+}
+
+/// If the bits of this product from `low` on are a quotient by a constant, because the factor is its reciprocal.
+fn divisor_of(product: &Expr, low: u32) -> Option<BigUint> {
+    let Node::Binary(Binary::Multiply, dividend, factor) = &*product.node else { return None };
+    let (Node::Extend { value: dividend, .. }, Some(factor)) = (&*dividend.node, factor.value()) else { return None };
+    let odd = (BigUint::from(1u8) << low) / factor.max(&1u8.into()) + 1u8;
+    let is_exact = low == dividend.width + odd.bits() as u32 && (BigUint::from(1u8) << low) / &odd + 1u8 == *factor;
+    is_exact.then(|| if let Node::Slice(_, twos) = *dividend.node { odd << twos } else { odd })
 }
 
 /// The operands that `operation` joins at the top of an expression.

@@ -180,6 +180,7 @@ fn constants(pipeline: &Pipeline) -> Vec<(String, (u32, String))> {
             note(value);
         }
     }
+    pipeline.states.iter().filter_map(|state| state.select.as_ref()).for_each(note);
     found.into_iter().map(|(width, number, name)| (name, (width, literal(&number.into())))).collect()
 }
 
@@ -199,11 +200,18 @@ fn parser_state(names: Names, state: &State) -> serde_json::Value {
         Step::Restore => "packet.advance(8 * SPENT_BYTES); packet.extract(hdr.carried); packet.advance(32);".into(),
         Step::Require => "hdr.spare.bytes = packet.lookahead<bit<32>>();".into(),
     };
+    let selected =
+        state.select.as_ref().and_then(|select| select.as_field()).map(|field| &names.pipeline.fields[field]);
+    let case = |value: u64| match selected.and_then(|field| field.values.iter().find(|known| known.1 == value)) {
+        Some((name, _)) => format!("{value} /* {name} */"),
+        None if selected.is_some_and(|field| field.name.ends_with("_port")) => value.to_string(),
+        None => literal(&value.into()),
+    };
     json!({
         "name": state.name,
         "steps": Vec::from_iter(state.steps.iter().map(step)),
         "select": state.select.as_ref().map(|select| names.value(select)),
-        "cases": Vec::from_iter(state.cases.iter().map(|&(value, state)| (literal(&value.into()), next(state)))),
+        "cases": Vec::from_iter(state.cases.iter().map(|&(value, state)| (case(value), next(state)))),
         "otherwise": next(state.otherwise),
     })
 }

@@ -26,6 +26,17 @@ pub const IPV4_HEADER: Layout<10> = [
     ("source", 32),
     ("destination", 32),
 ];
+pub const IPV6_HEADER: Layout<7> = [
+    ("version", 4),
+    ("flow", 28),
+    ("length", 16),
+    ("next_header", 8),
+    ("hops", 8),
+    ("source", 128),
+    ("destination", 128),
+];
+/// Without the addresses, which a chip extracts in words of 32 bits.
+pub const IPV6_START: Layout<5> = *IPV6_HEADER.first_chunk().unwrap();
 pub const TCP_HEADER: Layout<6> =
     [("src_port", 16), ("dst_port", 16), ("sequence", 32), ("acknowledgement", 32), ("header_words", 4), ("rest", 60)];
 pub const UDP_HEADER: Layout<4> = [("src_port", 16), ("dst_port", 16), ("length", 16), ("checksum", 16)];

@@ -199,7 +199,11 @@ impl<'a> Control<'a> {
             let own = match (unit.actions.len(), unit.is_gated(), number) {
                 (1, ..) | (_, true, 0) => format!("do_{name}"),
                 (_, true, _) => format!("do_{name}_else"),
-                _ => format!("{name}_case_{}", number + 1),
+                _ => {
+                    let earlier = unit.actions[..number].iter().filter(|other| effect(other) == effect(action)).count();
+                    let count = if earlier > 0 { format!("_{}", earlier + 1) } else { String::new() };
+                    format!("{name}_{}{count}", effect(action))
+                }
             };
             let lines = self.operations(name, &own, action);
             self.declare_block(format!("action {own}()"), &lines, "}");
@@ -251,5 +255,26 @@ impl<'a> Control<'a> {
             let lines = Vec::from_iter(opening.chain(["const entries = {".into()]).chain(entries).chain(closing));
             self.declare_block(format!("@stage({stage}) table {name}"), &lines, "}");
         }
+    }
+}
+
+/// What tells this action from the others of its table.
+fn effect(action: &[Operation]) -> &'static str {
+    let [Operation::Stateful(stateful)] = action else { return "choice" };
+    let case = &stateful.cases[0];
+    let has = |value: &Expr, wanted: &dyn Fn(&Node) -> bool| {
+        let mut found = false;
+        value.visit(&mut |part| found |= wanted(&part.node));
+        found
+    };
+    let is_cell = |node: &Node| matches!(node, Node::Field(field) if *field == stateful.cell);
+    let is_comparison = |node: &Node| matches!(node, Node::Compare { .. });
+    match &case.write {
+        Some(value) if value.is_always_zero() => "by_clearing",
+        Some(value) if has(value, &is_comparison) => "by_condition",
+        Some(value) if has(value, &is_cell) => "from_old_value",
+        Some(_) => "by_storing",
+        None if case.output.as_ref().is_some_and(|output| has(output, &is_comparison)) => "only_comparing",
+        None => "only_reading",
     }
 }

@@ -4,14 +4,14 @@
 
 use std::ops::{Deref, DerefMut};
 
-use p4cep_ir::pipeline::{Expr, HeaderId, Place, StateId, Step};
+use p4cep_ir::pipeline::{Expr, HeaderId, Place, StateId, Step, id};
 use p4cep_ir::wire;
 use p4cep_ir::wire::Kind;
 use p4cep_ir::wire::headers;
 use p4cep_lang::plan::packets;
 
 use crate::lower::context::Context;
-use crate::lower::frames::{Frames, Input};
+use crate::lower::frames::{Frames, Input, constant_name};
 use crate::lower::parser::{AUTHENTICATION, EXTENSIONS, FRAGMENT, States, set};
 use crate::lower::software::{Software, passes};
 use crate::lower::values::{Bits, Row};
@@ -164,7 +164,7 @@ impl<'c, 'a> Parser<'c, 'a> {
         self.states.test(
             "ipv4",
             steps,
-            version_words.is(0x45u8) & !&is_fragment & length.is_set(),
+            version_words.equals(&version_words.named("IPV4_WITHOUT_OPTIONS", 0x45)) & !&is_fragment & length.is_set(),
             "ipv4_payload",
             "ipv4_unusual",
         );
@@ -189,16 +189,8 @@ impl<'c, 'a> Parser<'c, 'a> {
         let unstated_end = &self.frame_length + (&frames.flags & u64::from(wire::FLAG_CUT)).to(32);
         self.states.go("ipv4_offloaded", vec![set(&ip_end, &unstated_end)], "ipv4_payload");
 
-        let layout = [
-            ("version", 4),
-            ("flow", 28),
-            ("length", 16),
-            ("next_header", 8),
-            ("hops", 8),
-            ("source", 128),
-            ("destination", 128),
-        ];
-        let (ipv6, [version, _, length, next_header, _, source, destination]) = self.header("ipv6", layout);
+        let (ipv6, [version, _, length, next_header, _, source, destination]) =
+            self.header("ipv6", headers::IPV6_HEADER);
         let mut steps = vec![
             Step::Extract(ipv6, 0),
             self.skipped(Expr::constant(40u8, 32)),
@@ -229,6 +221,8 @@ impl<'c, 'a> Parser<'c, 'a> {
     }
 
     fn segments(&mut self) {
+        let input = id(&self.frames.input);
+        self.cx.pipeline.fields[input].values.push((constant_name("INPUT", Input::Segment), Input::Segment.code()));
         let (frames, ip_end, frame_length) = (self.frames.clone(), self.ip_end.clone(), self.frame_length.clone());
         let (tcp, [src_port, dst_port, sequence, _, words, _]) = self.header("tcp", headers::TCP_HEADER);
         let steps = vec![Step::Extract(tcp, 0), self.skipped(words.to(32) * 4)];

@@ -1,6 +1,6 @@
 //! The steps that a chip's operators are made of.
 
-use p4cep_ir::pipeline::{Case, Expr, Place, RegisterId, Stateful, Statement, id};
+use p4cep_ir::pipeline::{Case, Expr, Node, Place, RegisterId, Stateful, Statement, id};
 
 use crate::lower::context::Context;
 use crate::lower::tofino::Tofino;
@@ -36,7 +36,19 @@ pub(super) fn touch(
 ) -> Expr {
     let register = cx.register(name, comment, width, size);
     let result = cx.local(&format!("old_{name}"), width);
-    alu(cx, register, index, &result, cases);
+    let mut only_tests = false;
+    alu(cx, register, index, &result, |cell| {
+        let cases = cases(cell);
+        let is_test = |output: &Expr| {
+            output.value().is_some()
+                || matches!(&*output.node, Node::Select(_, yes, no) if yes.value().and(no.value()).is_some())
+        };
+        only_tests = cases.iter().flat_map(|case| &case.output).all(is_test);
+        cases
+    });
+    if only_tests {
+        cx.pipeline.fields[id(&result)].name = cx.builder.name(&format!("{name}_test"));
+    }
     result
 }
 

@@ -14,7 +14,11 @@ use crate::lower::values::{Bits, Row, flatten, unflatten};
 
 /// The others follow from the rows that enter and leave.
 pub(super) fn needs_every_row(aggregate: &Aggregate) -> bool {
-    matches!(aggregate, Aggregate::Min(_) | Aggregate::Max(_) | Aggregate::Ewma { .. })
+    use Aggregate::*;
+    match aggregate {
+        Min(_) | Max(_) | Ewma { .. } | Distinct(_) | SumOfRatios { .. } => true,
+        Count | Sum(_) | First(_) | Last(_) => false,
+    }
 }
 
 /// For each column, how many rows ago its values are needed.

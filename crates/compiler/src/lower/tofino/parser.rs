@@ -173,8 +173,7 @@ impl States<'_, '_, Tofino<'_>> {
             let others = [transport, (FRAGMENT, "fragment".into()), (AUTHENTICATION, next("authentication"))];
             Cases::from_iter(others.into_iter().chain(EXTENSIONS.map(|kind| (kind, next("extension")))))
         };
-        let (ipv6, [version, _, length, next_header, _]) =
-            self.header("ipv6", [("version", 4), ("flow", 28), ("length", 16), ("next_header", 8), ("hops", 8)]);
+        let (ipv6, [version, _, length, next_header, _]) = self.header("ipv6", headers::IPV6_START);
         let mut steps = vec![Step::Extract(ipv6, 0)];
         steps.extend(segment.iter().flat_map(|segment| [set(&segment.left, &length), set_to(&segment.is_ipv6, 1)]));
         let cases = Cases::from_iter(onwards(0).into_iter().map(|(kind, next)| (6 << 8 | kind, next)));

@@ -119,7 +119,12 @@ pub(super) fn update_totals(
             Aggregate::Max(_) => {
                 keep_extreme(cx, &own, &single, Comparison::Greater, column.ty.signed(), &Expr::truth(true))
             }
-            _ => {
+            // These are read here and written once their new value is known. `limits` has refused the last two.
+            Aggregate::First(_)
+            | Aggregate::Last(_)
+            | Aggregate::Ewma { .. }
+            | Aggregate::Distinct(_)
+            | Aggregate::SumOfRatios { .. } => {
                 let register = *register.insert(cx.register(&name, cell.comment, single.width, cell.size));
                 cx.read(&format!("old_{name}"), register, cell.index)
             }
