@@ -28,6 +28,14 @@ fn an_error_tells_its_stage_and_place_as_data() {
 }
 
 #[test]
+fn an_open_comment_is_named_and_no_control_character_is_printed() {
+    for before in ["select v from s;", "select v"] {
+        assert!(refusal(&format!("{STREAM}{before} /* note")).starts_with("this comment never ends"), "{before}");
+    }
+    assert!(!refusal(&format!("{STREAM}select \"\x1b[31m\" from s;")).contains('\x1b'));
+}
+
+#[test]
 fn each_mistake_is_named() {
     let cases = [
         (DEFINE, "PATTERN p (A* B?)", "matches a run of no events"),

@@ -271,3 +271,20 @@ fn a_sample_of_release_0_1_keeps_its_time_and_layout() {
     assert_eq!(plan.streams[source.stream].time.unwrap().column, 1);
     assert_eq!(p4cep_ir::record::record_bytes(&source.layout), 17);
 }
+
+#[test]
+fn a_count_of_seconds_among_milliseconds_is_a_bad_row() {
+    let query = "select window_start, count(*) as n from s window tumbling 1 day;";
+    let input = format!("ts\n{}1704067200\n{}", many("1704067201000\n"), many("1704067202000\n"));
+    fails(run(query, &input, ""), &["2024-01-01T00:00:00Z,42856"], "line 21430, field ts: ");
+}
+
+#[test]
+fn a_leap_second_is_the_same_with_and_without_a_log_format() {
+    let log = "10.0.0.60 - - [2016-12-31T23:59:60] \"GET / HTTP/1.1\" 200 1\n";
+    let folder = folder(&[("q", "DEFINE A AS (Payload = /GET/) PATTERN p (A)"), ("a.log", log)]);
+    for format in [&[][..], &["--log-format", "%h %l %u [%{%FT%T}t] \"%r\" %>s %b"]] {
+        let done = finish(command(folder.path(), "run q a.log --format csv").args(format));
+        assert!(done.rows.contains("2017-01-01T00:00:00Z"), "{}{}", done.rows, done.said);
+    }
+}

@@ -297,6 +297,7 @@ fn a_given_format_reads_as_its_server_writes_it() {
         (nginx, format!("9.9.9.9 - - [{when}] \"GET /a?b x\" 200 1 \"-\" \"curl\" \"1.2.3.4, 10.0.0.1\""), "curl"),
         (nginx, format!("1.2.3.4 - - [{when}] \"GET /a?b x\" 200 1 \"-\" \"-\" \"-\""), ""),
         (apache, format!("9.9.9.9 1.2.3.4, 10.0.0.1 - [{when}] \"GET /a?b x\" 200 1 \"cut sho"), "cut sho"),
+        ("%h %{%m/%d/%Y %r %Z}t \"%r\"", "1.2.3.4 10/10/2000 08:55:36 PM UTC \"GET /a?b x\"".into(), ""),
         ("$time_local $remote_addr $request $status", format!("{when} 1.2.3.4 GET /a?b x 200"), ""),
         ("\"%h\" \"%{sec}t\" \"%m %U%q %H\" 100%%", "\"1.2.3.4\" \"971211336\" \"GET /a?b x\" 100%".into(), ""),
         (

@@ -87,7 +87,7 @@ impl fmt::Display for Located {
             .no_name()
             .primary_title(&self.cause)
             .element(line.annotation(AnnotationKind::Primary.span(self.marked.clone())))
-            .elements(self.remedies.iter().map(|remedy| Level::HELP.message(remedy)));
+            .elements(self.remedies.iter().map(|remedy| Level::HELP.message(remedy.replace(char::is_control, " "))));
         f.write_str(&Renderer::plain().render(&[message]))
     }
 }

@@ -87,7 +87,8 @@ fn apache_directive(letter: char, argument: &str) -> Field {
         ('t', "usec") => Field::Epoch(1_000),
         ('t', "msec_frac") => Field::Fraction(1_000_000),
         ('t', "usec_frac") => Field::Fraction(1_000),
-        ('t', format) => Field::Strftime(format.into()),
+        // jiff reads none of these three. A zone's name other than UTC may stand for several zones.
+        ('t', format) => Field::Strftime(format.replace("%r", "%I:%M:%S %p").replace("%X", "%T").replace("%Z", "UTC")),
         ('r', _) => Field::Request,
         ('m', _) => Field::Method,
         ('U', _) => Field::Path,

@@ -162,10 +162,20 @@ fn time_in_parts<'a>(fields: impl Iterator<Item = (&'a Field, &'a [u8])>) -> Res
         }
     }
     let written = || {
-        let time = BrokenDownTime::parse(formats, texts).ok()?;
-        time.to_timestamp().or_else(|_| Offset::UTC.to_timestamp(time.to_datetime()?)).ok()
+        let time = BrokenDownTime::parse(&formats, &texts).ok()?;
+        let stamp = time.to_timestamp().or_else(|_| Offset::UTC.to_timestamp(time.to_datetime()?)).ok()?;
+        let is_leap = time.second() == Some(59) && has_second_60(&formats, &texts);
+        Some(stamp.as_nanosecond() + if is_leap { 1_000_000_000 } else { 0 })
     };
-    let time = epoch.map(i128::from).or_else(|| Some(written()?.as_nanosecond())).ok_or(Fault::Time)?;
+    let time = epoch.map(i128::from).or_else(written).ok_or(Fault::Time)?;
     let time = if time % 1_000_000_000 == 0 { time + i128::from(fraction) } else { time };
     i64::try_from(time).ok().and_then(|time| u64::try_from(time).ok()).ok_or(Fault::TimeRange)
+}
+
+/// jiff reads a leap second as second 59, so this asks whether any `60` in the text is the seconds.
+fn has_second_60(format: &str, text: &[u8]) -> bool {
+    memchr::memmem::find_iter(text, b"60").any(|at| {
+        let changed = [&text[..at], b"00", &text[at + 2..]].concat();
+        BrokenDownTime::parse(format, changed).is_ok_and(|time| time.second() == Some(0))
+    })
 }

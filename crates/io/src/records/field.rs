@@ -79,6 +79,12 @@ pub(super) fn encode(kind: Kind, cell: Cell, conventions: &mut Conventions, out:
         }
         _ if !text.starts_with(|first: char| first.is_ascii_digit()) && cell.is_no_value() => return Err(EMPTY.into()),
         Kind::Timestamp => out.copy_from_slice(&timestamp(text, conventions)?.to_be_bytes()),
+        Kind::Elapsed { unit: Some(unit), .. } if time::epoch_unit(text).is_some_and(|own| own < unit) => {
+            return Err(
+                "counts in a coarser unit than the times before it; declare a TIMESTAMP, which takes each by its size"
+                    .into(),
+            );
+        }
         Kind::Number { .. } | Kind::Double { .. } | Kind::Elapsed { .. } => {
             // JSON's own numbers have a point, whatever its strings have.
             let mark = if matches!(cell, Cell::Literal(_)) { &mut Some(POINT) } else { &mut conventions.decimal_mark };

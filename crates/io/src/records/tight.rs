@@ -3,6 +3,7 @@
 //! Nothing here reports an error. Whatever is unusual, wrong or near the end of the window gives None, and the general
 //! path reads the row again.
 
+use p4cep_ir::record::time::{EARLIEST_EPOCH, SECOND};
 use p4cep_ir::record::{Column, Kind};
 
 use super::convention::{COMMA, Conventions};
@@ -57,6 +58,13 @@ impl Slot {
         let narrow = |bound: i128| bound.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
         let parser = match kind.exact() {
             Kind::Number { scale: scale @ ..=18, min, max } => {
+                let min = match kind {
+                    // A smaller count may be in another unit, which the general path tells.
+                    Kind::Elapsed { unit: Some(unit @ 1..), .. } => {
+                        i128::from(EARLIEST_EPOCH / SECOND) * 10i128.pow((unit + scale).into())
+                    }
+                    _ => min,
+                };
                 Parser::Number { scale: scale.into(), min: narrow(min), max: narrow(max) }
             }
             Kind::Timestamp => Parser::Time,

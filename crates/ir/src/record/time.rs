@@ -17,7 +17,7 @@ use super::{DAY_FIRST, MONTH_FIRST, Readings};
 
 pub const SECOND: i64 = 1_000_000_000;
 /// From July 1979 on, a count of seconds, ms, us or ns cannot be taken for another, nor for a date without dashes.
-const EARLIEST_EPOCH: i64 = 300_000_000 * SECOND;
+pub const EARLIEST_EPOCH: i64 = 300_000_000 * SECOND;
 const MONTHS: [&str; 12] = [
     "january",
     "february",
@@ -107,11 +107,13 @@ fn without_separators(text: &str) -> Option<String> {
     })
 }
 
-/// Finds the hour: one or two digits before a colon. Web servers put a colon after the year too.
+/// Finds the hour: one or two digits before a colon. Web servers put a colon after the date too.
 fn clock_start(text: &str) -> Option<usize> {
     text.match_indices(':').find_map(|(colon, _)| {
         let digits = text[..colon].bytes().rev().take_while(u8::is_ascii_digit).count();
-        (1..=2).contains(&digits).then_some(colon - digits)
+        let ends_date = text[..colon - digits].ends_with(['-', '/'])
+            && matches!(text.as_bytes()[colon + 1..], [_, _, b':', _, _, b':', ..]);
+        ((1..=2).contains(&digits) && !ends_date).then_some(colon - digits)
     })
 }
 
@@ -235,6 +237,13 @@ mod tests {
             }
         }
         assert!(taken > 10_000);
+    }
+
+    #[test]
+    fn a_colon_may_follow_the_day() {
+        for text in ["2017-01-03:01:47:44 -0100", "2017/01/03:01:47:44 -01:00", "2017-01-03-01:47:44-01:00"] {
+            assert_eq!(parse_time(text), parse_time("2017-01-03T02:47:44Z"), "{text}");
+        }
     }
 
     #[test]

@@ -198,6 +198,13 @@ impl<'a> Cursor<'a> {
 
     pub(super) fn expected(&self, what: &str, remedy: &str) -> Diagnostic {
         let span = self.next_token();
+        // Inside an expression, the slash has been taken for a division.
+        let comment = [span.start, span.start.saturating_sub(1)]
+            .into_iter()
+            .find(|&at| self.source.as_bytes()[at..].starts_with(b"/*"));
+        if let Some(start) = comment.filter(|&start| !self.source[start..].contains("*/")) {
+            return Span { start, end: start + 2 }.error("this comment never ends", "close it with `*/`");
+        }
         let found = match &self.source[span.start..span.end] {
             "" => "the end of the query".to_owned(),
             token => format!("`{}`", token.escape_debug()),
