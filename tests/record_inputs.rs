@@ -276,7 +276,7 @@ fn a_sample_of_release_0_1_keeps_its_time_and_layout() {
 fn a_count_of_seconds_among_milliseconds_is_a_bad_row() {
     let query = "select window_start, count(*) as n from s window tumbling 1 day;";
     let input = format!("ts\n{}1704067200\n{}", many("1704067201000\n"), many("1704067202000\n"));
-    fails(run(query, &input, ""), &["2024-01-01T00:00:00Z,42856"], "line 21430, field ts: ");
+    fails(run(query, &input, "--on embedded"), &["2024-01-01T00:00:00Z,42856"], "line 21430, field ts: ");
 }
 
 #[test]

@@ -7,7 +7,7 @@
 #include <v1model.p4>
 
 // Identifies the program, whatever its comments and entries.
-const bit<32> PROGRAM = 0xbf6d3240;
+const bit<32> PROGRAM = 0x40b602cd;
 // The field list of the metadata that a packet keeps from pass to pass.
 const bit<8> CARRIED = 1;
 const bit<32> REPORT_SESSION = 1;
@@ -105,6 +105,7 @@ header report_t {
     bit<384> word_9;
 }
 
+const bit<8> IPV4_WITHOUT_OPTIONS = 69;
 const bit<16> COMMAND_END = 2;
 const bit<16> COMMAND_TICK = 4;
 const bit<16> COMMAND_HELLO = 5;
@@ -295,7 +296,7 @@ parser CepParser(packet_in packet, out headers_t hdr, inout metadata_t meta, ino
         packet.extract(hdr.ipv4);
         meta.ip_end = meta.offset + (bit<32>)hdr.ipv4.length;
         meta.offset = meta.offset + ((bit<32>)(bit<4>)hdr.ipv4.version_words * 4);
-        transition select((bit<1>)(hdr.ipv4.version_words == 69 && (hdr.ipv4.fragment & 0x3fff) == 0 && hdr.ipv4.length != 0)) {
+        transition select((bit<1>)(hdr.ipv4.version_words == IPV4_WITHOUT_OPTIONS && (hdr.ipv4.fragment & 0x3fff) == 0 && hdr.ipv4.length != 0)) {
             1: parse_ipv4_payload;
             default: parse_ipv4_unusual;
         }
@@ -362,7 +363,7 @@ parser CepParser(packet_in packet, out headers_t hdr, inout metadata_t meta, ino
         meta.flags = 0;
         packet.extract(hdr.udp);
         transition select(hdr.udp.dst_port) {
-            0x1cf3: parse_batch;
+            7411: parse_batch;
             default: accept;
         }
     }
@@ -662,8 +663,8 @@ control ArriveStep(inout headers_t hdr, inout metadata_t meta, inout standard_me
     }
 
     // One entry, read on a packet's first pass. Rewriting it moves every later packet to the other bank of entries.
-    @name(".p4cep_bf6d3240")
-    table p4cep_bf6d3240 {
+    @name(".p4cep_40b602cd")
+    table p4cep_40b602cd {
         key = { meta.resumed: exact; }
         actions = { use_settings; }
         const default_action = use_settings(0, 0, 0);
@@ -671,7 +672,7 @@ control ArriveStep(inout headers_t hdr, inout metadata_t meta, inout standard_me
     }
 
     apply {
-        p4cep_bf6d3240.apply();
+        p4cep_40b602cd.apply();
         meta.from_operator = (bit<1>)(hdr.ethernet.addresses == meta.operator_addresses
             && meta.operator_addresses[89:89] == 1);
         if (hdr.tag.isValid() && meta.from_operator == 1) {
@@ -760,7 +761,8 @@ control CloseWindowsStep(inout headers_t hdr, inout metadata_t meta, inout stand
                     bars_written.write(0, due);
                 } else {
                     bars_active.read(slot, progress[63:32] /* next */);
-                    meta.first_pane = (bit<64>)((bit<107>)(due + (5 * MINUTE))[63:11] * 0x3aa3ffae990c39)[106:81];
+                    meta.first_pane = (bit<64>)((bit<107>)(due
+                        + (5 * MINUTE))[63:11] * 0x3aa3ffae990c39)[106:81] /* divided by 300000000000 */;
                     bars_panes.read(pane_cell, slot);
                     bars_listing.read(listing, slot);
                     meta.stays = (bit<1>)((bit<64>)listing[24:0] /* newest */ >= (meta.first_pane + 1));
@@ -859,7 +861,7 @@ control RunBarsStep(inout trades_t record, inout metadata_t meta, inout standard
                 bars_written.read(written_2, 0);
                 meta.now = (written_2 > meta.clock) ? written_2 : meta.clock;
                 meta.phase_2 = meta.now + (5 * MINUTE);
-                meta.due_2 = (meta.now + (5 * MINUTE)) - (meta.phase_2 - ((bit<64>)((bit<107>)meta.phase_2[63:11] * 0x3aa3ffae990c39)[106:81] * (5 * MINUTE)));
+                meta.due_2 = (meta.now + (5 * MINUTE)) - (meta.phase_2 - ((bit<64>)((bit<107>)meta.phase_2[63:11] * 0x3aa3ffae990c39)[106:81] /* divided by 300000000000 */ * (5 * MINUTE)));
                 bars_due.write(0, meta.due_2);
                 if (meta.due_2 < meta.next_due) {
                     meta.next_due = meta.due_2;
@@ -868,7 +870,7 @@ control RunBarsStep(inout trades_t record, inout metadata_t meta, inout standard
             }
             if (((bit<64>)(bit<63>)record.time + (5 * MINUTE)) >= meta.due_2) {
                 meta.pane = (bit<64>)((bit<107>)((bit<64>)(bit<63>)record.time
-                    + (10 * MINUTE))[63:11] * 0x3aa3ffae990c39)[106:81];
+                    + (10 * MINUTE))[63:11] * 0x3aa3ffae990c39)[106:81] /* divided by 300000000000 */;
                 bars_panes.read(pane_cell_2, meta.bars_slot);
                 if (pane_cell_2[24:0] /* number */ == (bit<25>)meta.pane) {
                     bars_panes.write(meta.bars_slot, (pane_cell_2[264:177] /* sum_volume */

@@ -8,7 +8,7 @@
 #include <tna.p4>
 
 // Identifies the program, whatever its comments and entries.
-const bit<32> PROGRAM = 0xc1fb9dd5;
+const bit<32> PROGRAM = 0x01e86a79;
 const bit<7> LOOP_PORT = 68;
 const MirrorType_t REPORT_MIRROR = 1;
 
@@ -26,7 +26,6 @@ const MirrorType_t REPORT_MIRROR = 1;
 @pa_container_size("ingress", "meta.sender", 8)
 @pa_container_size("ingress", "meta.sequence", 32)
 @pa_container_size("ingress", "hdr.spare.bytes", 32)
-// A header becomes valid in the step that reads it only if the parser can set its bit with a constant of one byte.
 
 // ---- Headers and metadata ----
 
@@ -195,7 +194,7 @@ header carried_t {
     bit<8> phase_2;
 }
 
-// Those of the other two, which a packet that has recirculated does not need.
+// The bytes in front of carried_t, which the parser skips in a packet that has recirculated.
 const bit<32> SPENT_BYTES = 99;
 
 // If the parser has taken the frame's checksum, the port writes the new one over this, and not over the last fields.
@@ -468,7 +467,7 @@ parser CepIngressParser(packet_in packet, out ingress_headers_t hdr, out ingress
     state parse_transport {
         packet.extract(hdr.udp);
         transition select(hdr.udp.dst_port) {
-            0x1cf3: parse_udp_length;
+            7411: parse_udp_length;
             default: accept;
         }
     }
@@ -845,22 +844,22 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     // Checks the number of each frame that arrives, and counts those that give no row.
     // Frames and segments that are only counted.
     Counter<bit<64>, bit<16>>(7, CounterType_t.PACKETS) count_tally_counter;
-    action count_tally_case_1() { count_tally_counter.count(16w3); }
-    action count_tally_case_2() { count_tally_counter.count(16w1); }
-    action count_tally_case_3() { count_tally_counter.count(16w2); }
-    action count_tally_case_4() { count_tally_counter.count(16w0); }
+    action count_tally_choice() { count_tally_counter.count(16w3); }
+    action count_tally_choice_2() { count_tally_counter.count(16w1); }
+    action count_tally_choice_3() { count_tally_counter.count(16w2); }
+    action count_tally_choice_4() { count_tally_counter.count(16w0); }
     @stage(1) table count_tally {
         key = {
             hdr.carried.input: ternary;
             hdr.carried.phase_2[2:0]: ternary;
             meta.tally_2[1:0]: ternary;
         }
-        actions = { count_tally_case_1; count_tally_case_2; count_tally_case_3; count_tally_case_4; NoAction; }
+        actions = { count_tally_choice; count_tally_choice_2; count_tally_choice_3; count_tally_choice_4; NoAction; }
         const entries = {
-            (0x0 &&& 0xef, PHASE_FIRST_PASS, 3): count_tally_case_1();
-            (0x0 &&& 0xef, PHASE_FIRST_PASS, 0x1 &&& 0x1): count_tally_case_2();
-            (0x0 &&& 0xef, PHASE_FIRST_PASS, 0x2 &&& 0x2): count_tally_case_3();
-            (0x0 &&& 0xef, PHASE_FIRST_PASS, _): count_tally_case_4();
+            (0x0 &&& 0xef, PHASE_FIRST_PASS, 3): count_tally_choice();
+            (0x0 &&& 0xef, PHASE_FIRST_PASS, 0x1 &&& 0x1): count_tally_choice_2();
+            (0x0 &&& 0xef, PHASE_FIRST_PASS, 0x2 &&& 0x2): count_tally_choice_3();
+            (0x0 &&& 0xef, PHASE_FIRST_PASS, _): count_tally_choice_4();
         }
         const default_action = NoAction();
         size = 4;
@@ -869,29 +868,33 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     // Moves the clock on.
     // The latest time so far, in nanoseconds.
     Register<bit<32>, bit<1>>(1) clock_high_2;
-    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_high_2) update_clock_high_case_1_alu = {
+    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_high_2) update_clock_high_by_condition_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             if (meta.clock_high_2_2 > cell) { cell = meta.clock_high_2_2; }
         }
     };
-    action update_clock_high_case_1() { meta.old_clock_high = update_clock_high_case_1_alu.execute(1w0); }
-    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_high_2) update_clock_high_case_2_alu = {
+    action update_clock_high_by_condition() {
+        meta.old_clock_high = update_clock_high_by_condition_alu.execute(1w0);
+    }
+    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_high_2) update_clock_high_only_reading_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
         }
     };
-    action update_clock_high_case_2() { meta.old_clock_high = update_clock_high_case_2_alu.execute(1w0); }
+    action update_clock_high_only_reading() {
+        meta.old_clock_high = update_clock_high_only_reading_alu.execute(1w0);
+    }
     @stage(1) table update_clock_high {
         key = {
             hdr.carried.input: ternary;
             hdr.carried.phase_2[2:0]: ternary;
         }
-        actions = { update_clock_high_case_1; update_clock_high_case_2; NoAction; }
+        actions = { update_clock_high_by_condition; update_clock_high_only_reading; NoAction; }
         const entries = {
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS): update_clock_high_case_1();
-            (COMMAND_TICK, PHASE_FIRST_PASS): update_clock_high_case_1();
-            (_, _): update_clock_high_case_2();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS): update_clock_high_by_condition();
+            (COMMAND_TICK, PHASE_FIRST_PASS): update_clock_high_by_condition();
+            (_, _): update_clock_high_only_reading();
         }
         const default_action = NoAction();
         size = 3;
@@ -960,20 +963,20 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     // ---- Stage 3 ----
 
     // Checks the number of each frame that arrives, and counts those that give no row.
-    action set_has_gap_report_2_case_1() { hdr.bridged.has_gap_report_2 = 0; }
-    action set_has_gap_report_2_case_2() { hdr.bridged.has_gap_report_2 = 1; }
+    action set_has_gap_report_2_choice() { hdr.bridged.has_gap_report_2 = 0; }
+    action set_has_gap_report_2_choice_2() { hdr.bridged.has_gap_report_2 = 1; }
     @stage(3) table set_has_gap_report_2 {
         key = {
             meta.sequence: ternary;
             meta.missing: ternary;
             meta.has_gap_report[0:0]: ternary;
         }
-        actions = { set_has_gap_report_2_case_1; set_has_gap_report_2_case_2; NoAction; }
+        actions = { set_has_gap_report_2_choice; set_has_gap_report_2_choice_2; NoAction; }
         const entries = {
-            (_, 0, 1): set_has_gap_report_2_case_1();
-            (0, _, 1): set_has_gap_report_2_case_1();
-            (_, _, 1): set_has_gap_report_2_case_2();
-            (_, _, _): set_has_gap_report_2_case_1();
+            (_, 0, 1): set_has_gap_report_2_choice();
+            (0, _, 1): set_has_gap_report_2_choice();
+            (_, _, 1): set_has_gap_report_2_choice_2();
+            (_, _, _): set_has_gap_report_2_choice();
         }
         const default_action = NoAction();
         size = 4;
@@ -990,8 +993,8 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     }
 
     // Checks the number of each frame that arrives, and counts those that give no row.
-    action set_needs_no_egress_2_case_1() { meta.needs_no_egress_2 = 0; }
-    action set_needs_no_egress_2_case_2() { meta.needs_no_egress_2 = 1; }
+    action set_needs_no_egress_2_choice() { meta.needs_no_egress_2 = 0; }
+    action set_needs_no_egress_2_choice_2() { meta.needs_no_egress_2 = 1; }
     @stage(3) table set_needs_no_egress_2 {
         key = {
             meta.sender: ternary;
@@ -1001,23 +1004,23 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
             meta.missing: ternary;
             meta.needs_no_egress[0:0]: ternary;
         }
-        actions = { set_needs_no_egress_2_case_1; set_needs_no_egress_2_case_2; NoAction; }
+        actions = { set_needs_no_egress_2_choice; set_needs_no_egress_2_choice_2; NoAction; }
         const entries = {
-            (0, _, true, 1, _, 1): set_needs_no_egress_2_case_1();
-            (0, _, _, _, _, 1): set_needs_no_egress_2_case_2();
-            (_, _, true, 1, 0, 1): set_needs_no_egress_2_case_1();
-            (_, _, _, _, 0, 1): set_needs_no_egress_2_case_2();
-            (_, 0, true, 1, _, 1): set_needs_no_egress_2_case_1();
-            (_, 0, _, _, _, 1): set_needs_no_egress_2_case_2();
-            (_, _, _, _, _, _): set_needs_no_egress_2_case_1();
+            (0, _, true, 1, _, 1): set_needs_no_egress_2_choice();
+            (0, _, _, _, _, 1): set_needs_no_egress_2_choice_2();
+            (_, _, true, 1, 0, 1): set_needs_no_egress_2_choice();
+            (_, _, _, _, 0, 1): set_needs_no_egress_2_choice_2();
+            (_, 0, true, 1, _, 1): set_needs_no_egress_2_choice();
+            (_, 0, _, _, _, 1): set_needs_no_egress_2_choice_2();
+            (_, _, _, _, _, _): set_needs_no_egress_2_choice();
         }
         const default_action = NoAction();
         size = 7;
     }
 
     // Moves the clock on.
-    action set_clock_high_2_case_1() { hdr.bridged.clock_high = meta.old_clock_high; }
-    action set_clock_high_2_case_2() { hdr.bridged.clock_high = hdr.carried.time_high & 0x7fffffff; }
+    action set_clock_high_2_choice() { hdr.bridged.clock_high = meta.old_clock_high; }
+    action set_clock_high_2_choice_2() { hdr.bridged.clock_high = hdr.carried.time_high & 0x7fffffff; }
     @stage(3) table set_clock_high_2 {
         key = {
             hdr.carried.input: ternary;
@@ -1025,17 +1028,17 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
             meta.old_clock_high[31:31]: ternary;
             meta.compared_time_high: ternary;
         }
-        actions = { set_clock_high_2_case_1; set_clock_high_2_case_2; NoAction; }
+        actions = { set_clock_high_2_choice; set_clock_high_2_choice_2; NoAction; }
         const entries = {
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, 1, _): set_clock_high_2_case_1();
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, 0x80000000 &&& 0x80000000): set_clock_high_2_case_1();
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, 0): set_clock_high_2_case_1();
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, _): set_clock_high_2_case_2();
-            (COMMAND_TICK, PHASE_FIRST_PASS, 1, _): set_clock_high_2_case_1();
-            (COMMAND_TICK, PHASE_FIRST_PASS, _, 0x80000000 &&& 0x80000000): set_clock_high_2_case_1();
-            (COMMAND_TICK, PHASE_FIRST_PASS, _, 0): set_clock_high_2_case_1();
-            (COMMAND_TICK, PHASE_FIRST_PASS, _, _): set_clock_high_2_case_2();
-            (_, _, _, _): set_clock_high_2_case_1();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, 1, _): set_clock_high_2_choice();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, 0x80000000 &&& 0x80000000): set_clock_high_2_choice();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, 0): set_clock_high_2_choice();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, _): set_clock_high_2_choice_2();
+            (COMMAND_TICK, PHASE_FIRST_PASS, 1, _): set_clock_high_2_choice();
+            (COMMAND_TICK, PHASE_FIRST_PASS, _, 0x80000000 &&& 0x80000000): set_clock_high_2_choice();
+            (COMMAND_TICK, PHASE_FIRST_PASS, _, 0): set_clock_high_2_choice();
+            (COMMAND_TICK, PHASE_FIRST_PASS, _, _): set_clock_high_2_choice_2();
+            (_, _, _, _): set_clock_high_2_choice();
         }
         const default_action = NoAction();
         size = 9;
@@ -1044,26 +1047,30 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     // Moves the clock on.
     // The latest time so far, in nanoseconds.
     Register<bit<32>, bit<1>>(1) clock_low_2;
-    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_low_2) update_clock_low_case_1_alu = {
+    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_low_2) update_clock_low_by_condition_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             if (hdr.carried.time_low > cell) { cell = hdr.carried.time_low; }
             result = cell;
         }
     };
-    action update_clock_low_case_1() { hdr.bridged.clock_low = update_clock_low_case_1_alu.execute(1w0); }
-    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_low_2) update_clock_low_case_2_alu = {
+    action update_clock_low_by_condition() {
+        hdr.bridged.clock_low = update_clock_low_by_condition_alu.execute(1w0);
+    }
+    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_low_2) update_clock_low_only_reading_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
         }
     };
-    action update_clock_low_case_2() { hdr.bridged.clock_low = update_clock_low_case_2_alu.execute(1w0); }
-    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_low_2) update_clock_low_case_3_alu = {
+    action update_clock_low_only_reading() {
+        hdr.bridged.clock_low = update_clock_low_only_reading_alu.execute(1w0);
+    }
+    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_low_2) update_clock_low_by_storing_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             cell = hdr.carried.time_low;
             result = cell;
         }
     };
-    action update_clock_low_case_3() { hdr.bridged.clock_low = update_clock_low_case_3_alu.execute(1w0); }
+    action update_clock_low_by_storing() { hdr.bridged.clock_low = update_clock_low_by_storing_alu.execute(1w0); }
     @stage(3) table update_clock_low {
         key = {
             hdr.carried.input: ternary;
@@ -1071,19 +1078,19 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
             meta.old_clock_high[31:31]: ternary;
             meta.compared_time_high: ternary;
         }
-        actions = { update_clock_low_case_1; update_clock_low_case_2; update_clock_low_case_3; NoAction; }
+        actions = { update_clock_low_by_condition; update_clock_low_only_reading; update_clock_low_by_storing; NoAction; }
         const entries = {
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, 1, 0): update_clock_low_case_1();
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, 1, _): update_clock_low_case_2();
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, 0x80000000 &&& 0x80000000): update_clock_low_case_2();
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, 0): update_clock_low_case_1();
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, _): update_clock_low_case_3();
-            (COMMAND_TICK, PHASE_FIRST_PASS, 1, 0): update_clock_low_case_1();
-            (COMMAND_TICK, PHASE_FIRST_PASS, 1, _): update_clock_low_case_2();
-            (COMMAND_TICK, PHASE_FIRST_PASS, _, 0x80000000 &&& 0x80000000): update_clock_low_case_2();
-            (COMMAND_TICK, PHASE_FIRST_PASS, _, 0): update_clock_low_case_1();
-            (COMMAND_TICK, PHASE_FIRST_PASS, _, _): update_clock_low_case_3();
-            (_, _, _, _): update_clock_low_case_2();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, 1, 0): update_clock_low_by_condition();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, 1, _): update_clock_low_only_reading();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, 0x80000000 &&& 0x80000000): update_clock_low_only_reading();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, 0): update_clock_low_by_condition();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, _): update_clock_low_by_storing();
+            (COMMAND_TICK, PHASE_FIRST_PASS, 1, 0): update_clock_low_by_condition();
+            (COMMAND_TICK, PHASE_FIRST_PASS, 1, _): update_clock_low_only_reading();
+            (COMMAND_TICK, PHASE_FIRST_PASS, _, 0x80000000 &&& 0x80000000): update_clock_low_only_reading();
+            (COMMAND_TICK, PHASE_FIRST_PASS, _, 0): update_clock_low_by_condition();
+            (COMMAND_TICK, PHASE_FIRST_PASS, _, _): update_clock_low_by_storing();
+            (_, _, _, _): update_clock_low_only_reading();
         }
         const default_action = NoAction();
         size = 11;
@@ -1120,33 +1127,33 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
     // The number of the oldest window that is open.
     Register<bit<32>, bit<1>>(1) bars_oldest_open;
-    RegisterAction<bit<32>, bit<1>, bit<32>>(bars_oldest_open) update_bars_oldest_open_case_1_alu = {
+    RegisterAction<bit<32>, bit<1>, bit<32>>(bars_oldest_open) update_bars_oldest_open_by_condition_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             if (meta.quotient_4 > cell) { cell = meta.quotient_4; }
         }
     };
-    action update_bars_oldest_open_case_1() {
-        meta.old_bars_oldest_open = update_bars_oldest_open_case_1_alu.execute(1w0);
+    action update_bars_oldest_open_by_condition() {
+        meta.old_bars_oldest_open = update_bars_oldest_open_by_condition_alu.execute(1w0);
     }
-    RegisterAction<bit<32>, bit<1>, bit<32>>(bars_oldest_open) update_bars_oldest_open_case_2_alu = {
+    RegisterAction<bit<32>, bit<1>, bit<32>>(bars_oldest_open) update_bars_oldest_open_only_reading_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
         }
     };
-    action update_bars_oldest_open_case_2() {
-        meta.old_bars_oldest_open = update_bars_oldest_open_case_2_alu.execute(1w0);
+    action update_bars_oldest_open_only_reading() {
+        meta.old_bars_oldest_open = update_bars_oldest_open_only_reading_alu.execute(1w0);
     }
     @stage(5) table update_bars_oldest_open {
         key = {
             hdr.carried.input: ternary;
             hdr.carried.phase_2[2:0]: ternary;
         }
-        actions = { update_bars_oldest_open_case_1; update_bars_oldest_open_case_2; NoAction; }
+        actions = { update_bars_oldest_open_by_condition; update_bars_oldest_open_only_reading; NoAction; }
         const entries = {
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS): update_bars_oldest_open_case_1();
-            (COMMAND_TICK, PHASE_FIRST_PASS): update_bars_oldest_open_case_1();
-            (_, _): update_bars_oldest_open_case_2();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS): update_bars_oldest_open_by_condition();
+            (COMMAND_TICK, PHASE_FIRST_PASS): update_bars_oldest_open_by_condition();
+            (_, _): update_bars_oldest_open_only_reading();
         }
         const default_action = NoAction();
         size = 3;
@@ -1173,8 +1180,8 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     // ---- Stage 7 ----
 
     // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
-    action set_has_fault_report_case_1() { hdr.bridged.has_fault_report = 1; }
-    action set_has_fault_report_case_2() { hdr.bridged.has_fault_report = 0; }
+    action set_has_fault_report_choice() { hdr.bridged.has_fault_report = 1; }
+    action set_has_fault_report_choice_2() { hdr.bridged.has_fault_report = 0; }
     @stage(7) table set_has_fault_report {
         key = {
             hdr.carried.input: ternary;
@@ -1183,21 +1190,21 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
             meta.old_bars_oldest_open[31:31]: ternary;
             meta.compared_quotient[31:31]: ternary;
         }
-        actions = { set_has_fault_report_case_1; set_has_fault_report_case_2; NoAction; }
+        actions = { set_has_fault_report_choice; set_has_fault_report_choice_2; NoAction; }
         const entries = {
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, 1, 1, 1): set_has_fault_report_case_1();
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, 1, _, _): set_has_fault_report_case_2();
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, 1, _): set_has_fault_report_case_1();
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, _, 1): set_has_fault_report_case_1();
-            (_, _, _, _, _): set_has_fault_report_case_2();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, 1, 1, 1): set_has_fault_report_choice();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, 1, _, _): set_has_fault_report_choice_2();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, 1, _): set_has_fault_report_choice();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, _, 1): set_has_fault_report_choice();
+            (_, _, _, _, _): set_has_fault_report_choice_2();
         }
         const default_action = NoAction();
         size = 5;
     }
 
     // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
-    action set_reaches_bars_window_case_1() { meta.reaches_bars_window = 0; }
-    action set_reaches_bars_window_case_2() { meta.reaches_bars_window = 1; }
+    action set_reaches_bars_window_choice() { meta.reaches_bars_window = 0; }
+    action set_reaches_bars_window_choice_2() { meta.reaches_bars_window = 1; }
     @stage(7) table set_reaches_bars_window {
         key = {
             hdr.carried.input: ternary;
@@ -1206,15 +1213,15 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
             meta.old_bars_oldest_open[31:31]: ternary;
             meta.compared_quotient[31:31]: ternary;
         }
-        actions = { set_reaches_bars_window_case_1; set_reaches_bars_window_case_2; NoAction; }
+        actions = { set_reaches_bars_window_choice; set_reaches_bars_window_choice_2; NoAction; }
         const entries = {
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, 1, 1, 1): set_reaches_bars_window_case_1();
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, 1, _, _): set_reaches_bars_window_case_2();
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, 1, _): set_reaches_bars_window_case_1();
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, _, 1): set_reaches_bars_window_case_1();
-            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, _, _): set_reaches_bars_window_case_2();
-            (_, PHASE_SWEEPING, _, _, _): set_reaches_bars_window_case_2();
-            (_, _, _, _, _): set_reaches_bars_window_case_1();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, 1, 1, 1): set_reaches_bars_window_choice();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, 1, _, _): set_reaches_bars_window_choice_2();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, 1, _): set_reaches_bars_window_choice();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, _, 1): set_reaches_bars_window_choice();
+            (INPUT_RECORDS_0, PHASE_FIRST_PASS, _, _, _): set_reaches_bars_window_choice_2();
+            (_, PHASE_SWEEPING, _, _, _): set_reaches_bars_window_choice_2();
+            (_, _, _, _, _): set_reaches_bars_window_choice();
         }
         const default_action = NoAction();
         size = 7;
@@ -1225,32 +1232,32 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
     // The number of the window that each cell is for.
     Register<bit<32>, bit<16>>(65536) bars_window;
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_window) update_bars_window_case_1_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_window) update_bars_window_only_reading_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell - meta.wanted_window;
         }
     };
-    action update_bars_window_case_1() {
-        meta.old_bars_window = update_bars_window_case_1_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_window_only_reading() {
+        meta.old_bars_window = update_bars_window_only_reading_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_window) update_bars_window_case_2_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_window) update_bars_window_by_storing_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell - meta.wanted_window;
             cell = meta.wanted_window;
         }
     };
-    action update_bars_window_case_2() {
-        meta.old_bars_window = update_bars_window_case_2_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_window_by_storing() {
+        meta.old_bars_window = update_bars_window_by_storing_alu.execute(hdr.bridged.bars_cell);
     }
     @stage(8) table update_bars_window {
         key = {
             hdr.carried.phase_2[2:0]: ternary;
             meta.reaches_bars_window[0:0]: ternary;
         }
-        actions = { update_bars_window_case_1; update_bars_window_case_2; NoAction; }
+        actions = { update_bars_window_only_reading; update_bars_window_by_storing; NoAction; }
         const entries = {
-            (PHASE_SWEEPING, 1): update_bars_window_case_1();
-            (_, 1): update_bars_window_case_2();
+            (PHASE_SWEEPING, 1): update_bars_window_only_reading();
+            (_, 1): update_bars_window_by_storing();
         }
         const default_action = NoAction();
         size = 2;
@@ -1267,32 +1274,32 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
     // Whether the cell has rows.
     Register<bit<8>, bit<16>>(65536) bars_in_use;
-    RegisterAction<bit<8>, bit<16>, bit<8>>(bars_in_use) update_bars_in_use_case_1_alu = {
+    RegisterAction<bit<8>, bit<16>, bit<8>>(bars_in_use) update_bars_in_use_by_clearing_alu = {
         void apply(inout bit<8> cell, out bit<8> result) {
             if (cell == 1) { result = 3; } else { result = 2; }
             cell = 0;
         }
     };
-    action update_bars_in_use_case_1() {
-        hdr.bridged.bars_finds = update_bars_in_use_case_1_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_in_use_by_clearing() {
+        hdr.bridged.bars_finds = update_bars_in_use_by_clearing_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<bit<8>, bit<16>, bit<8>>(bars_in_use) update_bars_in_use_case_2_alu = {
+    RegisterAction<bit<8>, bit<16>, bit<8>>(bars_in_use) update_bars_in_use_by_storing_alu = {
         void apply(inout bit<8> cell, out bit<8> result) {
             if (cell == 1) { result = 4; } else { result = 2; }
             cell = 1;
         }
     };
-    action update_bars_in_use_case_2() {
-        hdr.bridged.bars_finds = update_bars_in_use_case_2_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_in_use_by_storing() {
+        hdr.bridged.bars_finds = update_bars_in_use_by_storing_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<bit<8>, bit<16>, bit<8>>(bars_in_use) update_bars_in_use_case_3_alu = {
+    RegisterAction<bit<8>, bit<16>, bit<8>>(bars_in_use) update_bars_in_use_by_storing_2_alu = {
         void apply(inout bit<8> cell, out bit<8> result) {
             if (cell == 1) { result = 3; } else { result = 2; }
             cell = 1;
         }
     };
-    action update_bars_in_use_case_3() {
-        hdr.bridged.bars_finds = update_bars_in_use_case_3_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_in_use_by_storing_2() {
+        hdr.bridged.bars_finds = update_bars_in_use_by_storing_2_alu.execute(hdr.bridged.bars_cell);
     }
     @stage(9) table update_bars_in_use {
         key = {
@@ -1301,13 +1308,13 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
             meta.reaches_bars_window[0:0]: ternary;
             meta.old_bars_window: ternary;
         }
-        actions = { update_bars_in_use_case_1; update_bars_in_use_case_2; update_bars_in_use_case_3; NoAction; }
+        actions = { update_bars_in_use_by_clearing; update_bars_in_use_by_storing; update_bars_in_use_by_storing_2; NoAction; }
         const entries = {
-            (COMMAND_END, PHASE_SWEEPING, 1, _): update_bars_in_use_case_1();
+            (COMMAND_END, PHASE_SWEEPING, 1, _): update_bars_in_use_by_clearing();
             (_, PHASE_SWEEPING, 1, 0): NoAction();
-            (_, _, 1, 0): update_bars_in_use_case_2();
-            (_, PHASE_SWEEPING, 1, _): update_bars_in_use_case_1();
-            (_, _, 1, _): update_bars_in_use_case_3();
+            (_, _, 1, 0): update_bars_in_use_by_storing();
+            (_, PHASE_SWEEPING, 1, _): update_bars_in_use_by_clearing();
+            (_, _, 1, _): update_bars_in_use_by_storing_2();
         }
         const default_action = NoAction();
         size = 5;
@@ -1318,31 +1325,31 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
     // Part of the whole key of each cell.
     Register<bit<32>, bit<16>>(65536) bars_symbol;
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_symbol) update_bars_symbol_case_1_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_symbol) update_bars_symbol_by_storing_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             cell = hdr.bridged.symbol_2;
         }
     };
-    action update_bars_symbol_case_1() {
-        hdr.bridged.old_bars_symbol = update_bars_symbol_case_1_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_symbol_by_storing() {
+        hdr.bridged.old_bars_symbol = update_bars_symbol_by_storing_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_symbol) update_bars_symbol_case_2_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_symbol) update_bars_symbol_only_comparing_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             if (cell == hdr.bridged.symbol_2) { result = 1; } else { result = 0; }
         }
     };
-    action update_bars_symbol_case_2() {
-        hdr.bridged.old_bars_symbol = update_bars_symbol_case_2_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_symbol_only_comparing() {
+        hdr.bridged.old_bars_symbol = update_bars_symbol_only_comparing_alu.execute(hdr.bridged.bars_cell);
     }
     @stage(10) table update_bars_symbol {
         key = {
             hdr.bridged.bars_finds[2:1]: ternary;
         }
-        actions = { update_bars_symbol_case_1; update_bars_symbol_case_2; NoAction; }
+        actions = { update_bars_symbol_by_storing; update_bars_symbol_only_comparing; NoAction; }
         const entries = {
-            (0x1 &&& 0x1): update_bars_symbol_case_1();
-            (0x2 &&& 0x2): update_bars_symbol_case_2();
+            (0x1 &&& 0x1): update_bars_symbol_by_storing();
+            (0x2 &&& 0x2): update_bars_symbol_only_comparing();
         }
         const default_action = NoAction();
         size = 2;
@@ -1351,31 +1358,31 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
     // Part of the whole key of each cell.
     Register<bit<32>, bit<16>>(65536) bars_symbol_2;
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_symbol_2) update_bars_symbol_2_case_1_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_symbol_2) update_bars_symbol_2_by_storing_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             cell = hdr.bridged.symbol;
         }
     };
-    action update_bars_symbol_2_case_1() {
-        hdr.bridged.old_bars_symbol_2 = update_bars_symbol_2_case_1_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_symbol_2_by_storing() {
+        hdr.bridged.old_bars_symbol_2 = update_bars_symbol_2_by_storing_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_symbol_2) update_bars_symbol_2_case_2_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_symbol_2) update_bars_symbol_2_only_comparing_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             if (cell == hdr.bridged.symbol) { result = 1; } else { result = 0; }
         }
     };
-    action update_bars_symbol_2_case_2() {
-        hdr.bridged.old_bars_symbol_2 = update_bars_symbol_2_case_2_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_symbol_2_only_comparing() {
+        hdr.bridged.old_bars_symbol_2 = update_bars_symbol_2_only_comparing_alu.execute(hdr.bridged.bars_cell);
     }
     @stage(10) table update_bars_symbol_2 {
         key = {
             hdr.bridged.bars_finds[2:1]: ternary;
         }
-        actions = { update_bars_symbol_2_case_1; update_bars_symbol_2_case_2; NoAction; }
+        actions = { update_bars_symbol_2_by_storing; update_bars_symbol_2_only_comparing; NoAction; }
         const entries = {
-            (0x1 &&& 0x1): update_bars_symbol_2_case_1();
-            (0x2 &&& 0x2): update_bars_symbol_2_case_2();
+            (0x1 &&& 0x1): update_bars_symbol_2_by_storing();
+            (0x2 &&& 0x2): update_bars_symbol_2_only_comparing();
         }
         const default_action = NoAction();
         size = 2;
@@ -1468,30 +1475,30 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
         hdr.report.epoch = epoch;
         hdr.report.entries_id = entries_id;
     }
-    table p4cep_c1fb9dd5 { actions = { head_report; } default_action = head_report(0, 0, 0); size = 1; }
+    table p4cep_01e86a79 { actions = { head_report; } default_action = head_report(0, 0, 0); size = 1; }
 
     // ---- Stage 0 ----
 
     // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
     // An aggregate of each cell's window.
     Register<int<16>, bit<16>>(65536) bars_min_price_word_1;
-    RegisterAction<int<16>, bit<16>, int<16>>(bars_min_price_word_1) update_bars_min_price_word_case_1_alu = {
+    RegisterAction<int<16>, bit<16>, int<16>>(bars_min_price_word_1) update_bars_min_price_word_by_storing_alu = {
         void apply(inout int<16> cell, out int<16> result) {
             result = cell;
             cell = (int<16>)hdr.bridged.price;
         }
     };
-    action update_bars_min_price_word_case_1() {
-        hdr.results.old_bars_min_price_word = (bit<16>)update_bars_min_price_word_case_1_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_min_price_word_by_storing() {
+        hdr.results.old_bars_min_price_word = (bit<16>)update_bars_min_price_word_by_storing_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<int<16>, bit<16>, int<16>>(bars_min_price_word_1) update_bars_min_price_word_case_2_alu = {
+    RegisterAction<int<16>, bit<16>, int<16>>(bars_min_price_word_1) update_bars_min_price_word_by_condition_alu = {
         void apply(inout int<16> cell, out int<16> result) {
             if ((int<16>)hdr.bridged.price < cell) { result = 1; } else if ((int<16>)hdr.bridged.price == cell) { result = 2; } else { result = 0; }
             if ((int<16>)hdr.bridged.price < cell) { cell = (int<16>)hdr.bridged.price; }
         }
     };
-    action update_bars_min_price_word_case_2() {
-        hdr.results.old_bars_min_price_word = (bit<16>)update_bars_min_price_word_case_2_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_min_price_word_by_condition() {
+        hdr.results.old_bars_min_price_word = (bit<16>)update_bars_min_price_word_by_condition_alu.execute(hdr.bridged.bars_cell);
     }
     @stage(0) table update_bars_min_price_word {
         key = {
@@ -1499,10 +1506,10 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             hdr.bridged.old_bars_symbol[0:0]: ternary;
             hdr.bridged.old_bars_symbol_2[0:0]: ternary;
         }
-        actions = { update_bars_min_price_word_case_1; update_bars_min_price_word_case_2; NoAction; }
+        actions = { update_bars_min_price_word_by_storing; update_bars_min_price_word_by_condition; NoAction; }
         const entries = {
-            (0x1 &&& 0x1, _, _): update_bars_min_price_word_case_1();
-            (0x2 &&& 0x2, 1, 1): update_bars_min_price_word_case_2();
+            (0x1 &&& 0x1, _, _): update_bars_min_price_word_by_storing();
+            (0x2 &&& 0x2, 1, 1): update_bars_min_price_word_by_condition();
         }
         const default_action = NoAction();
         size = 2;
@@ -1511,23 +1518,23 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
     // An aggregate of each cell's window.
     Register<bit<32>, bit<16>>(65536) bars_sum_volume_word_0;
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_sum_volume_word_0) update_bars_sum_volume_word_case_1_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_sum_volume_word_0) update_bars_sum_volume_word_by_storing_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             cell = hdr.bridged.volume;
         }
     };
-    action update_bars_sum_volume_word_case_1() {
-        hdr.results.old_bars_sum_volume_word = update_bars_sum_volume_word_case_1_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_sum_volume_word_by_storing() {
+        hdr.results.old_bars_sum_volume_word = update_bars_sum_volume_word_by_storing_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_sum_volume_word_0) update_bars_sum_volume_word_case_2_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_sum_volume_word_0) update_bars_sum_volume_word_from_old_value_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             cell = cell + hdr.bridged.volume;
         }
     };
-    action update_bars_sum_volume_word_case_2() {
-        hdr.results.old_bars_sum_volume_word = update_bars_sum_volume_word_case_2_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_sum_volume_word_from_old_value() {
+        hdr.results.old_bars_sum_volume_word = update_bars_sum_volume_word_from_old_value_alu.execute(hdr.bridged.bars_cell);
     }
     @stage(0) table update_bars_sum_volume_word {
         key = {
@@ -1535,10 +1542,10 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             hdr.bridged.old_bars_symbol[0:0]: ternary;
             hdr.bridged.old_bars_symbol_2[0:0]: ternary;
         }
-        actions = { update_bars_sum_volume_word_case_1; update_bars_sum_volume_word_case_2; NoAction; }
+        actions = { update_bars_sum_volume_word_by_storing; update_bars_sum_volume_word_from_old_value; NoAction; }
         const entries = {
-            (0x1 &&& 0x1, _, _): update_bars_sum_volume_word_case_1();
-            (0x2 &&& 0x2, 1, 1): update_bars_sum_volume_word_case_2();
+            (0x1 &&& 0x1, _, _): update_bars_sum_volume_word_by_storing();
+            (0x2 &&& 0x2, 1, 1): update_bars_sum_volume_word_from_old_value();
         }
         const default_action = NoAction();
         size = 2;
@@ -1547,33 +1554,35 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // Counts the reports that a watch has written out.
     // The words of reports that are accounted for.
     Register<bit<32>, bit<1>>(1) receipts;
-    RegisterAction<bit<32>, bit<1>, bit<32>>(receipts) update_receipts_case_1_alu = {
+    RegisterAction<bit<32>, bit<1>, bit<32>>(receipts) update_receipts_by_storing_alu = {
         void apply(inout bit<32> cell) {
             cell = hdr.carried.time_low;
         }
     };
-    action update_receipts_case_1() { update_receipts_case_1_alu.execute(1w0); }
-    RegisterAction<bit<32>, bit<1>, bit<32>>(receipts) update_receipts_case_2_alu = {
+    action update_receipts_by_storing() { update_receipts_by_storing_alu.execute(1w0); }
+    RegisterAction<bit<32>, bit<1>, bit<32>>(receipts) update_receipts_from_old_value_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             cell = cell + 1;
         }
     };
-    action update_receipts_case_2() { hdr.results.accounted = update_receipts_case_2_alu.execute(1w0); }
+    action update_receipts_from_old_value() {
+        hdr.results.accounted = update_receipts_from_old_value_alu.execute(1w0);
+    }
     @stage(0) table update_receipts {
         key = {
             hdr.carried.input: ternary;
             hdr.carried.phase_2[2:0]: ternary;
         }
-        actions = { update_receipts_case_1; update_receipts_case_2; NoAction; }
+        actions = { update_receipts_by_storing; update_receipts_from_old_value; NoAction; }
         const entries = {
-            (COMMAND_RECEIPT, PHASE_FIRST_PASS): update_receipts_case_1();
-            (INPUT_UNKNOWN_LAYOUT, PHASE_FIRST_PASS): update_receipts_case_2();
+            (COMMAND_RECEIPT, PHASE_FIRST_PASS): update_receipts_by_storing();
+            (INPUT_UNKNOWN_LAYOUT, PHASE_FIRST_PASS): update_receipts_from_old_value();
             (0x10 &&& 0xf0, PHASE_FIRST_PASS): NoAction();
             (0, PHASE_FIRST_PASS): NoAction();
             (COMMAND_NAME, PHASE_FIRST_PASS): NoAction();
-            (0x0 &&& 0xe0, PHASE_FIRST_PASS): update_receipts_case_2();
-            (INPUT_UNKNOWN_LAYOUT, _): update_receipts_case_2();
+            (0x0 &&& 0xe0, PHASE_FIRST_PASS): update_receipts_from_old_value();
+            (INPUT_UNKNOWN_LAYOUT, _): update_receipts_from_old_value();
         }
         const default_action = NoAction();
         size = 7;
@@ -1586,28 +1595,28 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     @stage(1) table set_addend { actions = { do_set_addend; } const default_action = do_set_addend(); size = 1; }
 
     // Remembers until when the host holds keys.
-    action set_on_host_until_case_1() { meta.on_host_until_2_3 = hdr.bridged.clock_high + 69; }
-    action set_on_host_until_case_2() { meta.on_host_until_2_3 = hdr.bridged.clock_high + 70; }
+    action set_on_host_until_choice() { meta.on_host_until_2_3 = hdr.bridged.clock_high + 69; }
+    action set_on_host_until_choice_2() { meta.on_host_until_2_3 = hdr.bridged.clock_high + 70; }
     @stage(1) table set_on_host_until {
         key = {
             hdr.bridged.clock_low[31:11]: ternary;
         }
-        actions = { set_on_host_until_case_1; set_on_host_until_case_2; NoAction; }
+        actions = { set_on_host_until_choice; set_on_host_until_choice_2; NoAction; }
         const entries = {
-            (0x4d368): set_on_host_until_case_1();
-            (0x4d368 &&& 0x1ffff8): set_on_host_until_case_2();
-            (0x4d360 &&& 0x1ffff0): set_on_host_until_case_1();
-            (0x4d360 &&& 0x1fffe0): set_on_host_until_case_2();
-            (0x4d300 &&& 0x1fff80): set_on_host_until_case_1();
-            (0x4d300 &&& 0x1fff00): set_on_host_until_case_2();
-            (0x4d000 &&& 0x1ffc00): set_on_host_until_case_1();
-            (0x4d000 &&& 0x1ff000): set_on_host_until_case_2();
-            (0x4c000 &&& 0x1fe000): set_on_host_until_case_1();
-            (0x4c000 &&& 0x1fc000): set_on_host_until_case_2();
-            (0x40000 &&& 0x1f0000): set_on_host_until_case_1();
-            (0x40000 &&& 0x1c0000): set_on_host_until_case_2();
-            (0x0 &&& 0x180000): set_on_host_until_case_1();
-            (_): set_on_host_until_case_2();
+            (0x4d368): set_on_host_until_choice();
+            (0x4d368 &&& 0x1ffff8): set_on_host_until_choice_2();
+            (0x4d360 &&& 0x1ffff0): set_on_host_until_choice();
+            (0x4d360 &&& 0x1fffe0): set_on_host_until_choice_2();
+            (0x4d300 &&& 0x1fff80): set_on_host_until_choice();
+            (0x4d300 &&& 0x1fff00): set_on_host_until_choice_2();
+            (0x4d000 &&& 0x1ffc00): set_on_host_until_choice();
+            (0x4d000 &&& 0x1ff000): set_on_host_until_choice_2();
+            (0x4c000 &&& 0x1fe000): set_on_host_until_choice();
+            (0x4c000 &&& 0x1fc000): set_on_host_until_choice_2();
+            (0x40000 &&& 0x1f0000): set_on_host_until_choice();
+            (0x40000 &&& 0x1c0000): set_on_host_until_choice_2();
+            (0x0 &&& 0x180000): set_on_host_until_choice();
+            (_): set_on_host_until_choice_2();
         }
         const default_action = NoAction();
         size = 14;
@@ -1616,23 +1625,23 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
     // An aggregate of each cell's window.
     Register<int<16>, bit<16>>(65536) bars_max_price_word_1;
-    RegisterAction<int<16>, bit<16>, int<16>>(bars_max_price_word_1) update_bars_max_price_word_case_1_alu = {
+    RegisterAction<int<16>, bit<16>, int<16>>(bars_max_price_word_1) update_bars_max_price_word_by_storing_alu = {
         void apply(inout int<16> cell, out int<16> result) {
             result = cell;
             cell = (int<16>)hdr.bridged.price;
         }
     };
-    action update_bars_max_price_word_case_1() {
-        hdr.results.old_bars_max_price_word = (bit<16>)update_bars_max_price_word_case_1_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_max_price_word_by_storing() {
+        hdr.results.old_bars_max_price_word = (bit<16>)update_bars_max_price_word_by_storing_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<int<16>, bit<16>, int<16>>(bars_max_price_word_1) update_bars_max_price_word_case_2_alu = {
+    RegisterAction<int<16>, bit<16>, int<16>>(bars_max_price_word_1) update_bars_max_price_word_by_condition_alu = {
         void apply(inout int<16> cell, out int<16> result) {
             if ((int<16>)hdr.bridged.price > cell) { result = 1; } else if ((int<16>)hdr.bridged.price == cell) { result = 2; } else { result = 0; }
             if ((int<16>)hdr.bridged.price > cell) { cell = (int<16>)hdr.bridged.price; }
         }
     };
-    action update_bars_max_price_word_case_2() {
-        hdr.results.old_bars_max_price_word = (bit<16>)update_bars_max_price_word_case_2_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_max_price_word_by_condition() {
+        hdr.results.old_bars_max_price_word = (bit<16>)update_bars_max_price_word_by_condition_alu.execute(hdr.bridged.bars_cell);
     }
     @stage(1) table update_bars_max_price_word {
         key = {
@@ -1640,10 +1649,10 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             hdr.bridged.old_bars_symbol[0:0]: ternary;
             hdr.bridged.old_bars_symbol_2[0:0]: ternary;
         }
-        actions = { update_bars_max_price_word_case_1; update_bars_max_price_word_case_2; NoAction; }
+        actions = { update_bars_max_price_word_by_storing; update_bars_max_price_word_by_condition; NoAction; }
         const entries = {
-            (0x1 &&& 0x1, _, _): update_bars_max_price_word_case_1();
-            (0x2 &&& 0x2, 1, 1): update_bars_max_price_word_case_2();
+            (0x1 &&& 0x1, _, _): update_bars_max_price_word_by_storing();
+            (0x2 &&& 0x2, 1, 1): update_bars_max_price_word_by_condition();
         }
         const default_action = NoAction();
         size = 2;
@@ -1652,23 +1661,23 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
     // An aggregate of each cell's window.
     Register<bit<32>, bit<16>>(65536) bars_count_word_0;
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_count_word_0) update_bars_count_word_case_1_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_count_word_0) update_bars_count_word_by_storing_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             cell = 1;
         }
     };
-    action update_bars_count_word_case_1() {
-        hdr.results.old_bars_count_word = update_bars_count_word_case_1_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_count_word_by_storing() {
+        hdr.results.old_bars_count_word = update_bars_count_word_by_storing_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_count_word_0) update_bars_count_word_case_2_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_count_word_0) update_bars_count_word_from_old_value_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             cell = cell + 1;
         }
     };
-    action update_bars_count_word_case_2() {
-        hdr.results.old_bars_count_word = update_bars_count_word_case_2_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_count_word_from_old_value() {
+        hdr.results.old_bars_count_word = update_bars_count_word_from_old_value_alu.execute(hdr.bridged.bars_cell);
     }
     @stage(1) table update_bars_count_word {
         key = {
@@ -1676,10 +1685,10 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             hdr.bridged.old_bars_symbol[0:0]: ternary;
             hdr.bridged.old_bars_symbol_2[0:0]: ternary;
         }
-        actions = { update_bars_count_word_case_1; update_bars_count_word_case_2; NoAction; }
+        actions = { update_bars_count_word_by_storing; update_bars_count_word_from_old_value; NoAction; }
         const entries = {
-            (0x1 &&& 0x1, _, _): update_bars_count_word_case_1();
-            (0x2 &&& 0x2, 1, 1): update_bars_count_word_case_2();
+            (0x1 &&& 0x1, _, _): update_bars_count_word_by_storing();
+            (0x2 &&& 0x2, 1, 1): update_bars_count_word_from_old_value();
         }
         const default_action = NoAction();
         size = 2;
@@ -1688,24 +1697,24 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // ---- Stage 2 ----
 
     // Answers a command, and tells the next pass what is left to do.
-    action set_has_answer_report_case_1() { hdr.results.has_answer_report = 0; }
-    action set_has_answer_report_case_2() { hdr.results.has_answer_report = 1; }
+    action set_has_answer_report_choice() { hdr.results.has_answer_report = 0; }
+    action set_has_answer_report_choice_2() { hdr.results.has_answer_report = 1; }
     @stage(2) table set_has_answer_report {
         key = {
             hdr.carried.input: ternary;
             hdr.carried.phase_2[2:0]: ternary;
             hdr.bridged.is_last_cell[0:0]: ternary;
         }
-        actions = { set_has_answer_report_case_1; set_has_answer_report_case_2; NoAction; }
+        actions = { set_has_answer_report_choice; set_has_answer_report_choice_2; NoAction; }
         const entries = {
-            (0x10 &&& 0xf0, PHASE_FIRST_PASS, _): set_has_answer_report_case_1();
-            (0, PHASE_FIRST_PASS, _): set_has_answer_report_case_1();
-            (0x2 &&& 0xfb, PHASE_FIRST_PASS, _): set_has_answer_report_case_1();
-            (COMMAND_TICK, PHASE_FIRST_PASS, _): set_has_answer_report_case_1();
-            (COMMAND_HEARTBEAT, PHASE_FIRST_PASS, _): set_has_answer_report_case_1();
-            (0x0 &&& 0xe0, PHASE_FIRST_PASS, _): set_has_answer_report_case_2();
-            (_, PHASE_SWEEPING, 1): set_has_answer_report_case_2();
-            (_, _, _): set_has_answer_report_case_1();
+            (0x10 &&& 0xf0, PHASE_FIRST_PASS, _): set_has_answer_report_choice();
+            (0, PHASE_FIRST_PASS, _): set_has_answer_report_choice();
+            (0x2 &&& 0xfb, PHASE_FIRST_PASS, _): set_has_answer_report_choice();
+            (COMMAND_TICK, PHASE_FIRST_PASS, _): set_has_answer_report_choice();
+            (COMMAND_HEARTBEAT, PHASE_FIRST_PASS, _): set_has_answer_report_choice();
+            (0x0 &&& 0xe0, PHASE_FIRST_PASS, _): set_has_answer_report_choice_2();
+            (_, PHASE_SWEEPING, 1): set_has_answer_report_choice_2();
+            (_, _, _): set_has_answer_report_choice();
         }
         const default_action = NoAction();
         size = 8;
@@ -1714,31 +1723,31 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
     // An aggregate of each cell's window.
     Register<bit<32>, bit<16>>(65536) bars_min_price_word_0;
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_min_price_word_0) update_bars_min_price_word_2_case_1_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_min_price_word_0) update_bars_min_price_word_2_by_storing_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             cell = hdr.bridged.price_2;
         }
     };
-    action update_bars_min_price_word_2_case_1() {
-        hdr.results.old_bars_min_price_word_2 = update_bars_min_price_word_2_case_1_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_min_price_word_2_by_storing() {
+        hdr.results.old_bars_min_price_word_2 = update_bars_min_price_word_2_by_storing_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_min_price_word_0) update_bars_min_price_word_2_case_2_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_min_price_word_0) update_bars_min_price_word_2_by_condition_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             if (hdr.bridged.price_2 < cell) { cell = hdr.bridged.price_2; }
         }
     };
-    action update_bars_min_price_word_2_case_2() {
-        hdr.results.old_bars_min_price_word_2 = update_bars_min_price_word_2_case_2_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_min_price_word_2_by_condition() {
+        hdr.results.old_bars_min_price_word_2 = update_bars_min_price_word_2_by_condition_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_min_price_word_0) update_bars_min_price_word_2_case_3_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_min_price_word_0) update_bars_min_price_word_2_only_reading_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
         }
     };
-    action update_bars_min_price_word_2_case_3() {
-        hdr.results.old_bars_min_price_word_2 = update_bars_min_price_word_2_case_3_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_min_price_word_2_only_reading() {
+        hdr.results.old_bars_min_price_word_2 = update_bars_min_price_word_2_only_reading_alu.execute(hdr.bridged.bars_cell);
     }
     @stage(2) table update_bars_min_price_word_2 {
         key = {
@@ -1747,12 +1756,12 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             hdr.bridged.old_bars_symbol_2[0:0]: ternary;
             hdr.results.old_bars_min_price_word[1:0]: ternary;
         }
-        actions = { update_bars_min_price_word_2_case_1; update_bars_min_price_word_2_case_2; update_bars_min_price_word_2_case_3; NoAction; }
+        actions = { update_bars_min_price_word_2_by_storing; update_bars_min_price_word_2_by_condition; update_bars_min_price_word_2_only_reading; NoAction; }
         const entries = {
-            (0x1 &&& 0x1, _, _, _): update_bars_min_price_word_2_case_1();
-            (0x2 &&& 0x2, 1, 1, 0x1 &&& 0x1): update_bars_min_price_word_2_case_1();
-            (0x2 &&& 0x2, 1, 1, 0x2 &&& 0x2): update_bars_min_price_word_2_case_2();
-            (0x2 &&& 0x2, 1, 1, _): update_bars_min_price_word_2_case_3();
+            (0x1 &&& 0x1, _, _, _): update_bars_min_price_word_2_by_storing();
+            (0x2 &&& 0x2, 1, 1, 0x1 &&& 0x1): update_bars_min_price_word_2_by_storing();
+            (0x2 &&& 0x2, 1, 1, 0x2 &&& 0x2): update_bars_min_price_word_2_by_condition();
+            (0x2 &&& 0x2, 1, 1, _): update_bars_min_price_word_2_only_reading();
         }
         const default_action = NoAction();
         size = 4;
@@ -1761,31 +1770,31 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
     // An aggregate of each cell's window.
     Register<bit<32>, bit<16>>(65536) bars_sum_volume_word_1;
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_sum_volume_word_1) update_bars_sum_volume_word_2_case_1_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_sum_volume_word_1) update_bars_sum_volume_word_2_by_clearing_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             cell = 0;
         }
     };
-    action update_bars_sum_volume_word_2_case_1() {
-        hdr.results.old_bars_sum_volume_word_2 = update_bars_sum_volume_word_2_case_1_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_sum_volume_word_2_by_clearing() {
+        hdr.results.old_bars_sum_volume_word_2 = update_bars_sum_volume_word_2_by_clearing_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_sum_volume_word_1) update_bars_sum_volume_word_2_case_2_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_sum_volume_word_1) update_bars_sum_volume_word_2_from_old_value_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             cell = cell + 1;
         }
     };
-    action update_bars_sum_volume_word_2_case_2() {
-        hdr.results.old_bars_sum_volume_word_2 = update_bars_sum_volume_word_2_case_2_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_sum_volume_word_2_from_old_value() {
+        hdr.results.old_bars_sum_volume_word_2 = update_bars_sum_volume_word_2_from_old_value_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_sum_volume_word_1) update_bars_sum_volume_word_2_case_3_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_sum_volume_word_1) update_bars_sum_volume_word_2_only_reading_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
         }
     };
-    action update_bars_sum_volume_word_2_case_3() {
-        hdr.results.old_bars_sum_volume_word_2 = update_bars_sum_volume_word_2_case_3_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_sum_volume_word_2_only_reading() {
+        hdr.results.old_bars_sum_volume_word_2 = update_bars_sum_volume_word_2_only_reading_alu.execute(hdr.bridged.bars_cell);
     }
     @stage(2) table update_bars_sum_volume_word_2 {
         key = {
@@ -1796,15 +1805,15 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             hdr.results.old_bars_sum_volume_word[31:31]: ternary;
             meta.addend_2[31:31]: ternary;
         }
-        actions = { update_bars_sum_volume_word_2_case_1; update_bars_sum_volume_word_2_case_2; update_bars_sum_volume_word_2_case_3; NoAction; }
+        actions = { update_bars_sum_volume_word_2_by_clearing; update_bars_sum_volume_word_2_from_old_value; update_bars_sum_volume_word_2_only_reading; NoAction; }
         const entries = {
-            (_, 0x1 &&& 0x1, _, _, _, _): update_bars_sum_volume_word_2_case_1();
-            (1, 0x2 &&& 0x2, 1, 1, 1, _): update_bars_sum_volume_word_2_case_2();
-            (_, 0x2 &&& 0x2, 1, 1, 1, 1): update_bars_sum_volume_word_2_case_3();
-            (_, 0x2 &&& 0x2, 1, 1, 1, _): update_bars_sum_volume_word_2_case_2();
-            (1, 0x2 &&& 0x2, 1, 1, _, 1): update_bars_sum_volume_word_2_case_3();
-            (1, 0x2 &&& 0x2, 1, 1, _, _): update_bars_sum_volume_word_2_case_2();
-            (_, 0x2 &&& 0x2, 1, 1, _, _): update_bars_sum_volume_word_2_case_3();
+            (_, 0x1 &&& 0x1, _, _, _, _): update_bars_sum_volume_word_2_by_clearing();
+            (1, 0x2 &&& 0x2, 1, 1, 1, _): update_bars_sum_volume_word_2_from_old_value();
+            (_, 0x2 &&& 0x2, 1, 1, 1, 1): update_bars_sum_volume_word_2_only_reading();
+            (_, 0x2 &&& 0x2, 1, 1, 1, _): update_bars_sum_volume_word_2_from_old_value();
+            (1, 0x2 &&& 0x2, 1, 1, _, 1): update_bars_sum_volume_word_2_only_reading();
+            (1, 0x2 &&& 0x2, 1, 1, _, _): update_bars_sum_volume_word_2_from_old_value();
+            (_, 0x2 &&& 0x2, 1, 1, _, _): update_bars_sum_volume_word_2_only_reading();
         }
         const default_action = NoAction();
         size = 7;
@@ -1813,20 +1822,20 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // Remembers until when the host holds keys.
     // Until when the host holds keys, which a watcher that starts late has missed.
     Register<bit<32>, bit<1>>(1) on_host_until_2;
-    RegisterAction<bit<32>, bit<1>, bit<32>>(on_host_until_2) update_on_host_until_case_1_alu = {
+    RegisterAction<bit<32>, bit<1>, bit<32>>(on_host_until_2) update_on_host_until_only_reading_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
         }
     };
-    action update_on_host_until_case_1() {
-        hdr.results.old_on_host_until = update_on_host_until_case_1_alu.execute(1w0);
+    action update_on_host_until_only_reading() {
+        hdr.results.old_on_host_until = update_on_host_until_only_reading_alu.execute(1w0);
     }
-    RegisterAction<bit<32>, bit<1>, bit<32>>(on_host_until_2) update_on_host_until_case_2_alu = {
+    RegisterAction<bit<32>, bit<1>, bit<32>>(on_host_until_2) update_on_host_until_by_storing_alu = {
         void apply(inout bit<32> cell) {
             cell = meta.on_host_until_2_3;
         }
     };
-    action update_on_host_until_case_2() { update_on_host_until_case_2_alu.execute(1w0); }
+    action update_on_host_until_by_storing() { update_on_host_until_by_storing_alu.execute(1w0); }
     @stage(2) table update_on_host_until {
         key = {
             hdr.carried.input: ternary;
@@ -1835,12 +1844,12 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             hdr.bridged.old_bars_symbol[0:0]: ternary;
             hdr.bridged.old_bars_symbol_2[0:0]: ternary;
         }
-        actions = { update_on_host_until_case_1; update_on_host_until_case_2; NoAction; }
+        actions = { update_on_host_until_only_reading; update_on_host_until_by_storing; NoAction; }
         const entries = {
-            (COMMAND_PROBE, PHASE_FIRST_PASS, 1, 1, 1): update_on_host_until_case_1();
+            (COMMAND_PROBE, PHASE_FIRST_PASS, 1, 1, 1): update_on_host_until_only_reading();
             (_, _, 1, 1, 1): NoAction();
-            (_, _, 1, _, _): update_on_host_until_case_2();
-            (COMMAND_PROBE, PHASE_FIRST_PASS, _, _, _): update_on_host_until_case_1();
+            (_, _, 1, _, _): update_on_host_until_by_storing();
+            (COMMAND_PROBE, PHASE_FIRST_PASS, _, _, _): update_on_host_until_only_reading();
         }
         const default_action = NoAction();
         size = 4;
@@ -1865,22 +1874,22 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     }
 
     // Answers a command, and tells the next pass what is left to do.
-    action set_phase_case_1() { hdr.carried.phase_2 = 3; }
-    action set_phase_case_2() { hdr.carried.phase_2 = 0; }
+    action set_phase_choice() { hdr.carried.phase_2 = 3; }
+    action set_phase_choice_2() { hdr.carried.phase_2 = 0; }
     @stage(2) table set_phase {
         key = {
             hdr.carried.input: ternary;
             hdr.carried.phase_2[2:0]: ternary;
             hdr.bridged.is_last_cell[0:0]: ternary;
         }
-        actions = { set_phase_case_1; set_phase_case_2; NoAction; }
+        actions = { set_phase_choice; set_phase_choice_2; NoAction; }
         const entries = {
-            (COMMAND_END, PHASE_FIRST_PASS, _): set_phase_case_1();
-            (COMMAND_TICK, PHASE_FIRST_PASS, _): set_phase_case_1();
-            (COMMAND_HEARTBEAT, PHASE_FIRST_PASS, _): set_phase_case_1();
-            (_, PHASE_SWEEPING, 1): set_phase_case_2();
-            (_, PHASE_SWEEPING, _): set_phase_case_1();
-            (_, _, _): set_phase_case_2();
+            (COMMAND_END, PHASE_FIRST_PASS, _): set_phase_choice();
+            (COMMAND_TICK, PHASE_FIRST_PASS, _): set_phase_choice();
+            (COMMAND_HEARTBEAT, PHASE_FIRST_PASS, _): set_phase_choice();
+            (_, PHASE_SWEEPING, 1): set_phase_choice_2();
+            (_, PHASE_SWEEPING, _): set_phase_choice();
+            (_, _, _): set_phase_choice_2();
         }
         const default_action = NoAction();
         size = 6;
@@ -1889,22 +1898,22 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // ---- Stage 3 ----
 
     // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
-    action set_addend_2_case_1() { meta.addend_3 = hdr.results.old_bars_sum_volume_word_2 + 1; }
-    action set_addend_2_case_2() { meta.addend_3 = hdr.results.old_bars_sum_volume_word_2; }
+    action set_addend_2_choice() { meta.addend_3 = hdr.results.old_bars_sum_volume_word_2 + 1; }
+    action set_addend_2_choice_2() { meta.addend_3 = hdr.results.old_bars_sum_volume_word_2; }
     @stage(3) table set_addend_2 {
         key = {
             hdr.bridged.volume[31:31]: ternary;
             hdr.results.old_bars_sum_volume_word[31:31]: ternary;
             meta.addend_2[31:31]: ternary;
         }
-        actions = { set_addend_2_case_1; set_addend_2_case_2; NoAction; }
+        actions = { set_addend_2_choice; set_addend_2_choice_2; NoAction; }
         const entries = {
-            (1, 1, _): set_addend_2_case_1();
-            (_, 1, 1): set_addend_2_case_2();
-            (_, 1, _): set_addend_2_case_1();
-            (1, _, 1): set_addend_2_case_2();
-            (1, _, _): set_addend_2_case_1();
-            (_, _, _): set_addend_2_case_2();
+            (1, 1, _): set_addend_2_choice();
+            (_, 1, 1): set_addend_2_choice_2();
+            (_, 1, _): set_addend_2_choice();
+            (1, _, 1): set_addend_2_choice_2();
+            (1, _, _): set_addend_2_choice();
+            (_, _, _): set_addend_2_choice_2();
         }
         const default_action = NoAction();
         size = 6;
@@ -1913,31 +1922,31 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
     // An aggregate of each cell's window.
     Register<bit<32>, bit<16>>(65536) bars_max_price_word_0;
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_max_price_word_0) update_bars_max_price_word_2_case_1_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_max_price_word_0) update_bars_max_price_word_2_by_storing_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             cell = hdr.bridged.price_2;
         }
     };
-    action update_bars_max_price_word_2_case_1() {
-        hdr.results.old_bars_max_price_word_2 = update_bars_max_price_word_2_case_1_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_max_price_word_2_by_storing() {
+        hdr.results.old_bars_max_price_word_2 = update_bars_max_price_word_2_by_storing_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_max_price_word_0) update_bars_max_price_word_2_case_2_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_max_price_word_0) update_bars_max_price_word_2_by_condition_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             if (hdr.bridged.price_2 > cell) { cell = hdr.bridged.price_2; }
         }
     };
-    action update_bars_max_price_word_2_case_2() {
-        hdr.results.old_bars_max_price_word_2 = update_bars_max_price_word_2_case_2_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_max_price_word_2_by_condition() {
+        hdr.results.old_bars_max_price_word_2 = update_bars_max_price_word_2_by_condition_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_max_price_word_0) update_bars_max_price_word_2_case_3_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_max_price_word_0) update_bars_max_price_word_2_only_reading_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
         }
     };
-    action update_bars_max_price_word_2_case_3() {
-        hdr.results.old_bars_max_price_word_2 = update_bars_max_price_word_2_case_3_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_max_price_word_2_only_reading() {
+        hdr.results.old_bars_max_price_word_2 = update_bars_max_price_word_2_only_reading_alu.execute(hdr.bridged.bars_cell);
     }
     @stage(3) table update_bars_max_price_word_2 {
         key = {
@@ -1946,12 +1955,12 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             hdr.bridged.old_bars_symbol_2[0:0]: ternary;
             hdr.results.old_bars_max_price_word[1:0]: ternary;
         }
-        actions = { update_bars_max_price_word_2_case_1; update_bars_max_price_word_2_case_2; update_bars_max_price_word_2_case_3; NoAction; }
+        actions = { update_bars_max_price_word_2_by_storing; update_bars_max_price_word_2_by_condition; update_bars_max_price_word_2_only_reading; NoAction; }
         const entries = {
-            (0x1 &&& 0x1, _, _, _): update_bars_max_price_word_2_case_1();
-            (0x2 &&& 0x2, 1, 1, 0x1 &&& 0x1): update_bars_max_price_word_2_case_1();
-            (0x2 &&& 0x2, 1, 1, 0x2 &&& 0x2): update_bars_max_price_word_2_case_2();
-            (0x2 &&& 0x2, 1, 1, _): update_bars_max_price_word_2_case_3();
+            (0x1 &&& 0x1, _, _, _): update_bars_max_price_word_2_by_storing();
+            (0x2 &&& 0x2, 1, 1, 0x1 &&& 0x1): update_bars_max_price_word_2_by_storing();
+            (0x2 &&& 0x2, 1, 1, 0x2 &&& 0x2): update_bars_max_price_word_2_by_condition();
+            (0x2 &&& 0x2, 1, 1, _): update_bars_max_price_word_2_only_reading();
         }
         const default_action = NoAction();
         size = 4;
@@ -1960,31 +1969,31 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
     // An aggregate of each cell's window.
     Register<bit<32>, bit<16>>(65536) bars_count_word_1;
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_count_word_1) update_bars_count_word_2_case_1_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_count_word_1) update_bars_count_word_2_by_clearing_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             cell = 0;
         }
     };
-    action update_bars_count_word_2_case_1() {
-        hdr.results.old_bars_count_word_2 = update_bars_count_word_2_case_1_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_count_word_2_by_clearing() {
+        hdr.results.old_bars_count_word_2 = update_bars_count_word_2_by_clearing_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_count_word_1) update_bars_count_word_2_case_2_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_count_word_1) update_bars_count_word_2_only_reading_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
         }
     };
-    action update_bars_count_word_2_case_2() {
-        hdr.results.old_bars_count_word_2 = update_bars_count_word_2_case_2_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_count_word_2_only_reading() {
+        hdr.results.old_bars_count_word_2 = update_bars_count_word_2_only_reading_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_count_word_1) update_bars_count_word_2_case_3_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_count_word_1) update_bars_count_word_2_from_old_value_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             cell = cell + 1;
         }
     };
-    action update_bars_count_word_2_case_3() {
-        hdr.results.old_bars_count_word_2 = update_bars_count_word_2_case_3_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_count_word_2_from_old_value() {
+        hdr.results.old_bars_count_word_2 = update_bars_count_word_2_from_old_value_alu.execute(hdr.bridged.bars_cell);
     }
     @stage(3) table update_bars_count_word_2 {
         key = {
@@ -1993,12 +2002,12 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             hdr.bridged.old_bars_symbol_2[0:0]: ternary;
             hdr.results.old_bars_count_word: ternary;
         }
-        actions = { update_bars_count_word_2_case_1; update_bars_count_word_2_case_2; update_bars_count_word_2_case_3; NoAction; }
+        actions = { update_bars_count_word_2_by_clearing; update_bars_count_word_2_only_reading; update_bars_count_word_2_from_old_value; NoAction; }
         const entries = {
-            (0x1 &&& 0x1, _, _, _): update_bars_count_word_2_case_1();
-            (0x2 &&& 0x2, 1, 1, 0xfffffffe): update_bars_count_word_2_case_2();
-            (0x2 &&& 0x2, 1, 1, 0xfffffffe &&& 0xfffffffe): update_bars_count_word_2_case_3();
-            (0x2 &&& 0x2, 1, 1, _): update_bars_count_word_2_case_2();
+            (0x1 &&& 0x1, _, _, _): update_bars_count_word_2_by_clearing();
+            (0x2 &&& 0x2, 1, 1, 0xfffffffe): update_bars_count_word_2_only_reading();
+            (0x2 &&& 0x2, 1, 1, 0xfffffffe &&& 0xfffffffe): update_bars_count_word_2_from_old_value();
+            (0x2 &&& 0x2, 1, 1, _): update_bars_count_word_2_only_reading();
         }
         const default_action = NoAction();
         size = 4;
@@ -2021,31 +2030,31 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // line 4: select symbol, window_start, min(price) as low, max(price) as high, count(*) as trades, sum(volume)  ...
     // An aggregate of each cell's window.
     Register<bit<32>, bit<16>>(65536) bars_sum_volume_word_2;
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_sum_volume_word_2) update_bars_sum_volume_word_3_case_1_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_sum_volume_word_2) update_bars_sum_volume_word_3_by_clearing_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             cell = 0;
         }
     };
-    action update_bars_sum_volume_word_3_case_1() {
-        hdr.results.old_bars_sum_volume_word_3 = update_bars_sum_volume_word_3_case_1_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_sum_volume_word_3_by_clearing() {
+        hdr.results.old_bars_sum_volume_word_3 = update_bars_sum_volume_word_3_by_clearing_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_sum_volume_word_2) update_bars_sum_volume_word_3_case_2_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_sum_volume_word_2) update_bars_sum_volume_word_3_only_reading_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
         }
     };
-    action update_bars_sum_volume_word_3_case_2() {
-        hdr.results.old_bars_sum_volume_word_3 = update_bars_sum_volume_word_3_case_2_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_sum_volume_word_3_only_reading() {
+        hdr.results.old_bars_sum_volume_word_3 = update_bars_sum_volume_word_3_only_reading_alu.execute(hdr.bridged.bars_cell);
     }
-    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_sum_volume_word_2) update_bars_sum_volume_word_3_case_3_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<32>>(bars_sum_volume_word_2) update_bars_sum_volume_word_3_from_old_value_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             cell = cell + 1;
         }
     };
-    action update_bars_sum_volume_word_3_case_3() {
-        hdr.results.old_bars_sum_volume_word_3 = update_bars_sum_volume_word_3_case_3_alu.execute(hdr.bridged.bars_cell);
+    action update_bars_sum_volume_word_3_from_old_value() {
+        hdr.results.old_bars_sum_volume_word_3 = update_bars_sum_volume_word_3_from_old_value_alu.execute(hdr.bridged.bars_cell);
     }
     @stage(4) table update_bars_sum_volume_word_3 {
         key = {
@@ -2055,12 +2064,12 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             hdr.results.old_bars_sum_volume_word_2[31:31]: ternary;
             meta.addend_3[31:31]: ternary;
         }
-        actions = { update_bars_sum_volume_word_3_case_1; update_bars_sum_volume_word_3_case_2; update_bars_sum_volume_word_3_case_3; NoAction; }
+        actions = { update_bars_sum_volume_word_3_by_clearing; update_bars_sum_volume_word_3_only_reading; update_bars_sum_volume_word_3_from_old_value; NoAction; }
         const entries = {
-            (0x1 &&& 0x1, _, _, _, _): update_bars_sum_volume_word_3_case_1();
-            (0x2 &&& 0x2, 1, 1, 1, 1): update_bars_sum_volume_word_3_case_2();
-            (0x2 &&& 0x2, 1, 1, 1, _): update_bars_sum_volume_word_3_case_3();
-            (0x2 &&& 0x2, 1, 1, _, _): update_bars_sum_volume_word_3_case_2();
+            (0x1 &&& 0x1, _, _, _, _): update_bars_sum_volume_word_3_by_clearing();
+            (0x2 &&& 0x2, 1, 1, 1, 1): update_bars_sum_volume_word_3_only_reading();
+            (0x2 &&& 0x2, 1, 1, 1, _): update_bars_sum_volume_word_3_from_old_value();
+            (0x2 &&& 0x2, 1, 1, _, _): update_bars_sum_volume_word_3_only_reading();
         }
         const default_action = NoAction();
         size = 4;
@@ -2105,16 +2114,16 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     }
 
     // Decides whether the packet is reported, recirculated or dropped.
-    action send_frame_case_1() {
+    action send_frame_choice() {
         deparsing.drop_ctl = 1;
         deparsing.mirror_type = REPORT_MIRROR; meta.session = 1;
     }
-    action send_frame_case_2() {
+    action send_frame_choice_2() {
         deparsing.drop_ctl = 0;
         deparsing.mirror_type = REPORT_MIRROR; meta.session = 1;
     }
-    action send_frame_case_3() { deparsing.drop_ctl = 1; }
-    action send_frame_case_4() { deparsing.drop_ctl = 0; }
+    action send_frame_choice_3() { deparsing.drop_ctl = 1; }
+    action send_frame_choice_4() { deparsing.drop_ctl = 0; }
     @stage(4) table send_frame {
         key = {
             hdr.carried.phase_2[2:0]: ternary;
@@ -2128,28 +2137,28 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             hdr.results.has_probe_report[0:0]: ternary;
             hdr.results.has_probe_report_2[0:0]: ternary;
         }
-        actions = { send_frame_case_1; send_frame_case_2; send_frame_case_3; send_frame_case_4; NoAction; }
+        actions = { send_frame_choice; send_frame_choice_2; send_frame_choice_3; send_frame_choice_4; NoAction; }
         const entries = {
-            (PHASE_FIRST_PASS, 1, _, _, _, _, _, _, _, _): send_frame_case_1();
-            (_, 1, _, _, _, _, _, _, _, _): send_frame_case_2();
-            (PHASE_FIRST_PASS, _, _, _, 1, _, _, _, _, _): send_frame_case_1();
-            (_, _, _, _, 1, _, _, _, _, _): send_frame_case_2();
-            (PHASE_FIRST_PASS, _, _, _, _, 1, _, _, _, _): send_frame_case_1();
-            (_, _, _, _, _, 1, _, _, _, _): send_frame_case_2();
-            (PHASE_FIRST_PASS, _, 1, _, _, _, _, _, _, _): send_frame_case_1();
-            (_, _, 1, _, _, _, _, _, _, _): send_frame_case_2();
-            (PHASE_FIRST_PASS, _, _, _, _, _, 1, _, _, _): send_frame_case_1();
-            (_, _, _, _, _, _, 1, _, _, _): send_frame_case_2();
-            (PHASE_FIRST_PASS, _, _, _, _, _, _, 1, _, _): send_frame_case_1();
-            (_, _, _, _, _, _, _, 1, _, _): send_frame_case_2();
-            (PHASE_FIRST_PASS, _, _, _, _, _, _, _, 1, _): send_frame_case_1();
-            (_, _, _, _, _, _, _, _, 1, _): send_frame_case_2();
-            (PHASE_FIRST_PASS, _, _, _, _, _, _, _, _, 1): send_frame_case_1();
-            (_, _, _, _, _, _, _, _, _, 1): send_frame_case_2();
-            (PHASE_FIRST_PASS, _, _, 1, _, _, _, _, _, _): send_frame_case_1();
-            (_, _, _, 1, _, _, _, _, _, _): send_frame_case_2();
-            (PHASE_FIRST_PASS, _, _, _, _, _, _, _, _, _): send_frame_case_3();
-            (_, _, _, _, _, _, _, _, _, _): send_frame_case_4();
+            (PHASE_FIRST_PASS, 1, _, _, _, _, _, _, _, _): send_frame_choice();
+            (_, 1, _, _, _, _, _, _, _, _): send_frame_choice_2();
+            (PHASE_FIRST_PASS, _, _, _, 1, _, _, _, _, _): send_frame_choice();
+            (_, _, _, _, 1, _, _, _, _, _): send_frame_choice_2();
+            (PHASE_FIRST_PASS, _, _, _, _, 1, _, _, _, _): send_frame_choice();
+            (_, _, _, _, _, 1, _, _, _, _): send_frame_choice_2();
+            (PHASE_FIRST_PASS, _, 1, _, _, _, _, _, _, _): send_frame_choice();
+            (_, _, 1, _, _, _, _, _, _, _): send_frame_choice_2();
+            (PHASE_FIRST_PASS, _, _, _, _, _, 1, _, _, _): send_frame_choice();
+            (_, _, _, _, _, _, 1, _, _, _): send_frame_choice_2();
+            (PHASE_FIRST_PASS, _, _, _, _, _, _, 1, _, _): send_frame_choice();
+            (_, _, _, _, _, _, _, 1, _, _): send_frame_choice_2();
+            (PHASE_FIRST_PASS, _, _, _, _, _, _, _, 1, _): send_frame_choice();
+            (_, _, _, _, _, _, _, _, 1, _): send_frame_choice_2();
+            (PHASE_FIRST_PASS, _, _, _, _, _, _, _, _, 1): send_frame_choice();
+            (_, _, _, _, _, _, _, _, _, 1): send_frame_choice_2();
+            (PHASE_FIRST_PASS, _, _, 1, _, _, _, _, _, _): send_frame_choice();
+            (_, _, _, 1, _, _, _, _, _, _): send_frame_choice_2();
+            (PHASE_FIRST_PASS, _, _, _, _, _, _, _, _, _): send_frame_choice_3();
+            (_, _, _, _, _, _, _, _, _, _): send_frame_choice_4();
         }
         const default_action = NoAction();
         size = 20;
@@ -2157,7 +2166,7 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
 
     apply {
         if (!hdr.results.isValid()) {
-            p4cep_c1fb9dd5.apply();
+            p4cep_01e86a79.apply();
         } else {
             // ---- Stage 0 ----
             update_bars_min_price_word.apply();

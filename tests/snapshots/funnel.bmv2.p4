@@ -7,7 +7,7 @@
 #include <v1model.p4>
 
 // Identifies the program, whatever its comments and entries.
-const bit<32> PROGRAM = 0xaffbfed8;
+const bit<32> PROGRAM = 0x6b38673a;
 // The field list of the metadata that a packet keeps from pass to pass.
 const bit<8> CARRIED = 1;
 const bit<32> REPORT_SESSION = 1;
@@ -133,6 +133,7 @@ header report_t {
     bit<384> word_9;
 }
 
+const bit<8> IPV4_WITHOUT_OPTIONS = 69;
 const bit<16> COMMAND_END = 2;
 const bit<16> COMMAND_TICK = 4;
 const bit<16> COMMAND_HELLO = 5;
@@ -311,7 +312,7 @@ parser CepParser(packet_in packet, out headers_t hdr, inout metadata_t meta, ino
         meta.offset = meta.offset + ((bit<32>)(bit<4>)hdr.ipv4.version_words * 4);
         meta.client = 8w4 ++ (bit<128>)hdr.ipv4.source;
         meta.server = 8w4 ++ (bit<128>)hdr.ipv4.destination;
-        transition select((bit<1>)(hdr.ipv4.version_words == 69 && (hdr.ipv4.fragment & 0x3fff) == 0 && hdr.ipv4.length != 0)) {
+        transition select((bit<1>)(hdr.ipv4.version_words == IPV4_WITHOUT_OPTIONS && (hdr.ipv4.fragment & 0x3fff) == 0 && hdr.ipv4.length != 0)) {
             1: parse_ipv4_payload;
             default: parse_ipv4_unusual;
         }
@@ -771,7 +772,7 @@ parser CepParser(packet_in packet, out headers_t hdr, inout metadata_t meta, ino
     state parse_unread {
         packet.advance(meta.offset << 3);
         transition select(meta.input) {
-            19: parse_payload;
+            19 /* INPUT_SEGMENT */: parse_payload;
             default: accept;
         }
     }
@@ -816,8 +817,8 @@ control ArriveStep(inout headers_t hdr, inout metadata_t meta, inout standard_me
     }
 
     // One entry, read on a packet's first pass. Rewriting it moves every later packet to the other bank of entries.
-    @name(".p4cep_affbfed8")
-    table p4cep_affbfed8 {
+    @name(".p4cep_6b38673a")
+    table p4cep_6b38673a {
         key = { meta.resumed: exact; }
         actions = { use_settings; }
         const default_action = use_settings(0, 0, 0);
@@ -870,7 +871,7 @@ control ArriveStep(inout headers_t hdr, inout metadata_t meta, inout standard_me
     }
 
     apply {
-        p4cep_affbfed8.apply();
+        p4cep_6b38673a.apply();
         meta.from_operator = (bit<1>)(hdr.ethernet.addresses == meta.operator_addresses
             && meta.operator_addresses[89:89] == 1);
         if (hdr.tag.isValid() && meta.from_operator == 1) {

@@ -8,7 +8,7 @@
 #include <tna.p4>
 
 // Identifies the program, whatever its comments and entries.
-const bit<32> PROGRAM = 0x7541b56c;
+const bit<32> PROGRAM = 0xe8539188;
 const bit<7> LOOP_PORT = 68;
 const MirrorType_t REPORT_MIRROR = 1;
 
@@ -282,7 +282,7 @@ header carried_t {
     bit<8> is_oldest;
 }
 
-// Those of the other two, which a packet that has recirculated does not need.
+// The bytes in front of carried_t, which the parser skips in a packet that has recirculated.
 const bit<32> SPENT_BYTES = 33;
 
 // If the parser has taken the frame's checksum, the port writes the new one over this, and not over the last fields.
@@ -1035,42 +1035,50 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     // Stamps live traffic with the time of day.
     // How often the chip's timer has wrapped around, for each half of its range.
     Register<pair_t, bit<1>>(1) timer_wraps;
-    RegisterAction<pair_t, bit<1>, bit<32>>(timer_wraps) update_timer_wraps_case_1_alu = {
+    RegisterAction<pair_t, bit<1>, bit<32>>(timer_wraps) update_timer_wraps_only_reading_alu = {
         void apply(inout pair_t cell, out bit<32> result) {
             result = cell.low;
         }
     };
-    action update_timer_wraps_case_1() { meta.timer_wraps_2 = update_timer_wraps_case_1_alu.execute(1w0); }
-    RegisterAction<pair_t, bit<1>, bit<32>>(timer_wraps) update_timer_wraps_case_2_alu = {
+    action update_timer_wraps_only_reading() {
+        meta.timer_wraps_2 = update_timer_wraps_only_reading_alu.execute(1w0);
+    }
+    RegisterAction<pair_t, bit<1>, bit<32>>(timer_wraps) update_timer_wraps_from_old_value_alu = {
         void apply(inout pair_t cell, out bit<32> result) {
             result = cell.low;
             cell.high = cell.low;
         }
     };
-    action update_timer_wraps_case_2() { meta.timer_wraps_2 = update_timer_wraps_case_2_alu.execute(1w0); }
-    RegisterAction<pair_t, bit<1>, bit<32>>(timer_wraps) update_timer_wraps_case_3_alu = {
+    action update_timer_wraps_from_old_value() {
+        meta.timer_wraps_2 = update_timer_wraps_from_old_value_alu.execute(1w0);
+    }
+    RegisterAction<pair_t, bit<1>, bit<32>>(timer_wraps) update_timer_wraps_only_reading_2_alu = {
         void apply(inout pair_t cell, out bit<32> result) {
             result = cell.high;
         }
     };
-    action update_timer_wraps_case_3() { meta.timer_wraps_2 = update_timer_wraps_case_3_alu.execute(1w0); }
-    RegisterAction<pair_t, bit<1>, bit<32>>(timer_wraps) update_timer_wraps_case_4_alu = {
+    action update_timer_wraps_only_reading_2() {
+        meta.timer_wraps_2 = update_timer_wraps_only_reading_2_alu.execute(1w0);
+    }
+    RegisterAction<pair_t, bit<1>, bit<32>>(timer_wraps) update_timer_wraps_from_old_value_2_alu = {
         void apply(inout pair_t cell, out bit<32> result) {
             result = cell.high;
             cell.low = cell.high + 1;
         }
     };
-    action update_timer_wraps_case_4() { meta.timer_wraps_2 = update_timer_wraps_case_4_alu.execute(1w0); }
+    action update_timer_wraps_from_old_value_2() {
+        meta.timer_wraps_2 = update_timer_wraps_from_old_value_2_alu.execute(1w0);
+    }
     @stage(0) table update_timer_wraps {
         key = {
             parsed.global_tstamp[47:46]: ternary;
         }
-        actions = { update_timer_wraps_case_1; update_timer_wraps_case_2; update_timer_wraps_case_3; update_timer_wraps_case_4; NoAction; }
+        actions = { update_timer_wraps_only_reading; update_timer_wraps_from_old_value; update_timer_wraps_only_reading_2; update_timer_wraps_from_old_value_2; NoAction; }
         const entries = {
-            (0): update_timer_wraps_case_1();
-            (1): update_timer_wraps_case_2();
-            (2): update_timer_wraps_case_3();
-            (_): update_timer_wraps_case_4();
+            (0): update_timer_wraps_only_reading();
+            (1): update_timer_wraps_from_old_value();
+            (2): update_timer_wraps_only_reading_2();
+            (_): update_timer_wraps_from_old_value_2();
         }
         const default_action = NoAction();
         size = 4;
@@ -1079,31 +1087,31 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     // Stamps live traffic with the time of day.
     // Nanoseconds from 1970 to the start of the switch.
     Register<bit<32>, bit<1>>(1) utc_offset_low;
-    RegisterAction<bit<32>, bit<1>, bit<32>>(utc_offset_low) update_utc_offset_low_case_1_alu = {
+    RegisterAction<bit<32>, bit<1>, bit<32>>(utc_offset_low) update_utc_offset_low_by_storing_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             cell = hdr.carried.time_low;
         }
     };
-    action update_utc_offset_low_case_1() {
-        meta.old_utc_offset_low = update_utc_offset_low_case_1_alu.execute(1w0);
+    action update_utc_offset_low_by_storing() {
+        meta.old_utc_offset_low = update_utc_offset_low_by_storing_alu.execute(1w0);
     }
-    RegisterAction<bit<32>, bit<1>, bit<32>>(utc_offset_low) update_utc_offset_low_case_2_alu = {
+    RegisterAction<bit<32>, bit<1>, bit<32>>(utc_offset_low) update_utc_offset_low_only_reading_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
         }
     };
-    action update_utc_offset_low_case_2() {
-        meta.old_utc_offset_low = update_utc_offset_low_case_2_alu.execute(1w0);
+    action update_utc_offset_low_only_reading() {
+        meta.old_utc_offset_low = update_utc_offset_low_only_reading_alu.execute(1w0);
     }
     @stage(0) table update_utc_offset_low {
         key = {
             hdr.carried.input: ternary;
         }
-        actions = { update_utc_offset_low_case_1; update_utc_offset_low_case_2; NoAction; }
+        actions = { update_utc_offset_low_by_storing; update_utc_offset_low_only_reading; NoAction; }
         const entries = {
-            (COMMAND_OFFSET): update_utc_offset_low_case_1();
-            (_): update_utc_offset_low_case_2();
+            (COMMAND_OFFSET): update_utc_offset_low_by_storing();
+            (_): update_utc_offset_low_only_reading();
         }
         const default_action = NoAction();
         size = 2;
@@ -1289,31 +1297,31 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     // Stamps live traffic with the time of day.
     // Nanoseconds from 1970 to the start of the switch.
     Register<bit<32>, bit<1>>(1) utc_offset_high;
-    RegisterAction<bit<32>, bit<1>, bit<32>>(utc_offset_high) update_utc_offset_high_case_1_alu = {
+    RegisterAction<bit<32>, bit<1>, bit<32>>(utc_offset_high) update_utc_offset_high_by_storing_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             cell = hdr.carried.time_high;
         }
     };
-    action update_utc_offset_high_case_1() {
-        meta.old_utc_offset_high = update_utc_offset_high_case_1_alu.execute(1w0);
+    action update_utc_offset_high_by_storing() {
+        meta.old_utc_offset_high = update_utc_offset_high_by_storing_alu.execute(1w0);
     }
-    RegisterAction<bit<32>, bit<1>, bit<32>>(utc_offset_high) update_utc_offset_high_case_2_alu = {
+    RegisterAction<bit<32>, bit<1>, bit<32>>(utc_offset_high) update_utc_offset_high_only_reading_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
         }
     };
-    action update_utc_offset_high_case_2() {
-        meta.old_utc_offset_high = update_utc_offset_high_case_2_alu.execute(1w0);
+    action update_utc_offset_high_only_reading() {
+        meta.old_utc_offset_high = update_utc_offset_high_only_reading_alu.execute(1w0);
     }
     @stage(1) table update_utc_offset_high {
         key = {
             hdr.carried.input: ternary;
         }
-        actions = { update_utc_offset_high_case_1; update_utc_offset_high_case_2; NoAction; }
+        actions = { update_utc_offset_high_by_storing; update_utc_offset_high_only_reading; NoAction; }
         const entries = {
-            (COMMAND_OFFSET): update_utc_offset_high_case_1();
-            (_): update_utc_offset_high_case_2();
+            (COMMAND_OFFSET): update_utc_offset_high_by_storing();
+            (_): update_utc_offset_high_only_reading();
         }
         const default_action = NoAction();
         size = 2;
@@ -1465,8 +1473,8 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     }
 
     // Tells segments with a payload from other packets.
-    action set_input_case_1() { meta.input_2 = 18; }
-    action set_input_case_2() { meta.input_2 = hdr.carried.input; }
+    action set_input_choice() { meta.input_2 = 18; }
+    action set_input_choice_2() { meta.input_2 = hdr.carried.input; }
     @stage(3) table set_input {
         key = {
             hdr.carried.input: ternary;
@@ -1477,26 +1485,26 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
             meta.header_bytes_2[15:15]: ternary;
             meta.compared_left: ternary;
         }
-        actions = { set_input_case_1; set_input_case_2; NoAction; }
+        actions = { set_input_choice; set_input_choice_2; NoAction; }
         const entries = {
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0, 1, true, _, _): set_input_case_1();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0, _, true, _, _): set_input_case_2();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0, _, _, _, _): set_input_case_1();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0x8000 &&& 0x8000, _, _, 1, 0x8000 &&& 0x8000): set_input_case_1();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0x8000 &&& 0x8000, _, _, 1, 0): set_input_case_1();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0x8000 &&& 0x8000, _, _, _, _): set_input_case_2();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, _, 1, _): set_input_case_1();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, _, _, 0x8000 &&& 0x8000): set_input_case_1();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, _, _, 0): set_input_case_1();
-            (_, _, _, _, _, _, _): set_input_case_2();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0, 1, true, _, _): set_input_choice();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0, _, true, _, _): set_input_choice_2();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0, _, _, _, _): set_input_choice();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0x8000 &&& 0x8000, _, _, 1, 0x8000 &&& 0x8000): set_input_choice();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0x8000 &&& 0x8000, _, _, 1, 0): set_input_choice();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0x8000 &&& 0x8000, _, _, _, _): set_input_choice_2();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, _, 1, _): set_input_choice();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, _, _, 0x8000 &&& 0x8000): set_input_choice();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, _, _, 0): set_input_choice();
+            (_, _, _, _, _, _, _): set_input_choice_2();
         }
         const default_action = NoAction();
         size = 10;
     }
 
     // Stamps live traffic with the time of day.
-    action set_time_high_case_1() { hdr.carried.time_high = meta.time_of_day_3 + 1; }
-    action set_time_high_case_2() { hdr.carried.time_high = meta.time_of_day_3; }
+    action set_time_high_choice() { hdr.carried.time_high = meta.time_of_day_3 + 1; }
+    action set_time_high_choice_2() { hdr.carried.time_high = meta.time_of_day_3; }
     @stage(3) table set_time_high {
         key = {
             hdr.carried.input: ternary;
@@ -1506,47 +1514,47 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
             meta.old_utc_offset_low[31:31]: ternary;
             meta.time_of_day[31:31]: ternary;
         }
-        actions = { set_time_high_case_1; set_time_high_case_2; NoAction; }
+        actions = { set_time_high_choice; set_time_high_choice_2; NoAction; }
         const entries = {
-            (COMMAND_HELLO, PHASE_FIRST_PASS, true, 1, 1, _): set_time_high_case_1();
-            (COMMAND_HELLO, PHASE_FIRST_PASS, true, 1, _, 1): set_time_high_case_2();
-            (COMMAND_HELLO, PHASE_FIRST_PASS, true, 1, _, _): set_time_high_case_1();
-            (COMMAND_HELLO, PHASE_FIRST_PASS, true, _, 1, 1): set_time_high_case_2();
-            (COMMAND_HELLO, PHASE_FIRST_PASS, true, _, 1, _): set_time_high_case_1();
-            (COMMAND_HELLO, PHASE_FIRST_PASS, true, _, _, _): set_time_high_case_2();
-            (COMMAND_HEARTBEAT, PHASE_FIRST_PASS, true, 1, 1, _): set_time_high_case_1();
-            (COMMAND_HEARTBEAT, PHASE_FIRST_PASS, true, 1, _, 1): set_time_high_case_2();
-            (COMMAND_HEARTBEAT, PHASE_FIRST_PASS, true, 1, _, _): set_time_high_case_1();
-            (COMMAND_HEARTBEAT, PHASE_FIRST_PASS, true, _, 1, 1): set_time_high_case_2();
-            (COMMAND_HEARTBEAT, PHASE_FIRST_PASS, true, _, 1, _): set_time_high_case_1();
-            (COMMAND_HEARTBEAT, PHASE_FIRST_PASS, true, _, _, _): set_time_high_case_2();
+            (COMMAND_HELLO, PHASE_FIRST_PASS, true, 1, 1, _): set_time_high_choice();
+            (COMMAND_HELLO, PHASE_FIRST_PASS, true, 1, _, 1): set_time_high_choice_2();
+            (COMMAND_HELLO, PHASE_FIRST_PASS, true, 1, _, _): set_time_high_choice();
+            (COMMAND_HELLO, PHASE_FIRST_PASS, true, _, 1, 1): set_time_high_choice_2();
+            (COMMAND_HELLO, PHASE_FIRST_PASS, true, _, 1, _): set_time_high_choice();
+            (COMMAND_HELLO, PHASE_FIRST_PASS, true, _, _, _): set_time_high_choice_2();
+            (COMMAND_HEARTBEAT, PHASE_FIRST_PASS, true, 1, 1, _): set_time_high_choice();
+            (COMMAND_HEARTBEAT, PHASE_FIRST_PASS, true, 1, _, 1): set_time_high_choice_2();
+            (COMMAND_HEARTBEAT, PHASE_FIRST_PASS, true, 1, _, _): set_time_high_choice();
+            (COMMAND_HEARTBEAT, PHASE_FIRST_PASS, true, _, 1, 1): set_time_high_choice_2();
+            (COMMAND_HEARTBEAT, PHASE_FIRST_PASS, true, _, 1, _): set_time_high_choice();
+            (COMMAND_HEARTBEAT, PHASE_FIRST_PASS, true, _, _, _): set_time_high_choice_2();
             (_, PHASE_FIRST_PASS, true, _, _, _): NoAction();
-            (_, PHASE_FIRST_PASS, _, 1, 1, _): set_time_high_case_1();
-            (_, PHASE_FIRST_PASS, _, 1, _, 1): set_time_high_case_2();
-            (_, PHASE_FIRST_PASS, _, 1, _, _): set_time_high_case_1();
-            (_, PHASE_FIRST_PASS, _, _, 1, 1): set_time_high_case_2();
-            (_, PHASE_FIRST_PASS, _, _, 1, _): set_time_high_case_1();
-            (_, PHASE_FIRST_PASS, _, _, _, _): set_time_high_case_2();
+            (_, PHASE_FIRST_PASS, _, 1, 1, _): set_time_high_choice();
+            (_, PHASE_FIRST_PASS, _, 1, _, 1): set_time_high_choice_2();
+            (_, PHASE_FIRST_PASS, _, 1, _, _): set_time_high_choice();
+            (_, PHASE_FIRST_PASS, _, _, 1, 1): set_time_high_choice_2();
+            (_, PHASE_FIRST_PASS, _, _, 1, _): set_time_high_choice();
+            (_, PHASE_FIRST_PASS, _, _, _, _): set_time_high_choice_2();
         }
         const default_action = NoAction();
         size = 19;
     }
 
     // Works out how much of the payload is left to scan.
-    action set_left_case_1() { hdr.carried.left = 0xffff; }
-    action set_left_case_2() { hdr.carried.left = 0; }
-    action set_left_case_3() { hdr.carried.left = hdr.carried.left - meta.bytes_taken_2; }
+    action set_left_choice() { hdr.carried.left = 0xffff; }
+    action set_left_choice_2() { hdr.carried.left = 0; }
+    action set_left_choice_3() { hdr.carried.left = hdr.carried.left - meta.bytes_taken_2; }
     @stage(3) table set_left {
         key = {
             hdr.carried.phase_2[2:0]: ternary;
             hdr.carried.left: ternary;
             meta.has_tail[0:0]: ternary;
         }
-        actions = { set_left_case_1; set_left_case_2; set_left_case_3; NoAction; }
+        actions = { set_left_choice; set_left_choice_2; set_left_choice_3; NoAction; }
         const entries = {
-            (PHASE_FIRST_PASS, 0, _): set_left_case_1();
-            (_, _, 1): set_left_case_2();
-            (_, _, _): set_left_case_3();
+            (PHASE_FIRST_PASS, 0, _): set_left_choice();
+            (_, _, 1): set_left_choice_2();
+            (_, _, _): set_left_choice_3();
         }
         const default_action = NoAction();
         size = 3;
@@ -1621,28 +1629,32 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     // Moves the clock on.
     // The latest time so far, in nanoseconds.
     Register<bit<32>, bit<1>>(1) clock_high_2;
-    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_high_2) update_clock_high_case_1_alu = {
+    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_high_2) update_clock_high_by_condition_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
             if (hdr.carried.time_high > cell) { cell = hdr.carried.time_high; }
         }
     };
-    action update_clock_high_case_1() { meta.old_clock_high = update_clock_high_case_1_alu.execute(1w0); }
-    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_high_2) update_clock_high_case_2_alu = {
+    action update_clock_high_by_condition() {
+        meta.old_clock_high = update_clock_high_by_condition_alu.execute(1w0);
+    }
+    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_high_2) update_clock_high_only_reading_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
         }
     };
-    action update_clock_high_case_2() { meta.old_clock_high = update_clock_high_case_2_alu.execute(1w0); }
+    action update_clock_high_only_reading() {
+        meta.old_clock_high = update_clock_high_only_reading_alu.execute(1w0);
+    }
     @stage(5) table update_clock_high {
         key = {
             hdr.carried.input: ternary;
             hdr.carried.phase_2[2:0]: ternary;
         }
-        actions = { update_clock_high_case_1; update_clock_high_case_2; NoAction; }
+        actions = { update_clock_high_by_condition; update_clock_high_only_reading; NoAction; }
         const entries = {
-            (INPUT_SEGMENT, PHASE_FIRST_PASS): update_clock_high_case_1();
-            (_, PHASE_FIRST_PASS): update_clock_high_case_2();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS): update_clock_high_by_condition();
+            (_, PHASE_FIRST_PASS): update_clock_high_only_reading();
         }
         const default_action = NoAction();
         size = 2;
@@ -1708,26 +1720,26 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     // Checks the number of each frame that arrives, and counts those that give no row.
     // Frames and segments that are only counted.
     Counter<bit<64>, bit<16>>(7, CounterType_t.PACKETS) count_tally_counter;
-    action count_tally_case_1() { count_tally_counter.count(16w3); }
-    action count_tally_case_2() { count_tally_counter.count(16w1); }
-    action count_tally_case_3() { count_tally_counter.count(16w2); }
-    action count_tally_case_4() { count_tally_counter.count(16w0); }
+    action count_tally_choice() { count_tally_counter.count(16w3); }
+    action count_tally_choice_2() { count_tally_counter.count(16w1); }
+    action count_tally_choice_3() { count_tally_counter.count(16w2); }
+    action count_tally_choice_4() { count_tally_counter.count(16w0); }
     @stage(6) table count_tally {
         key = {
             hdr.carried.input: ternary;
             hdr.carried.phase_2[2:0]: ternary;
             meta.tally_3[1:0]: ternary;
         }
-        actions = { count_tally_case_1; count_tally_case_2; count_tally_case_3; count_tally_case_4; NoAction; }
+        actions = { count_tally_choice; count_tally_choice_2; count_tally_choice_3; count_tally_choice_4; NoAction; }
         const entries = {
-            (0x10 &&& 0xfd, PHASE_FIRST_PASS, 3): count_tally_case_1();
-            (0x10 &&& 0xfd, PHASE_FIRST_PASS, 0x1 &&& 0x1): count_tally_case_2();
-            (0x10 &&& 0xfd, PHASE_FIRST_PASS, 0x2 &&& 0x2): count_tally_case_3();
-            (0x10 &&& 0xfd, PHASE_FIRST_PASS, _): count_tally_case_4();
-            (0, PHASE_FIRST_PASS, 3): count_tally_case_1();
-            (0, PHASE_FIRST_PASS, 0x1 &&& 0x1): count_tally_case_2();
-            (0, PHASE_FIRST_PASS, 0x2 &&& 0x2): count_tally_case_3();
-            (0, PHASE_FIRST_PASS, _): count_tally_case_4();
+            (0x10 &&& 0xfd, PHASE_FIRST_PASS, 3): count_tally_choice();
+            (0x10 &&& 0xfd, PHASE_FIRST_PASS, 0x1 &&& 0x1): count_tally_choice_2();
+            (0x10 &&& 0xfd, PHASE_FIRST_PASS, 0x2 &&& 0x2): count_tally_choice_3();
+            (0x10 &&& 0xfd, PHASE_FIRST_PASS, _): count_tally_choice_4();
+            (0, PHASE_FIRST_PASS, 3): count_tally_choice();
+            (0, PHASE_FIRST_PASS, 0x1 &&& 0x1): count_tally_choice_2();
+            (0, PHASE_FIRST_PASS, 0x2 &&& 0x2): count_tally_choice_3();
+            (0, PHASE_FIRST_PASS, _): count_tally_choice_4();
         }
         const default_action = NoAction();
         size = 8;
@@ -1765,26 +1777,30 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     // Moves the clock on.
     // The latest time so far, in nanoseconds.
     Register<bit<32>, bit<1>>(1) clock_low_2;
-    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_low_2) update_clock_low_case_1_alu = {
+    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_low_2) update_clock_low_only_reading_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
         }
     };
-    action update_clock_low_case_1() { hdr.carried.clock_low = update_clock_low_case_1_alu.execute(1w0); }
-    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_low_2) update_clock_low_case_2_alu = {
+    action update_clock_low_only_reading() {
+        hdr.carried.clock_low = update_clock_low_only_reading_alu.execute(1w0);
+    }
+    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_low_2) update_clock_low_by_condition_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             if (hdr.carried.time_low > cell) { cell = hdr.carried.time_low; }
             result = cell;
         }
     };
-    action update_clock_low_case_2() { hdr.carried.clock_low = update_clock_low_case_2_alu.execute(1w0); }
-    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_low_2) update_clock_low_case_3_alu = {
+    action update_clock_low_by_condition() {
+        hdr.carried.clock_low = update_clock_low_by_condition_alu.execute(1w0);
+    }
+    RegisterAction<bit<32>, bit<1>, bit<32>>(clock_low_2) update_clock_low_by_storing_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             cell = hdr.carried.time_low;
             result = cell;
         }
     };
-    action update_clock_low_case_3() { hdr.carried.clock_low = update_clock_low_case_3_alu.execute(1w0); }
+    action update_clock_low_by_storing() { hdr.carried.clock_low = update_clock_low_by_storing_alu.execute(1w0); }
     @stage(7) table update_clock_low {
         key = {
             hdr.carried.input: ternary;
@@ -1793,25 +1809,25 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
             meta.old_clock_high[31:31]: ternary;
             meta.compared_time_high: ternary;
         }
-        actions = { update_clock_low_case_1; update_clock_low_case_2; update_clock_low_case_3; NoAction; }
+        actions = { update_clock_low_only_reading; update_clock_low_by_condition; update_clock_low_by_storing; NoAction; }
         const entries = {
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, 1, 1, 0x80000000 &&& 0x80000000): update_clock_low_case_1();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, 1, 1, 0): update_clock_low_case_2();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, 1, _, _): update_clock_low_case_3();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, 1, 0): update_clock_low_case_2();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, 1, _): update_clock_low_case_1();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, 0x80000000 &&& 0x80000000): update_clock_low_case_1();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, 0): update_clock_low_case_2();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, _): update_clock_low_case_3();
-            (_, PHASE_FIRST_PASS, _, _, _): update_clock_low_case_1();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, 1, 1, 0x80000000 &&& 0x80000000): update_clock_low_only_reading();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, 1, 1, 0): update_clock_low_by_condition();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, 1, _, _): update_clock_low_by_storing();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, 1, 0): update_clock_low_by_condition();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, 1, _): update_clock_low_only_reading();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, 0x80000000 &&& 0x80000000): update_clock_low_only_reading();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, 0): update_clock_low_by_condition();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, _): update_clock_low_by_storing();
+            (_, PHASE_FIRST_PASS, _, _, _): update_clock_low_only_reading();
         }
         const default_action = NoAction();
         size = 9;
     }
 
     // Moves the clock on.
-    action set_clock_high_case_1() { hdr.carried.clock_high = meta.old_clock_high; }
-    action set_clock_high_case_2() { hdr.carried.clock_high = hdr.carried.time_high; }
+    action set_clock_high_choice() { hdr.carried.clock_high = meta.old_clock_high; }
+    action set_clock_high_choice_2() { hdr.carried.clock_high = hdr.carried.time_high; }
     @stage(7) table set_clock_high {
         key = {
             hdr.carried.input: ternary;
@@ -1820,16 +1836,16 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
             meta.old_clock_high[31:31]: ternary;
             meta.compared_time_high: ternary;
         }
-        actions = { set_clock_high_case_1; set_clock_high_case_2; NoAction; }
+        actions = { set_clock_high_choice; set_clock_high_choice_2; NoAction; }
         const entries = {
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, 1, 1, 0x80000000 &&& 0x80000000): set_clock_high_case_1();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, 1, 1, 0): set_clock_high_case_1();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, 1, _, _): set_clock_high_case_2();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, 1, _): set_clock_high_case_1();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, 0x80000000 &&& 0x80000000): set_clock_high_case_1();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, 0): set_clock_high_case_1();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, _): set_clock_high_case_2();
-            (_, PHASE_FIRST_PASS, _, _, _): set_clock_high_case_1();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, 1, 1, 0x80000000 &&& 0x80000000): set_clock_high_choice();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, 1, 1, 0): set_clock_high_choice();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, 1, _, _): set_clock_high_choice_2();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, 1, _): set_clock_high_choice();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, 0x80000000 &&& 0x80000000): set_clock_high_choice();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, 0): set_clock_high_choice();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, _): set_clock_high_choice_2();
+            (_, PHASE_FIRST_PASS, _, _, _): set_clock_high_choice();
         }
         const default_action = NoAction();
         size = 8;
@@ -1882,8 +1898,8 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
     }
 
     // Checks the number of each frame that arrives, and counts those that give no row.
-    action set_needs_no_egress_case_1() { meta.needs_no_egress = 0; }
-    action set_needs_no_egress_case_2() { meta.needs_no_egress = 1; }
+    action set_needs_no_egress_choice() { meta.needs_no_egress = 0; }
+    action set_needs_no_egress_choice_2() { meta.needs_no_egress = 1; }
     @stage(8) table set_needs_no_egress {
         key = {
             hdr.carried.input: ternary;
@@ -1894,41 +1910,41 @@ control Ingress(inout ingress_headers_t hdr, inout ingress_metadata_t meta, in i
             parsed.parser_err[1:1]: ternary;
             meta.missing: ternary;
         }
-        actions = { set_needs_no_egress_case_1; set_needs_no_egress_case_2; NoAction; }
+        actions = { set_needs_no_egress_choice; set_needs_no_egress_choice_2; NoAction; }
         const entries = {
-            (INPUT_FRAGMENT, PHASE_FIRST_PASS, 0, _, 1, 1, _): set_needs_no_egress_case_1();
-            (0x10 &&& 0xfd, PHASE_FIRST_PASS, 0, _, _, _, _): set_needs_no_egress_case_2();
-            (INPUT_FRAGMENT, PHASE_FIRST_PASS, _, _, 1, 1, 0): set_needs_no_egress_case_1();
-            (0x10 &&& 0xfd, PHASE_FIRST_PASS, _, _, _, _, 0): set_needs_no_egress_case_2();
-            (INPUT_FRAGMENT, PHASE_FIRST_PASS, _, 0, 1, 1, _): set_needs_no_egress_case_1();
-            (0x10 &&& 0xfd, PHASE_FIRST_PASS, _, 0, _, _, _): set_needs_no_egress_case_2();
-            (0, PHASE_FIRST_PASS, 0, _, 1, 1, _): set_needs_no_egress_case_1();
-            (0, PHASE_FIRST_PASS, 0, _, _, _, _): set_needs_no_egress_case_2();
-            (0, PHASE_FIRST_PASS, _, _, 1, 1, 0): set_needs_no_egress_case_1();
-            (0, PHASE_FIRST_PASS, _, _, _, _, 0): set_needs_no_egress_case_2();
-            (0, PHASE_FIRST_PASS, _, 0, 1, 1, _): set_needs_no_egress_case_1();
-            (0, PHASE_FIRST_PASS, _, 0, _, _, _): set_needs_no_egress_case_2();
-            (_, _, _, _, _, _, _): set_needs_no_egress_case_1();
+            (INPUT_FRAGMENT, PHASE_FIRST_PASS, 0, _, 1, 1, _): set_needs_no_egress_choice();
+            (0x10 &&& 0xfd, PHASE_FIRST_PASS, 0, _, _, _, _): set_needs_no_egress_choice_2();
+            (INPUT_FRAGMENT, PHASE_FIRST_PASS, _, _, 1, 1, 0): set_needs_no_egress_choice();
+            (0x10 &&& 0xfd, PHASE_FIRST_PASS, _, _, _, _, 0): set_needs_no_egress_choice_2();
+            (INPUT_FRAGMENT, PHASE_FIRST_PASS, _, 0, 1, 1, _): set_needs_no_egress_choice();
+            (0x10 &&& 0xfd, PHASE_FIRST_PASS, _, 0, _, _, _): set_needs_no_egress_choice_2();
+            (0, PHASE_FIRST_PASS, 0, _, 1, 1, _): set_needs_no_egress_choice();
+            (0, PHASE_FIRST_PASS, 0, _, _, _, _): set_needs_no_egress_choice_2();
+            (0, PHASE_FIRST_PASS, _, _, 1, 1, 0): set_needs_no_egress_choice();
+            (0, PHASE_FIRST_PASS, _, _, _, _, 0): set_needs_no_egress_choice_2();
+            (0, PHASE_FIRST_PASS, _, 0, 1, 1, _): set_needs_no_egress_choice();
+            (0, PHASE_FIRST_PASS, _, 0, _, _, _): set_needs_no_egress_choice_2();
+            (_, _, _, _, _, _, _): set_needs_no_egress_choice();
         }
         const default_action = NoAction();
         size = 13;
     }
 
     // Decides whether the packet is reported, recirculated or dropped.
-    action set_has_gap_report_2_case_1() { hdr.bridged.has_gap_report_2 = 0; }
-    action set_has_gap_report_2_case_2() { hdr.bridged.has_gap_report_2 = 1; }
+    action set_has_gap_report_2_choice() { hdr.bridged.has_gap_report_2 = 0; }
+    action set_has_gap_report_2_choice_2() { hdr.bridged.has_gap_report_2 = 1; }
     @stage(8) table set_has_gap_report_2 {
         key = {
             meta.sequence: ternary;
             meta.missing: ternary;
             meta.has_gap_report[0:0]: ternary;
         }
-        actions = { set_has_gap_report_2_case_1; set_has_gap_report_2_case_2; NoAction; }
+        actions = { set_has_gap_report_2_choice; set_has_gap_report_2_choice_2; NoAction; }
         const entries = {
-            (_, 0, 1): set_has_gap_report_2_case_1();
-            (0, _, 1): set_has_gap_report_2_case_1();
-            (_, _, 1): set_has_gap_report_2_case_2();
-            (_, _, _): set_has_gap_report_2_case_1();
+            (_, 0, 1): set_has_gap_report_2_choice();
+            (0, _, 1): set_has_gap_report_2_choice();
+            (_, _, 1): set_has_gap_report_2_choice_2();
+            (_, _, _): set_has_gap_report_2_choice();
         }
         const default_action = NoAction();
         size = 4;
@@ -2108,7 +2124,7 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
         hdr.report.epoch = epoch;
         hdr.report.entries_id = entries_id;
     }
-    table p4cep_7541b56c { actions = { head_report; } default_action = head_report(0, 0, 0); size = 1; }
+    table p4cep_e8539188 { actions = { head_report; } default_action = head_report(0, 0, 0); size = 1; }
 
     // ---- Stage 1 ----
 
@@ -2117,25 +2133,25 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     @stage(1) table set_expiry { actions = { do_set_expiry; } const default_action = do_set_expiry(); size = 1; }
 
     // line 7: PATTERN funnel (CART CHECKOUT PAID)
-    action set_expiry_2_case_1() { meta.expiry_2 = hdr.carried.clock_high + 0x1a3; }
-    action set_expiry_2_case_2() { meta.expiry_2 = hdr.carried.clock_high + 0x1a4; }
+    action set_expiry_2_choice() { meta.expiry_2 = hdr.carried.clock_high + 0x1a3; }
+    action set_expiry_2_choice_2() { meta.expiry_2 = hdr.carried.clock_high + 0x1a4; }
     @stage(1) table set_expiry_2 {
         key = {
             hdr.carried.clock_low[31:12]: ternary;
         }
-        actions = { set_expiry_2_case_1; set_expiry_2_case_2; NoAction; }
+        actions = { set_expiry_2_choice; set_expiry_2_choice_2; NoAction; }
         const entries = {
-            (0xe7a3a): set_expiry_2_case_1();
-            (0xe7a3a &&& 0xffffe): set_expiry_2_case_2();
-            (0xe7a38 &&& 0xffffc): set_expiry_2_case_1();
-            (0xe7a38 &&& 0xffff8): set_expiry_2_case_2();
-            (0xe7a00 &&& 0xfffc0): set_expiry_2_case_1();
-            (0xe7a00 &&& 0xffe00): set_expiry_2_case_2();
-            (0xe7800 &&& 0xffc00): set_expiry_2_case_1();
-            (0xe7800 &&& 0xff800): set_expiry_2_case_2();
-            (0xe0000 &&& 0xf8000): set_expiry_2_case_1();
-            (0xe0000 &&& 0xe0000): set_expiry_2_case_2();
-            (_): set_expiry_2_case_1();
+            (0xe7a3a): set_expiry_2_choice();
+            (0xe7a3a &&& 0xffffe): set_expiry_2_choice_2();
+            (0xe7a38 &&& 0xffffc): set_expiry_2_choice();
+            (0xe7a38 &&& 0xffff8): set_expiry_2_choice_2();
+            (0xe7a00 &&& 0xfffc0): set_expiry_2_choice();
+            (0xe7a00 &&& 0xffe00): set_expiry_2_choice_2();
+            (0xe7800 &&& 0xffc00): set_expiry_2_choice();
+            (0xe7800 &&& 0xff800): set_expiry_2_choice_2();
+            (0xe0000 &&& 0xf8000): set_expiry_2_choice();
+            (0xe0000 &&& 0xe0000): set_expiry_2_choice_2();
+            (_): set_expiry_2_choice();
         }
         const default_action = NoAction();
         size = 11;
@@ -2163,20 +2179,22 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // Keeps packets in order while some recirculate.
     // For each queue, the ticket whose turn it is.
     Register<bit<16>, bit<10>>(1024) now_serving;
-    RegisterAction<bit<16>, bit<10>, bit<16>>(now_serving) update_now_serving_case_1_alu = {
+    RegisterAction<bit<16>, bit<10>, bit<16>>(now_serving) update_now_serving_by_storing_alu = {
         void apply(inout bit<16> cell) {
             cell = hdr.carried.ticket;
         }
     };
-    action update_now_serving_case_1() { update_now_serving_case_1_alu.execute(hdr.bridged.client_slot_2[9:0]); }
-    RegisterAction<bit<16>, bit<10>, bit<8>>(now_serving) update_now_serving_case_2_alu = {
+    action update_now_serving_by_storing() {
+        update_now_serving_by_storing_alu.execute(hdr.bridged.client_slot_2[9:0]);
+    }
+    RegisterAction<bit<16>, bit<10>, bit<8>>(now_serving) update_now_serving_by_condition_alu = {
         void apply(inout bit<16> cell, out bit<8> result) {
             if (cell == hdr.carried.ticket) { result = 1; } else { result = 0; }
             if (cell == hdr.carried.ticket) { cell = cell + 1; }
         }
     };
-    action update_now_serving_case_2() {
-        meta.served = update_now_serving_case_2_alu.execute(hdr.bridged.client_slot_2[9:0]);
+    action update_now_serving_by_condition() {
+        meta.served = update_now_serving_by_condition_alu.execute(hdr.bridged.client_slot_2[9:0]);
     }
     @stage(1) table update_now_serving {
         key = {
@@ -2186,15 +2204,15 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             hdr.carried.scan_state[15:15]: ternary;
             hdr.carried.is_oldest[0:0]: ternary;
         }
-        actions = { update_now_serving_case_1; update_now_serving_case_2; NoAction; }
+        actions = { update_now_serving_by_storing; update_now_serving_by_condition; NoAction; }
         const entries = {
-            (_, _, _, _, 1): update_now_serving_case_1();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, 1, _): update_now_serving_case_2();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0, _, _): update_now_serving_case_2();
-            (_, PHASE_WAITING, _, 1, _): update_now_serving_case_2();
-            (_, PHASE_WAITING, 0, _, _): update_now_serving_case_2();
+            (_, _, _, _, 1): update_now_serving_by_storing();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, 1, _): update_now_serving_by_condition();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0, _, _): update_now_serving_by_condition();
+            (_, PHASE_WAITING, _, 1, _): update_now_serving_by_condition();
+            (_, PHASE_WAITING, 0, _, _): update_now_serving_by_condition();
             (INPUT_SEGMENT, PHASE_WAITING, _, _, _): NoAction();
-            (_, PHASE_WAITING, _, _, _): update_now_serving_case_2();
+            (_, PHASE_WAITING, _, _, _): update_now_serving_by_condition();
         }
         const default_action = NoAction();
         size = 7;
@@ -2247,31 +2265,31 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // Holds the end of input back until no row recirculates.
     // The rows that are recirculating.
     Register<bit<16>, bit<1>>(1) circling;
-    RegisterAction<bit<16>, bit<1>, bit<16>>(circling) update_circling_case_1_alu = {
+    RegisterAction<bit<16>, bit<1>, bit<16>>(circling) update_circling_from_old_value_alu = {
         void apply(inout bit<16> cell) {
             cell = cell + 1;
         }
     };
-    action update_circling_case_1() { update_circling_case_1_alu.execute(1w0); }
-    RegisterAction<bit<16>, bit<1>, bit<16>>(circling) update_circling_case_2_alu = {
+    action update_circling_from_old_value() { update_circling_from_old_value_alu.execute(1w0); }
+    RegisterAction<bit<16>, bit<1>, bit<16>>(circling) update_circling_from_old_value_2_alu = {
         void apply(inout bit<16> cell) {
             cell = cell - 1;
         }
     };
-    action update_circling_case_2() { update_circling_case_2_alu.execute(1w0); }
-    RegisterAction<bit<16>, bit<1>, bit<8>>(circling) update_circling_case_3_alu = {
+    action update_circling_from_old_value_2() { update_circling_from_old_value_2_alu.execute(1w0); }
+    RegisterAction<bit<16>, bit<1>, bit<8>>(circling) update_circling_by_clearing_alu = {
         void apply(inout bit<16> cell, out bit<8> result) {
             result = 1;
             cell = 0;
         }
     };
-    action update_circling_case_3() { meta.is_quiet = update_circling_case_3_alu.execute(1w0); }
-    RegisterAction<bit<16>, bit<1>, bit<8>>(circling) update_circling_case_4_alu = {
+    action update_circling_by_clearing() { meta.is_quiet = update_circling_by_clearing_alu.execute(1w0); }
+    RegisterAction<bit<16>, bit<1>, bit<8>>(circling) update_circling_only_comparing_alu = {
         void apply(inout bit<16> cell, out bit<8> result) {
             if (cell == 0) { result = 1; } else { result = 0; }
         }
     };
-    action update_circling_case_4() { meta.is_quiet = update_circling_case_4_alu.execute(1w0); }
+    action update_circling_only_comparing() { meta.is_quiet = update_circling_only_comparing_alu.execute(1w0); }
     @stage(2) table update_circling {
         key = {
             hdr.carried.input: ternary;
@@ -2279,16 +2297,16 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             hdr.carried.passes[15:15]: ternary;
             meta.served[0:0]: ternary;
         }
-        actions = { update_circling_case_1; update_circling_case_2; update_circling_case_3; update_circling_case_4; NoAction; }
+        actions = { update_circling_from_old_value; update_circling_from_old_value_2; update_circling_by_clearing; update_circling_only_comparing; NoAction; }
         const entries = {
             (INPUT_SEGMENT, PHASE_FIRST_PASS, _, 1): NoAction();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _): update_circling_case_1();
-            (INPUT_SEGMENT, PHASE_WAITING, _, 1): update_circling_case_2();
-            (INPUT_SEGMENT, PHASE_WAITING, 1, _): update_circling_case_2();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _): update_circling_from_old_value();
+            (INPUT_SEGMENT, PHASE_WAITING, _, 1): update_circling_from_old_value_2();
+            (INPUT_SEGMENT, PHASE_WAITING, 1, _): update_circling_from_old_value_2();
             (INPUT_SEGMENT, PHASE_WAITING, _, _): NoAction();
-            (INPUT_SEGMENT, _, _, _): update_circling_case_2();
-            (COMMAND_END, PHASE_ONWARD, 1, _): update_circling_case_3();
-            (COMMAND_END, 0x0 &&& 0x3, _, _): update_circling_case_4();
+            (INPUT_SEGMENT, _, _, _): update_circling_from_old_value_2();
+            (COMMAND_END, PHASE_ONWARD, 1, _): update_circling_by_clearing();
+            (COMMAND_END, 0x0 &&& 0x3, _, _): update_circling_only_comparing();
         }
         const default_action = NoAction();
         size = 8;
@@ -2303,32 +2321,32 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // Keeps packets in order while some recirculate.
     // For each queue, the passes that its oldest packet has made.
     Register<bit<16>, bit<10>>(1024) most_passes;
-    RegisterAction<bit<16>, bit<10>, bit<8>>(most_passes) update_most_passes_case_1_alu = {
+    RegisterAction<bit<16>, bit<10>, bit<8>>(most_passes) update_most_passes_by_storing_alu = {
         void apply(inout bit<16> cell, out bit<8> result) {
             result = 0;
             cell = hdr.carried.passes;
         }
     };
-    action update_most_passes_case_1() {
-        hdr.carried.is_oldest = update_most_passes_case_1_alu.execute(hdr.bridged.client_slot_2[9:0]);
+    action update_most_passes_by_storing() {
+        hdr.carried.is_oldest = update_most_passes_by_storing_alu.execute(hdr.bridged.client_slot_2[9:0]);
     }
-    RegisterAction<bit<16>, bit<10>, bit<8>>(most_passes) update_most_passes_case_2_alu = {
+    RegisterAction<bit<16>, bit<10>, bit<8>>(most_passes) update_most_passes_by_condition_alu = {
         void apply(inout bit<16> cell, out bit<8> result) {
             result = 0;
             if (cell < hdr.carried.passes) { cell = hdr.carried.passes; }
         }
     };
-    action update_most_passes_case_2() {
-        hdr.carried.is_oldest = update_most_passes_case_2_alu.execute(hdr.bridged.client_slot_2[9:0]);
+    action update_most_passes_by_condition() {
+        hdr.carried.is_oldest = update_most_passes_by_condition_alu.execute(hdr.bridged.client_slot_2[9:0]);
     }
-    RegisterAction<bit<16>, bit<10>, bit<8>>(most_passes) update_most_passes_case_3_alu = {
+    RegisterAction<bit<16>, bit<10>, bit<8>>(most_passes) update_most_passes_by_condition_2_alu = {
         void apply(inout bit<16> cell, out bit<8> result) {
             if (cell < hdr.carried.passes) { result = 1; } else { result = 0; }
             if (cell < hdr.carried.passes) { cell = hdr.carried.passes; }
         }
     };
-    action update_most_passes_case_3() {
-        hdr.carried.is_oldest = update_most_passes_case_3_alu.execute(hdr.bridged.client_slot_2[9:0]);
+    action update_most_passes_by_condition_2() {
+        hdr.carried.is_oldest = update_most_passes_by_condition_2_alu.execute(hdr.bridged.client_slot_2[9:0]);
     }
     @stage(2) table update_most_passes {
         key = {
@@ -2339,16 +2357,16 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             hdr.carried.is_oldest[0:0]: ternary;
             meta.served[0:0]: ternary;
         }
-        actions = { update_most_passes_case_1; update_most_passes_case_2; update_most_passes_case_3; NoAction; }
+        actions = { update_most_passes_by_storing; update_most_passes_by_condition; update_most_passes_by_condition_2; NoAction; }
         const entries = {
-            (_, _, _, _, _, 1): update_most_passes_case_1();
-            (_, PHASE_WAITING, _, 1, 1, _): update_most_passes_case_2();
-            (_, PHASE_WAITING, _, 1, _, _): update_most_passes_case_3();
-            (_, PHASE_WAITING, 0, _, 1, _): update_most_passes_case_2();
-            (_, PHASE_WAITING, 0, _, _, _): update_most_passes_case_3();
-            (INPUT_SEGMENT, PHASE_WAITING, _, _, _, _): update_most_passes_case_2();
-            (_, PHASE_WAITING, _, _, 1, _): update_most_passes_case_2();
-            (_, PHASE_WAITING, _, _, _, _): update_most_passes_case_3();
+            (_, _, _, _, _, 1): update_most_passes_by_storing();
+            (_, PHASE_WAITING, _, 1, 1, _): update_most_passes_by_condition();
+            (_, PHASE_WAITING, _, 1, _, _): update_most_passes_by_condition_2();
+            (_, PHASE_WAITING, 0, _, 1, _): update_most_passes_by_condition();
+            (_, PHASE_WAITING, 0, _, _, _): update_most_passes_by_condition_2();
+            (INPUT_SEGMENT, PHASE_WAITING, _, _, _, _): update_most_passes_by_condition();
+            (_, PHASE_WAITING, _, _, 1, _): update_most_passes_by_condition();
+            (_, PHASE_WAITING, _, _, _, _): update_most_passes_by_condition_2();
         }
         const default_action = NoAction();
         size = 8;
@@ -2383,22 +2401,22 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // line 7: PATTERN funnel (CART CHECKOUT PAID)
     // Part of the whole key of each slot.
     Register<pair_t, bit<13>>(8192) ipv6_owner;
-    RegisterAction<pair_t, bit<13>, bit<8>>(ipv6_owner) update_ipv6_owner_case_1_alu = {
+    RegisterAction<pair_t, bit<13>, bit<8>>(ipv6_owner) update_ipv6_owner_by_storing_alu = {
         void apply(inout pair_t cell, out bit<8> result) {
             result = 1;
             cell.high = hdr.carried.client_1; cell.low = hdr.carried.client_0;
         }
     };
-    action update_ipv6_owner_case_1() {
-        meta.is_ipv6_owner = update_ipv6_owner_case_1_alu.execute(hdr.bridged.client_slot_2[12:0]);
+    action update_ipv6_owner_by_storing() {
+        meta.is_ipv6_owner = update_ipv6_owner_by_storing_alu.execute(hdr.bridged.client_slot_2[12:0]);
     }
-    RegisterAction<pair_t, bit<13>, bit<8>>(ipv6_owner) update_ipv6_owner_case_2_alu = {
+    RegisterAction<pair_t, bit<13>, bit<8>>(ipv6_owner) update_ipv6_owner_only_comparing_alu = {
         void apply(inout pair_t cell, out bit<8> result) {
             if (cell.low == hdr.carried.client_0 && cell.high == hdr.carried.client_1) { result = 1; } else { result = 0; }
         }
     };
-    action update_ipv6_owner_case_2() {
-        meta.is_ipv6_owner = update_ipv6_owner_case_2_alu.execute(hdr.bridged.client_slot_2[12:0]);
+    action update_ipv6_owner_only_comparing() {
+        meta.is_ipv6_owner = update_ipv6_owner_only_comparing_alu.execute(hdr.bridged.client_slot_2[12:0]);
     }
     @stage(3) table update_ipv6_owner {
         key = {
@@ -2409,12 +2427,12 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             meta.client_busy_until_low_passed[0:0]: ternary;
             meta.client_busy_until_high_passed[1:0]: ternary;
         }
-        actions = { update_ipv6_owner_case_1; update_ipv6_owner_case_2; NoAction; }
+        actions = { update_ipv6_owner_by_storing; update_ipv6_owner_only_comparing; NoAction; }
         const entries = {
             (INPUT_SEGMENT, 1, _, 0, _, _): NoAction();
-            (INPUT_SEGMENT, 1, 1, _, _, 0x1 &&& 0x1): update_ipv6_owner_case_1();
-            (INPUT_SEGMENT, 1, 1, _, 1, 0x2 &&& 0x2): update_ipv6_owner_case_1();
-            (INPUT_SEGMENT, 1, 1, _, _, _): update_ipv6_owner_case_2();
+            (INPUT_SEGMENT, 1, 1, _, _, 0x1 &&& 0x1): update_ipv6_owner_by_storing();
+            (INPUT_SEGMENT, 1, 1, _, 1, 0x2 &&& 0x2): update_ipv6_owner_by_storing();
+            (INPUT_SEGMENT, 1, 1, _, _, _): update_ipv6_owner_only_comparing();
         }
         const default_action = NoAction();
         size = 4;
@@ -2423,22 +2441,22 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // line 7: PATTERN funnel (CART CHECKOUT PAID)
     // Part of the whole key of each slot.
     Register<pair_t, bit<13>>(8192) ipv6_owner_2;
-    RegisterAction<pair_t, bit<13>, bit<8>>(ipv6_owner_2) update_ipv6_owner_2_case_1_alu = {
+    RegisterAction<pair_t, bit<13>, bit<8>>(ipv6_owner_2) update_ipv6_owner_2_by_storing_alu = {
         void apply(inout pair_t cell, out bit<8> result) {
             result = 1;
             cell.high = hdr.carried.client_3; cell.low = hdr.carried.client_2;
         }
     };
-    action update_ipv6_owner_2_case_1() {
-        meta.is_ipv6_owner_2 = update_ipv6_owner_2_case_1_alu.execute(hdr.bridged.client_slot_2[12:0]);
+    action update_ipv6_owner_2_by_storing() {
+        meta.is_ipv6_owner_2 = update_ipv6_owner_2_by_storing_alu.execute(hdr.bridged.client_slot_2[12:0]);
     }
-    RegisterAction<pair_t, bit<13>, bit<8>>(ipv6_owner_2) update_ipv6_owner_2_case_2_alu = {
+    RegisterAction<pair_t, bit<13>, bit<8>>(ipv6_owner_2) update_ipv6_owner_2_only_comparing_alu = {
         void apply(inout pair_t cell, out bit<8> result) {
             if (cell.low == hdr.carried.client_2 && cell.high == hdr.carried.client_3) { result = 1; } else { result = 0; }
         }
     };
-    action update_ipv6_owner_2_case_2() {
-        meta.is_ipv6_owner_2 = update_ipv6_owner_2_case_2_alu.execute(hdr.bridged.client_slot_2[12:0]);
+    action update_ipv6_owner_2_only_comparing() {
+        meta.is_ipv6_owner_2 = update_ipv6_owner_2_only_comparing_alu.execute(hdr.bridged.client_slot_2[12:0]);
     }
     @stage(3) table update_ipv6_owner_2 {
         key = {
@@ -2449,12 +2467,12 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             meta.client_busy_until_low_passed[0:0]: ternary;
             meta.client_busy_until_high_passed[1:0]: ternary;
         }
-        actions = { update_ipv6_owner_2_case_1; update_ipv6_owner_2_case_2; NoAction; }
+        actions = { update_ipv6_owner_2_by_storing; update_ipv6_owner_2_only_comparing; NoAction; }
         const entries = {
             (INPUT_SEGMENT, 1, _, 0, _, _): NoAction();
-            (INPUT_SEGMENT, 1, 1, _, _, 0x1 &&& 0x1): update_ipv6_owner_2_case_1();
-            (INPUT_SEGMENT, 1, 1, _, 1, 0x2 &&& 0x2): update_ipv6_owner_2_case_1();
-            (INPUT_SEGMENT, 1, 1, _, _, _): update_ipv6_owner_2_case_2();
+            (INPUT_SEGMENT, 1, 1, _, _, 0x1 &&& 0x1): update_ipv6_owner_2_by_storing();
+            (INPUT_SEGMENT, 1, 1, _, 1, 0x2 &&& 0x2): update_ipv6_owner_2_by_storing();
+            (INPUT_SEGMENT, 1, 1, _, _, _): update_ipv6_owner_2_only_comparing();
         }
         const default_action = NoAction();
         size = 4;
@@ -2463,22 +2481,22 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // line 7: PATTERN funnel (CART CHECKOUT PAID)
     // Part of the whole key of each slot.
     Register<bit<32>, bit<16>>(65536) ipv4_owner;
-    RegisterAction<bit<32>, bit<16>, bit<8>>(ipv4_owner) update_ipv4_owner_case_1_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<8>>(ipv4_owner) update_ipv4_owner_by_storing_alu = {
         void apply(inout bit<32> cell, out bit<8> result) {
             result = 1;
             cell = hdr.carried.client_0;
         }
     };
-    action update_ipv4_owner_case_1() {
-        meta.is_ipv4_owner = update_ipv4_owner_case_1_alu.execute(hdr.bridged.client_slot_2[15:0]);
+    action update_ipv4_owner_by_storing() {
+        meta.is_ipv4_owner = update_ipv4_owner_by_storing_alu.execute(hdr.bridged.client_slot_2[15:0]);
     }
-    RegisterAction<bit<32>, bit<16>, bit<8>>(ipv4_owner) update_ipv4_owner_case_2_alu = {
+    RegisterAction<bit<32>, bit<16>, bit<8>>(ipv4_owner) update_ipv4_owner_only_comparing_alu = {
         void apply(inout bit<32> cell, out bit<8> result) {
             if (cell == hdr.carried.client_0) { result = 1; } else { result = 0; }
         }
     };
-    action update_ipv4_owner_case_2() {
-        meta.is_ipv4_owner = update_ipv4_owner_case_2_alu.execute(hdr.bridged.client_slot_2[15:0]);
+    action update_ipv4_owner_only_comparing() {
+        meta.is_ipv4_owner = update_ipv4_owner_only_comparing_alu.execute(hdr.bridged.client_slot_2[15:0]);
     }
     @stage(3) table update_ipv4_owner {
         key = {
@@ -2489,13 +2507,13 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             meta.client_busy_until_low_passed[0:0]: ternary;
             meta.client_busy_until_high_passed[1:0]: ternary;
         }
-        actions = { update_ipv4_owner_case_1; update_ipv4_owner_case_2; NoAction; }
+        actions = { update_ipv4_owner_by_storing; update_ipv4_owner_only_comparing; NoAction; }
         const entries = {
             (INPUT_SEGMENT, 1, _, 0, _, _): NoAction();
             (INPUT_SEGMENT, 1, 1, _, _, _): NoAction();
-            (INPUT_SEGMENT, 1, _, _, _, 0x1 &&& 0x1): update_ipv4_owner_case_1();
-            (INPUT_SEGMENT, 1, _, _, 1, 0x2 &&& 0x2): update_ipv4_owner_case_1();
-            (INPUT_SEGMENT, 1, _, _, _, _): update_ipv4_owner_case_2();
+            (INPUT_SEGMENT, 1, _, _, _, 0x1 &&& 0x1): update_ipv4_owner_by_storing();
+            (INPUT_SEGMENT, 1, _, _, 1, 0x2 &&& 0x2): update_ipv4_owner_by_storing();
+            (INPUT_SEGMENT, 1, _, _, _, _): update_ipv4_owner_only_comparing();
         }
         const default_action = NoAction();
         size = 5;
@@ -2539,25 +2557,25 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // ---- Stage 4 ----
 
     // Decides whether the packet is reported, recirculated or dropped.
-    action set_has_answer_report_case_1() { hdr.results.has_answer_report = 1; }
-    action set_has_answer_report_case_2() { hdr.results.has_answer_report = 0; }
+    action set_has_answer_report_choice() { hdr.results.has_answer_report = 1; }
+    action set_has_answer_report_choice_2() { hdr.results.has_answer_report = 0; }
     @stage(4) table set_has_answer_report {
         key = {
             hdr.carried.input: ternary;
             hdr.carried.phase_2[2:0]: ternary;
             meta.is_quiet[0:0]: ternary;
         }
-        actions = { set_has_answer_report_case_1; set_has_answer_report_case_2; NoAction; }
+        actions = { set_has_answer_report_choice; set_has_answer_report_choice_2; NoAction; }
         const entries = {
-            (0x10 &&& 0xf0, PHASE_FIRST_PASS, 1): set_has_answer_report_case_1();
-            (0x10 &&& 0xf0, PHASE_FIRST_PASS, _): set_has_answer_report_case_2();
-            (0, PHASE_FIRST_PASS, 1): set_has_answer_report_case_1();
-            (0, PHASE_FIRST_PASS, _): set_has_answer_report_case_2();
-            (0x2 &&& 0xfb, PHASE_FIRST_PASS, 1): set_has_answer_report_case_1();
-            (0x2 &&& 0xfb, PHASE_FIRST_PASS, _): set_has_answer_report_case_2();
-            (0x0 &&& 0xe0, PHASE_FIRST_PASS, _): set_has_answer_report_case_1();
-            (_, _, 1): set_has_answer_report_case_1();
-            (_, _, _): set_has_answer_report_case_2();
+            (0x10 &&& 0xf0, PHASE_FIRST_PASS, 1): set_has_answer_report_choice();
+            (0x10 &&& 0xf0, PHASE_FIRST_PASS, _): set_has_answer_report_choice_2();
+            (0, PHASE_FIRST_PASS, 1): set_has_answer_report_choice();
+            (0, PHASE_FIRST_PASS, _): set_has_answer_report_choice_2();
+            (0x2 &&& 0xfb, PHASE_FIRST_PASS, 1): set_has_answer_report_choice();
+            (0x2 &&& 0xfb, PHASE_FIRST_PASS, _): set_has_answer_report_choice_2();
+            (0x0 &&& 0xe0, PHASE_FIRST_PASS, _): set_has_answer_report_choice();
+            (_, _, 1): set_has_answer_report_choice();
+            (_, _, _): set_has_answer_report_choice_2();
         }
         const default_action = NoAction();
         size = 9;
@@ -2656,19 +2674,19 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // Remembers until when the host holds keys.
     // Until when the host holds keys, which a watcher that starts late has missed.
     Register<bit<32>, bit<1>>(1) on_host_until_2;
-    RegisterAction<bit<32>, bit<1>, bit<32>>(on_host_until_2) update_on_host_until_case_1_alu = {
+    RegisterAction<bit<32>, bit<1>, bit<32>>(on_host_until_2) update_on_host_until_by_storing_alu = {
         void apply(inout bit<32> cell) {
             cell = meta.expiry_2;
         }
     };
-    action update_on_host_until_case_1() { update_on_host_until_case_1_alu.execute(1w0); }
-    RegisterAction<bit<32>, bit<1>, bit<32>>(on_host_until_2) update_on_host_until_case_2_alu = {
+    action update_on_host_until_by_storing() { update_on_host_until_by_storing_alu.execute(1w0); }
+    RegisterAction<bit<32>, bit<1>, bit<32>>(on_host_until_2) update_on_host_until_only_reading_alu = {
         void apply(inout bit<32> cell, out bit<32> result) {
             result = cell;
         }
     };
-    action update_on_host_until_case_2() {
-        hdr.results.old_on_host_until = update_on_host_until_case_2_alu.execute(1w0);
+    action update_on_host_until_only_reading() {
+        hdr.results.old_on_host_until = update_on_host_until_only_reading_alu.execute(1w0);
     }
     @stage(4) table update_on_host_until {
         key = {
@@ -2680,13 +2698,13 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             meta.is_ipv4_owner[0:0]: ternary;
             meta.event[7:0]: ternary;
         }
-        actions = { update_on_host_until_case_1; update_on_host_until_case_2; NoAction; }
+        actions = { update_on_host_until_by_storing; update_on_host_until_only_reading; NoAction; }
         const entries = {
             (INPUT_SEGMENT, _, 1, _, _, _, 0): NoAction();
             (INPUT_SEGMENT, _, 1, _, _, 1, _): NoAction();
             (INPUT_SEGMENT, _, 1, 1, 1, _, _): NoAction();
-            (INPUT_SEGMENT, _, 1, _, _, _, _): update_on_host_until_case_1();
-            (COMMAND_PROBE, PHASE_FIRST_PASS, _, _, _, _, _): update_on_host_until_case_2();
+            (INPUT_SEGMENT, _, 1, _, _, _, _): update_on_host_until_by_storing();
+            (COMMAND_PROBE, PHASE_FIRST_PASS, _, _, _, _, _): update_on_host_until_only_reading();
         }
         const default_action = NoAction();
         size = 5;
@@ -2705,8 +2723,8 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     }
 
     // Works out how much of the payload is left to scan.
-    action set_left_2_case_1() { hdr.carried.left = 0; }
-    action set_left_2_case_2() { hdr.carried.left = intrinsic.pkt_length - hdr.bridged.bytes_spent_2; }
+    action set_left_2_choice() { hdr.carried.left = 0; }
+    action set_left_2_choice_2() { hdr.carried.left = intrinsic.pkt_length - hdr.bridged.bytes_spent_2; }
     @stage(4) table set_left_2 {
         key = {
             hdr.carried.input: ternary;
@@ -2717,18 +2735,18 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             meta.in_frame[15:15]: ternary;
             meta.compared_in_frame[15:15]: ternary;
         }
-        actions = { set_left_2_case_1; set_left_2_case_2; NoAction; }
+        actions = { set_left_2_choice; set_left_2_choice_2; NoAction; }
         const entries = {
-            (_, _, _, 1, _, _, _): set_left_2_case_1();
-            (_, _, 0, _, _, _, _): set_left_2_case_1();
-            (_, _, _, _, 1, 1, _): set_left_2_case_1();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, 1, _, _): set_left_2_case_2();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0x8000 &&& 0x8000, _, _, 1, 1): set_left_2_case_2();
+            (_, _, _, 1, _, _, _): set_left_2_choice();
+            (_, _, 0, _, _, _, _): set_left_2_choice();
+            (_, _, _, _, 1, 1, _): set_left_2_choice();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, 1, _, _): set_left_2_choice_2();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0x8000 &&& 0x8000, _, _, 1, 1): set_left_2_choice_2();
             (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, _, 1, _): NoAction();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0x8000 &&& 0x8000, _, _, _, _): set_left_2_case_2();
-            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, _, _, 1): set_left_2_case_2();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, 0x8000 &&& 0x8000, _, _, _, _): set_left_2_choice_2();
+            (INPUT_SEGMENT, PHASE_FIRST_PASS, _, _, _, _, 1): set_left_2_choice_2();
             (INPUT_SEGMENT, _, _, _, _, _, _): NoAction();
-            (_, _, _, _, _, _, _): set_left_2_case_1();
+            (_, _, _, _, _, _, _): set_left_2_choice();
         }
         const default_action = NoAction();
         size = 10;
@@ -2796,34 +2814,38 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // line 7: PATTERN funnel (CART CHECKOUT PAID)
     // One of the client's last four segments.
     Register<bit<32>, bit<17>>(73728) segment_hash_0;
-    RegisterAction<bit<32>, bit<17>, bit<32>>(segment_hash_0) update_segment_hash_case_1_alu = {
+    RegisterAction<bit<32>, bit<17>, bit<32>>(segment_hash_0) update_segment_hash_by_clearing_alu = {
         void apply(inout bit<32> cell) {
             cell = 0;
         }
     };
-    action update_segment_hash_case_1() { update_segment_hash_case_1_alu.execute(hdr.bridged.client_slot_2[16:0]); }
-    RegisterAction<bit<32>, bit<17>, bit<32>>(segment_hash_0) update_segment_hash_case_2_alu = {
+    action update_segment_hash_by_clearing() {
+        update_segment_hash_by_clearing_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    }
+    RegisterAction<bit<32>, bit<17>, bit<32>>(segment_hash_0) update_segment_hash_by_storing_alu = {
         void apply(inout bit<32> cell) {
             cell = meta.segment_hash;
         }
     };
-    action update_segment_hash_case_2() { update_segment_hash_case_2_alu.execute(hdr.bridged.client_slot_2[16:0]); }
-    RegisterAction<bit<32>, bit<17>, bit<8>>(segment_hash_0) update_segment_hash_case_3_alu = {
+    action update_segment_hash_by_storing() {
+        update_segment_hash_by_storing_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    }
+    RegisterAction<bit<32>, bit<17>, bit<8>>(segment_hash_0) update_segment_hash_by_storing_2_alu = {
         void apply(inout bit<32> cell, out bit<8> result) {
             if (cell == meta.segment_hash) { result = 1; } else { result = 0; }
             cell = meta.segment_hash;
         }
     };
-    action update_segment_hash_case_3() {
-        meta.repeats_0 = update_segment_hash_case_3_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    action update_segment_hash_by_storing_2() {
+        meta.repeats_0 = update_segment_hash_by_storing_2_alu.execute(hdr.bridged.client_slot_2[16:0]);
     }
-    RegisterAction<bit<32>, bit<17>, bit<8>>(segment_hash_0) update_segment_hash_case_4_alu = {
+    RegisterAction<bit<32>, bit<17>, bit<8>>(segment_hash_0) update_segment_hash_only_comparing_alu = {
         void apply(inout bit<32> cell, out bit<8> result) {
             if (cell == meta.segment_hash) { result = 1; } else { result = 0; }
         }
     };
-    action update_segment_hash_case_4() {
-        meta.repeats_0 = update_segment_hash_case_4_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    action update_segment_hash_only_comparing() {
+        meta.repeats_0 = update_segment_hash_only_comparing_alu.execute(hdr.bridged.client_slot_2[16:0]);
     }
     @stage(6) table update_segment_hash {
         key = {
@@ -2835,26 +2857,26 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             meta.client_expiry_high_passed[1:0]: ternary;
             meta.old_segments_seen[1:0]: ternary;
         }
-        actions = { update_segment_hash_case_1; update_segment_hash_case_2; update_segment_hash_case_3; update_segment_hash_case_4; NoAction; }
+        actions = { update_segment_hash_by_clearing; update_segment_hash_by_storing; update_segment_hash_by_storing_2; update_segment_hash_only_comparing; NoAction; }
         const entries = {
-            (1, _, _, 1, _, 0x1 &&& 0x1, _): update_segment_hash_case_1();
-            (_, _, _, 1, _, 0x1 &&& 0x1, 0): update_segment_hash_case_2();
-            (_, _, _, 1, _, 0x1 &&& 0x1, _): update_segment_hash_case_1();
-            (1, _, _, 1, 1, 0x2 &&& 0x2, _): update_segment_hash_case_1();
-            (_, _, _, 1, 1, 0x2 &&& 0x2, 0): update_segment_hash_case_2();
-            (_, _, _, 1, 1, 0x2 &&& 0x2, _): update_segment_hash_case_1();
+            (1, _, _, 1, _, 0x1 &&& 0x1, _): update_segment_hash_by_clearing();
+            (_, _, _, 1, _, 0x1 &&& 0x1, 0): update_segment_hash_by_storing();
+            (_, _, _, 1, _, 0x1 &&& 0x1, _): update_segment_hash_by_clearing();
+            (1, _, _, 1, 1, 0x2 &&& 0x2, _): update_segment_hash_by_clearing();
+            (_, _, _, 1, 1, 0x2 &&& 0x2, 0): update_segment_hash_by_storing();
+            (_, _, _, 1, 1, 0x2 &&& 0x2, _): update_segment_hash_by_clearing();
             (1, _, _, 1, _, _, _): NoAction();
-            (_, _, _, 1, _, _, 0): update_segment_hash_case_3();
-            (_, _, _, 1, _, _, _): update_segment_hash_case_4();
-            (1, 1, 1, _, _, 0x1 &&& 0x1, _): update_segment_hash_case_1();
-            (_, 1, 1, _, _, 0x1 &&& 0x1, 0): update_segment_hash_case_2();
-            (_, 1, 1, _, _, 0x1 &&& 0x1, _): update_segment_hash_case_1();
-            (1, 1, 1, _, 1, 0x2 &&& 0x2, _): update_segment_hash_case_1();
-            (_, 1, 1, _, 1, 0x2 &&& 0x2, 0): update_segment_hash_case_2();
-            (_, 1, 1, _, 1, 0x2 &&& 0x2, _): update_segment_hash_case_1();
+            (_, _, _, 1, _, _, 0): update_segment_hash_by_storing_2();
+            (_, _, _, 1, _, _, _): update_segment_hash_only_comparing();
+            (1, 1, 1, _, _, 0x1 &&& 0x1, _): update_segment_hash_by_clearing();
+            (_, 1, 1, _, _, 0x1 &&& 0x1, 0): update_segment_hash_by_storing();
+            (_, 1, 1, _, _, 0x1 &&& 0x1, _): update_segment_hash_by_clearing();
+            (1, 1, 1, _, 1, 0x2 &&& 0x2, _): update_segment_hash_by_clearing();
+            (_, 1, 1, _, 1, 0x2 &&& 0x2, 0): update_segment_hash_by_storing();
+            (_, 1, 1, _, 1, 0x2 &&& 0x2, _): update_segment_hash_by_clearing();
             (1, 1, 1, _, _, _, _): NoAction();
-            (_, 1, 1, _, _, _, 0): update_segment_hash_case_3();
-            (_, 1, 1, _, _, _, _): update_segment_hash_case_4();
+            (_, 1, 1, _, _, _, 0): update_segment_hash_by_storing_2();
+            (_, 1, 1, _, _, _, _): update_segment_hash_only_comparing();
         }
         const default_action = NoAction();
         size = 18;
@@ -2863,38 +2885,38 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // line 7: PATTERN funnel (CART CHECKOUT PAID)
     // One of the client's last four segments.
     Register<bit<32>, bit<17>>(73728) segment_hash_1;
-    RegisterAction<bit<32>, bit<17>, bit<32>>(segment_hash_1) update_segment_hash_2_case_1_alu = {
+    RegisterAction<bit<32>, bit<17>, bit<32>>(segment_hash_1) update_segment_hash_2_by_clearing_alu = {
         void apply(inout bit<32> cell) {
             cell = 0;
         }
     };
-    action update_segment_hash_2_case_1() {
-        update_segment_hash_2_case_1_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    action update_segment_hash_2_by_clearing() {
+        update_segment_hash_2_by_clearing_alu.execute(hdr.bridged.client_slot_2[16:0]);
     }
-    RegisterAction<bit<32>, bit<17>, bit<32>>(segment_hash_1) update_segment_hash_2_case_2_alu = {
+    RegisterAction<bit<32>, bit<17>, bit<32>>(segment_hash_1) update_segment_hash_2_by_storing_alu = {
         void apply(inout bit<32> cell) {
             cell = meta.segment_hash;
         }
     };
-    action update_segment_hash_2_case_2() {
-        update_segment_hash_2_case_2_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    action update_segment_hash_2_by_storing() {
+        update_segment_hash_2_by_storing_alu.execute(hdr.bridged.client_slot_2[16:0]);
     }
-    RegisterAction<bit<32>, bit<17>, bit<8>>(segment_hash_1) update_segment_hash_2_case_3_alu = {
+    RegisterAction<bit<32>, bit<17>, bit<8>>(segment_hash_1) update_segment_hash_2_by_storing_2_alu = {
         void apply(inout bit<32> cell, out bit<8> result) {
             if (cell == meta.segment_hash) { result = 1; } else { result = 0; }
             cell = meta.segment_hash;
         }
     };
-    action update_segment_hash_2_case_3() {
-        meta.repeats_1 = update_segment_hash_2_case_3_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    action update_segment_hash_2_by_storing_2() {
+        meta.repeats_1 = update_segment_hash_2_by_storing_2_alu.execute(hdr.bridged.client_slot_2[16:0]);
     }
-    RegisterAction<bit<32>, bit<17>, bit<8>>(segment_hash_1) update_segment_hash_2_case_4_alu = {
+    RegisterAction<bit<32>, bit<17>, bit<8>>(segment_hash_1) update_segment_hash_2_only_comparing_alu = {
         void apply(inout bit<32> cell, out bit<8> result) {
             if (cell == meta.segment_hash) { result = 1; } else { result = 0; }
         }
     };
-    action update_segment_hash_2_case_4() {
-        meta.repeats_1 = update_segment_hash_2_case_4_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    action update_segment_hash_2_only_comparing() {
+        meta.repeats_1 = update_segment_hash_2_only_comparing_alu.execute(hdr.bridged.client_slot_2[16:0]);
     }
     @stage(6) table update_segment_hash_2 {
         key = {
@@ -2906,26 +2928,26 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             meta.client_expiry_high_passed[1:0]: ternary;
             meta.old_segments_seen[1:0]: ternary;
         }
-        actions = { update_segment_hash_2_case_1; update_segment_hash_2_case_2; update_segment_hash_2_case_3; update_segment_hash_2_case_4; NoAction; }
+        actions = { update_segment_hash_2_by_clearing; update_segment_hash_2_by_storing; update_segment_hash_2_by_storing_2; update_segment_hash_2_only_comparing; NoAction; }
         const entries = {
-            (1, _, _, 1, _, 0x1 &&& 0x1, _): update_segment_hash_2_case_1();
-            (_, _, _, 1, _, 0x1 &&& 0x1, 1): update_segment_hash_2_case_2();
-            (_, _, _, 1, _, 0x1 &&& 0x1, _): update_segment_hash_2_case_1();
-            (1, _, _, 1, 1, 0x2 &&& 0x2, _): update_segment_hash_2_case_1();
-            (_, _, _, 1, 1, 0x2 &&& 0x2, 1): update_segment_hash_2_case_2();
-            (_, _, _, 1, 1, 0x2 &&& 0x2, _): update_segment_hash_2_case_1();
+            (1, _, _, 1, _, 0x1 &&& 0x1, _): update_segment_hash_2_by_clearing();
+            (_, _, _, 1, _, 0x1 &&& 0x1, 1): update_segment_hash_2_by_storing();
+            (_, _, _, 1, _, 0x1 &&& 0x1, _): update_segment_hash_2_by_clearing();
+            (1, _, _, 1, 1, 0x2 &&& 0x2, _): update_segment_hash_2_by_clearing();
+            (_, _, _, 1, 1, 0x2 &&& 0x2, 1): update_segment_hash_2_by_storing();
+            (_, _, _, 1, 1, 0x2 &&& 0x2, _): update_segment_hash_2_by_clearing();
             (1, _, _, 1, _, _, _): NoAction();
-            (_, _, _, 1, _, _, 1): update_segment_hash_2_case_3();
-            (_, _, _, 1, _, _, _): update_segment_hash_2_case_4();
-            (1, 1, 1, _, _, 0x1 &&& 0x1, _): update_segment_hash_2_case_1();
-            (_, 1, 1, _, _, 0x1 &&& 0x1, 1): update_segment_hash_2_case_2();
-            (_, 1, 1, _, _, 0x1 &&& 0x1, _): update_segment_hash_2_case_1();
-            (1, 1, 1, _, 1, 0x2 &&& 0x2, _): update_segment_hash_2_case_1();
-            (_, 1, 1, _, 1, 0x2 &&& 0x2, 1): update_segment_hash_2_case_2();
-            (_, 1, 1, _, 1, 0x2 &&& 0x2, _): update_segment_hash_2_case_1();
+            (_, _, _, 1, _, _, 1): update_segment_hash_2_by_storing_2();
+            (_, _, _, 1, _, _, _): update_segment_hash_2_only_comparing();
+            (1, 1, 1, _, _, 0x1 &&& 0x1, _): update_segment_hash_2_by_clearing();
+            (_, 1, 1, _, _, 0x1 &&& 0x1, 1): update_segment_hash_2_by_storing();
+            (_, 1, 1, _, _, 0x1 &&& 0x1, _): update_segment_hash_2_by_clearing();
+            (1, 1, 1, _, 1, 0x2 &&& 0x2, _): update_segment_hash_2_by_clearing();
+            (_, 1, 1, _, 1, 0x2 &&& 0x2, 1): update_segment_hash_2_by_storing();
+            (_, 1, 1, _, 1, 0x2 &&& 0x2, _): update_segment_hash_2_by_clearing();
             (1, 1, 1, _, _, _, _): NoAction();
-            (_, 1, 1, _, _, _, 1): update_segment_hash_2_case_3();
-            (_, 1, 1, _, _, _, _): update_segment_hash_2_case_4();
+            (_, 1, 1, _, _, _, 1): update_segment_hash_2_by_storing_2();
+            (_, 1, 1, _, _, _, _): update_segment_hash_2_only_comparing();
         }
         const default_action = NoAction();
         size = 18;
@@ -2946,38 +2968,38 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // line 7: PATTERN funnel (CART CHECKOUT PAID)
     // One of the client's last four segments.
     Register<bit<32>, bit<17>>(73728) segment_hash_2;
-    RegisterAction<bit<32>, bit<17>, bit<32>>(segment_hash_2) update_segment_hash_3_case_1_alu = {
+    RegisterAction<bit<32>, bit<17>, bit<32>>(segment_hash_2) update_segment_hash_3_by_clearing_alu = {
         void apply(inout bit<32> cell) {
             cell = 0;
         }
     };
-    action update_segment_hash_3_case_1() {
-        update_segment_hash_3_case_1_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    action update_segment_hash_3_by_clearing() {
+        update_segment_hash_3_by_clearing_alu.execute(hdr.bridged.client_slot_2[16:0]);
     }
-    RegisterAction<bit<32>, bit<17>, bit<32>>(segment_hash_2) update_segment_hash_3_case_2_alu = {
+    RegisterAction<bit<32>, bit<17>, bit<32>>(segment_hash_2) update_segment_hash_3_by_storing_alu = {
         void apply(inout bit<32> cell) {
             cell = meta.segment_hash;
         }
     };
-    action update_segment_hash_3_case_2() {
-        update_segment_hash_3_case_2_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    action update_segment_hash_3_by_storing() {
+        update_segment_hash_3_by_storing_alu.execute(hdr.bridged.client_slot_2[16:0]);
     }
-    RegisterAction<bit<32>, bit<17>, bit<8>>(segment_hash_2) update_segment_hash_3_case_3_alu = {
+    RegisterAction<bit<32>, bit<17>, bit<8>>(segment_hash_2) update_segment_hash_3_by_storing_2_alu = {
         void apply(inout bit<32> cell, out bit<8> result) {
             if (cell == meta.segment_hash) { result = 1; } else { result = 0; }
             cell = meta.segment_hash;
         }
     };
-    action update_segment_hash_3_case_3() {
-        meta.repeats_2 = update_segment_hash_3_case_3_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    action update_segment_hash_3_by_storing_2() {
+        meta.repeats_2 = update_segment_hash_3_by_storing_2_alu.execute(hdr.bridged.client_slot_2[16:0]);
     }
-    RegisterAction<bit<32>, bit<17>, bit<8>>(segment_hash_2) update_segment_hash_3_case_4_alu = {
+    RegisterAction<bit<32>, bit<17>, bit<8>>(segment_hash_2) update_segment_hash_3_only_comparing_alu = {
         void apply(inout bit<32> cell, out bit<8> result) {
             if (cell == meta.segment_hash) { result = 1; } else { result = 0; }
         }
     };
-    action update_segment_hash_3_case_4() {
-        meta.repeats_2 = update_segment_hash_3_case_4_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    action update_segment_hash_3_only_comparing() {
+        meta.repeats_2 = update_segment_hash_3_only_comparing_alu.execute(hdr.bridged.client_slot_2[16:0]);
     }
     @stage(7) table update_segment_hash_3 {
         key = {
@@ -2989,26 +3011,26 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             meta.client_expiry_high_passed[1:0]: ternary;
             meta.old_segments_seen[1:0]: ternary;
         }
-        actions = { update_segment_hash_3_case_1; update_segment_hash_3_case_2; update_segment_hash_3_case_3; update_segment_hash_3_case_4; NoAction; }
+        actions = { update_segment_hash_3_by_clearing; update_segment_hash_3_by_storing; update_segment_hash_3_by_storing_2; update_segment_hash_3_only_comparing; NoAction; }
         const entries = {
-            (1, _, _, 1, _, 0x1 &&& 0x1, _): update_segment_hash_3_case_1();
-            (_, _, _, 1, _, 0x1 &&& 0x1, 2): update_segment_hash_3_case_2();
-            (_, _, _, 1, _, 0x1 &&& 0x1, _): update_segment_hash_3_case_1();
-            (1, _, _, 1, 1, 0x2 &&& 0x2, _): update_segment_hash_3_case_1();
-            (_, _, _, 1, 1, 0x2 &&& 0x2, 2): update_segment_hash_3_case_2();
-            (_, _, _, 1, 1, 0x2 &&& 0x2, _): update_segment_hash_3_case_1();
+            (1, _, _, 1, _, 0x1 &&& 0x1, _): update_segment_hash_3_by_clearing();
+            (_, _, _, 1, _, 0x1 &&& 0x1, 2): update_segment_hash_3_by_storing();
+            (_, _, _, 1, _, 0x1 &&& 0x1, _): update_segment_hash_3_by_clearing();
+            (1, _, _, 1, 1, 0x2 &&& 0x2, _): update_segment_hash_3_by_clearing();
+            (_, _, _, 1, 1, 0x2 &&& 0x2, 2): update_segment_hash_3_by_storing();
+            (_, _, _, 1, 1, 0x2 &&& 0x2, _): update_segment_hash_3_by_clearing();
             (1, _, _, 1, _, _, _): NoAction();
-            (_, _, _, 1, _, _, 2): update_segment_hash_3_case_3();
-            (_, _, _, 1, _, _, _): update_segment_hash_3_case_4();
-            (1, 1, 1, _, _, 0x1 &&& 0x1, _): update_segment_hash_3_case_1();
-            (_, 1, 1, _, _, 0x1 &&& 0x1, 2): update_segment_hash_3_case_2();
-            (_, 1, 1, _, _, 0x1 &&& 0x1, _): update_segment_hash_3_case_1();
-            (1, 1, 1, _, 1, 0x2 &&& 0x2, _): update_segment_hash_3_case_1();
-            (_, 1, 1, _, 1, 0x2 &&& 0x2, 2): update_segment_hash_3_case_2();
-            (_, 1, 1, _, 1, 0x2 &&& 0x2, _): update_segment_hash_3_case_1();
+            (_, _, _, 1, _, _, 2): update_segment_hash_3_by_storing_2();
+            (_, _, _, 1, _, _, _): update_segment_hash_3_only_comparing();
+            (1, 1, 1, _, _, 0x1 &&& 0x1, _): update_segment_hash_3_by_clearing();
+            (_, 1, 1, _, _, 0x1 &&& 0x1, 2): update_segment_hash_3_by_storing();
+            (_, 1, 1, _, _, 0x1 &&& 0x1, _): update_segment_hash_3_by_clearing();
+            (1, 1, 1, _, 1, 0x2 &&& 0x2, _): update_segment_hash_3_by_clearing();
+            (_, 1, 1, _, 1, 0x2 &&& 0x2, 2): update_segment_hash_3_by_storing();
+            (_, 1, 1, _, 1, 0x2 &&& 0x2, _): update_segment_hash_3_by_clearing();
             (1, 1, 1, _, _, _, _): NoAction();
-            (_, 1, 1, _, _, _, 2): update_segment_hash_3_case_3();
-            (_, 1, 1, _, _, _, _): update_segment_hash_3_case_4();
+            (_, 1, 1, _, _, _, 2): update_segment_hash_3_by_storing_2();
+            (_, 1, 1, _, _, _, _): update_segment_hash_3_only_comparing();
         }
         const default_action = NoAction();
         size = 18;
@@ -3017,38 +3039,38 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // line 7: PATTERN funnel (CART CHECKOUT PAID)
     // One of the client's last four segments.
     Register<bit<32>, bit<17>>(73728) segment_hash_3;
-    RegisterAction<bit<32>, bit<17>, bit<32>>(segment_hash_3) update_segment_hash_4_case_1_alu = {
+    RegisterAction<bit<32>, bit<17>, bit<32>>(segment_hash_3) update_segment_hash_4_by_clearing_alu = {
         void apply(inout bit<32> cell) {
             cell = 0;
         }
     };
-    action update_segment_hash_4_case_1() {
-        update_segment_hash_4_case_1_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    action update_segment_hash_4_by_clearing() {
+        update_segment_hash_4_by_clearing_alu.execute(hdr.bridged.client_slot_2[16:0]);
     }
-    RegisterAction<bit<32>, bit<17>, bit<32>>(segment_hash_3) update_segment_hash_4_case_2_alu = {
+    RegisterAction<bit<32>, bit<17>, bit<32>>(segment_hash_3) update_segment_hash_4_by_storing_alu = {
         void apply(inout bit<32> cell) {
             cell = meta.segment_hash;
         }
     };
-    action update_segment_hash_4_case_2() {
-        update_segment_hash_4_case_2_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    action update_segment_hash_4_by_storing() {
+        update_segment_hash_4_by_storing_alu.execute(hdr.bridged.client_slot_2[16:0]);
     }
-    RegisterAction<bit<32>, bit<17>, bit<8>>(segment_hash_3) update_segment_hash_4_case_3_alu = {
+    RegisterAction<bit<32>, bit<17>, bit<8>>(segment_hash_3) update_segment_hash_4_by_storing_2_alu = {
         void apply(inout bit<32> cell, out bit<8> result) {
             if (cell == meta.segment_hash) { result = 1; } else { result = 0; }
             cell = meta.segment_hash;
         }
     };
-    action update_segment_hash_4_case_3() {
-        meta.repeats_3 = update_segment_hash_4_case_3_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    action update_segment_hash_4_by_storing_2() {
+        meta.repeats_3 = update_segment_hash_4_by_storing_2_alu.execute(hdr.bridged.client_slot_2[16:0]);
     }
-    RegisterAction<bit<32>, bit<17>, bit<8>>(segment_hash_3) update_segment_hash_4_case_4_alu = {
+    RegisterAction<bit<32>, bit<17>, bit<8>>(segment_hash_3) update_segment_hash_4_only_comparing_alu = {
         void apply(inout bit<32> cell, out bit<8> result) {
             if (cell == meta.segment_hash) { result = 1; } else { result = 0; }
         }
     };
-    action update_segment_hash_4_case_4() {
-        meta.repeats_3 = update_segment_hash_4_case_4_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    action update_segment_hash_4_only_comparing() {
+        meta.repeats_3 = update_segment_hash_4_only_comparing_alu.execute(hdr.bridged.client_slot_2[16:0]);
     }
     @stage(7) table update_segment_hash_4 {
         key = {
@@ -3060,26 +3082,26 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             meta.client_expiry_high_passed[1:0]: ternary;
             meta.old_segments_seen[1:0]: ternary;
         }
-        actions = { update_segment_hash_4_case_1; update_segment_hash_4_case_2; update_segment_hash_4_case_3; update_segment_hash_4_case_4; NoAction; }
+        actions = { update_segment_hash_4_by_clearing; update_segment_hash_4_by_storing; update_segment_hash_4_by_storing_2; update_segment_hash_4_only_comparing; NoAction; }
         const entries = {
-            (1, _, _, 1, _, 0x1 &&& 0x1, _): update_segment_hash_4_case_1();
-            (_, _, _, 1, _, 0x1 &&& 0x1, 3): update_segment_hash_4_case_2();
-            (_, _, _, 1, _, 0x1 &&& 0x1, _): update_segment_hash_4_case_1();
-            (1, _, _, 1, 1, 0x2 &&& 0x2, _): update_segment_hash_4_case_1();
-            (_, _, _, 1, 1, 0x2 &&& 0x2, 3): update_segment_hash_4_case_2();
-            (_, _, _, 1, 1, 0x2 &&& 0x2, _): update_segment_hash_4_case_1();
+            (1, _, _, 1, _, 0x1 &&& 0x1, _): update_segment_hash_4_by_clearing();
+            (_, _, _, 1, _, 0x1 &&& 0x1, 3): update_segment_hash_4_by_storing();
+            (_, _, _, 1, _, 0x1 &&& 0x1, _): update_segment_hash_4_by_clearing();
+            (1, _, _, 1, 1, 0x2 &&& 0x2, _): update_segment_hash_4_by_clearing();
+            (_, _, _, 1, 1, 0x2 &&& 0x2, 3): update_segment_hash_4_by_storing();
+            (_, _, _, 1, 1, 0x2 &&& 0x2, _): update_segment_hash_4_by_clearing();
             (1, _, _, 1, _, _, _): NoAction();
-            (_, _, _, 1, _, _, 3): update_segment_hash_4_case_3();
-            (_, _, _, 1, _, _, _): update_segment_hash_4_case_4();
-            (1, 1, 1, _, _, 0x1 &&& 0x1, _): update_segment_hash_4_case_1();
-            (_, 1, 1, _, _, 0x1 &&& 0x1, 3): update_segment_hash_4_case_2();
-            (_, 1, 1, _, _, 0x1 &&& 0x1, _): update_segment_hash_4_case_1();
-            (1, 1, 1, _, 1, 0x2 &&& 0x2, _): update_segment_hash_4_case_1();
-            (_, 1, 1, _, 1, 0x2 &&& 0x2, 3): update_segment_hash_4_case_2();
-            (_, 1, 1, _, 1, 0x2 &&& 0x2, _): update_segment_hash_4_case_1();
+            (_, _, _, 1, _, _, 3): update_segment_hash_4_by_storing_2();
+            (_, _, _, 1, _, _, _): update_segment_hash_4_only_comparing();
+            (1, 1, 1, _, _, 0x1 &&& 0x1, _): update_segment_hash_4_by_clearing();
+            (_, 1, 1, _, _, 0x1 &&& 0x1, 3): update_segment_hash_4_by_storing();
+            (_, 1, 1, _, _, 0x1 &&& 0x1, _): update_segment_hash_4_by_clearing();
+            (1, 1, 1, _, 1, 0x2 &&& 0x2, _): update_segment_hash_4_by_clearing();
+            (_, 1, 1, _, 1, 0x2 &&& 0x2, 3): update_segment_hash_4_by_storing();
+            (_, 1, 1, _, 1, 0x2 &&& 0x2, _): update_segment_hash_4_by_clearing();
             (1, 1, 1, _, _, _, _): NoAction();
-            (_, 1, 1, _, _, _, 3): update_segment_hash_4_case_3();
-            (_, 1, 1, _, _, _, _): update_segment_hash_4_case_4();
+            (_, 1, 1, _, _, _, 3): update_segment_hash_4_by_storing_2();
+            (_, 1, 1, _, _, _, _): update_segment_hash_4_only_comparing();
         }
         const default_action = NoAction();
         size = 18;
@@ -3150,8 +3172,8 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // ---- Stage 9 ----
 
     // line 7: PATTERN funnel (CART CHECKOUT PAID)
-    action set_counts_in_matches_case_1() { meta.counts_in_matches = 0; }
-    action set_counts_in_matches_case_2() { meta.counts_in_matches = 1; }
+    action set_counts_in_matches_choice() { meta.counts_in_matches = 0; }
+    action set_counts_in_matches_choice_2() { meta.counts_in_matches = 1; }
     @stage(9) table set_counts_in_matches {
         key = {
             meta.repeats_0[0:0]: ternary;
@@ -3160,14 +3182,14 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             meta.repeats_3[0:0]: ternary;
             meta.reaches_client_segments[0:0]: ternary;
         }
-        actions = { set_counts_in_matches_case_1; set_counts_in_matches_case_2; NoAction; }
+        actions = { set_counts_in_matches_choice; set_counts_in_matches_choice_2; NoAction; }
         const entries = {
-            (1, _, _, _, 1): set_counts_in_matches_case_1();
-            (_, 1, _, _, 1): set_counts_in_matches_case_1();
-            (_, _, 1, _, 1): set_counts_in_matches_case_1();
-            (_, _, _, 1, 1): set_counts_in_matches_case_1();
-            (_, _, _, _, 1): set_counts_in_matches_case_2();
-            (_, _, _, _, _): set_counts_in_matches_case_1();
+            (1, _, _, _, 1): set_counts_in_matches_choice();
+            (_, 1, _, _, 1): set_counts_in_matches_choice();
+            (_, _, 1, _, 1): set_counts_in_matches_choice();
+            (_, _, _, 1, 1): set_counts_in_matches_choice();
+            (_, _, _, _, 1): set_counts_in_matches_choice_2();
+            (_, _, _, _, _): set_counts_in_matches_choice();
         }
         const default_action = NoAction();
         size = 6;
@@ -3176,23 +3198,23 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // line 7: PATTERN funnel (CART CHECKOUT PAID)
     // Whether the key has reached one of some positions of the pattern.
     Register<bit<8>, bit<17>>(73728) funnel_reached;
-    RegisterAction<bit<8>, bit<17>, bit<8>>(funnel_reached) update_funnel_reached_case_1_alu = {
+    RegisterAction<bit<8>, bit<17>, bit<8>>(funnel_reached) update_funnel_reached_by_clearing_alu = {
         void apply(inout bit<8> cell, out bit<8> result) {
             result = cell;
             cell = 0;
         }
     };
-    action update_funnel_reached_case_1() {
-        meta.old_funnel_reached = update_funnel_reached_case_1_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    action update_funnel_reached_by_clearing() {
+        meta.old_funnel_reached = update_funnel_reached_by_clearing_alu.execute(hdr.bridged.client_slot_2[16:0]);
     }
-    RegisterAction<bit<8>, bit<17>, bit<8>>(funnel_reached) update_funnel_reached_case_2_alu = {
+    RegisterAction<bit<8>, bit<17>, bit<8>>(funnel_reached) update_funnel_reached_by_storing_alu = {
         void apply(inout bit<8> cell, out bit<8> result) {
             result = cell;
             cell = 1;
         }
     };
-    action update_funnel_reached_case_2() {
-        meta.old_funnel_reached = update_funnel_reached_case_2_alu.execute(hdr.bridged.client_slot_2[16:0]);
+    action update_funnel_reached_by_storing() {
+        meta.old_funnel_reached = update_funnel_reached_by_storing_alu.execute(hdr.bridged.client_slot_2[16:0]);
     }
     @stage(9) table update_funnel_reached {
         key = {
@@ -3206,16 +3228,16 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             meta.reaches_client_segments[0:0]: ternary;
             meta.old_last_symbol[1:0]: ternary;
         }
-        actions = { update_funnel_reached_case_1; update_funnel_reached_case_2; NoAction; }
+        actions = { update_funnel_reached_by_clearing; update_funnel_reached_by_storing; NoAction; }
         const entries = {
             (1, _, _, _, _, _, _, 1, _): NoAction();
             (_, 1, _, _, _, _, _, 1, _): NoAction();
             (_, _, 1, _, _, _, _, 1, _): NoAction();
             (_, _, _, 1, _, _, _, 1, _): NoAction();
-            (_, _, _, _, _, _, 0x1 &&& 0x1, 1, _): update_funnel_reached_case_1();
-            (_, _, _, _, _, 1, 0x2 &&& 0x2, 1, _): update_funnel_reached_case_1();
-            (_, _, _, _, 0, _, _, 1, 1): update_funnel_reached_case_2();
-            (_, _, _, _, _, _, _, 1, _): update_funnel_reached_case_1();
+            (_, _, _, _, _, _, 0x1 &&& 0x1, 1, _): update_funnel_reached_by_clearing();
+            (_, _, _, _, _, 1, 0x2 &&& 0x2, 1, _): update_funnel_reached_by_clearing();
+            (_, _, _, _, 0, _, _, 1, 1): update_funnel_reached_by_storing();
+            (_, _, _, _, _, _, _, 1, _): update_funnel_reached_by_clearing();
         }
         const default_action = NoAction();
         size = 8;
@@ -3224,8 +3246,8 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     // ---- Stage 10 ----
 
     // Decides whether the packet is reported, recirculated or dropped.
-    action set_has_funnel_report_case_1() { hdr.results.has_funnel_report = 0; }
-    action set_has_funnel_report_case_2() { hdr.results.has_funnel_report = 1; }
+    action set_has_funnel_report_choice() { hdr.results.has_funnel_report = 0; }
+    action set_has_funnel_report_choice_2() { hdr.results.has_funnel_report = 1; }
     @stage(10) table set_has_funnel_report {
         key = {
             meta.symbol[1:0]: ternary;
@@ -3234,12 +3256,12 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             meta.old_funnel_reached[0:0]: ternary;
             meta.counts_in_matches[0:0]: ternary;
         }
-        actions = { set_has_funnel_report_case_1; set_has_funnel_report_case_2; NoAction; }
+        actions = { set_has_funnel_report_choice; set_has_funnel_report_choice_2; NoAction; }
         const entries = {
-            (_, _, 0x1 &&& 0x1, _, 1): set_has_funnel_report_case_1();
-            (_, 1, 0x2 &&& 0x2, _, 1): set_has_funnel_report_case_1();
-            (3, _, _, 1, 1): set_has_funnel_report_case_2();
-            (_, _, _, _, _): set_has_funnel_report_case_1();
+            (_, _, 0x1 &&& 0x1, _, 1): set_has_funnel_report_choice();
+            (_, 1, 0x2 &&& 0x2, _, 1): set_has_funnel_report_choice();
+            (3, _, _, 1, 1): set_has_funnel_report_choice_2();
+            (_, _, _, _, _): set_has_funnel_report_choice();
         }
         const default_action = NoAction();
         size = 4;
@@ -3312,24 +3334,24 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
     }
 
     // Decides whether the packet is reported, recirculated or dropped.
-    action send_frame_case_1() {
+    action send_frame_choice() {
         deparsing.drop_ctl = 1;
         deparsing.mirror_type = REPORT_MIRROR; meta.session = 2;
     }
-    action send_frame_case_2() {
+    action send_frame_choice_2() {
         deparsing.drop_ctl = 0;
         deparsing.mirror_type = REPORT_MIRROR; meta.session = 2;
     }
-    action send_frame_case_3() {
+    action send_frame_choice_3() {
         deparsing.drop_ctl = 1;
         deparsing.mirror_type = REPORT_MIRROR; meta.session = 1;
     }
-    action send_frame_case_4() {
+    action send_frame_choice_4() {
         deparsing.drop_ctl = 0;
         deparsing.mirror_type = REPORT_MIRROR; meta.session = 1;
     }
-    action send_frame_case_5() { deparsing.drop_ctl = 1; }
-    action send_frame_case_6() { deparsing.drop_ctl = 0; }
+    action send_frame_choice_5() { deparsing.drop_ctl = 1; }
+    action send_frame_choice_6() { deparsing.drop_ctl = 0; }
     @stage(11) table send_frame {
         key = {
             hdr.carried.phase_2[2:0]: ternary;
@@ -3345,32 +3367,32 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
             hdr.results.has_probe_report[0:0]: ternary;
             hdr.results.has_answer_report[0:0]: ternary;
         }
-        actions = { send_frame_case_1; send_frame_case_2; send_frame_case_3; send_frame_case_4; send_frame_case_5; send_frame_case_6; NoAction; }
+        actions = { send_frame_choice; send_frame_choice_2; send_frame_choice_3; send_frame_choice_4; send_frame_choice_5; send_frame_choice_6; NoAction; }
         const entries = {
-            (PHASE_FIRST_PASS, _, _, _, 1, _, _, _, _, _, _, _): send_frame_case_1();
-            (_, _, _, _, 1, _, _, _, _, _, _, _): send_frame_case_2();
-            (PHASE_FIRST_PASS, 1, _, _, _, _, _, _, _, _, _, _): send_frame_case_3();
-            (_, 1, _, _, _, _, _, _, _, _, _, _): send_frame_case_4();
-            (PHASE_FIRST_PASS, _, 1, _, _, _, _, _, _, _, _, _): send_frame_case_3();
-            (_, _, 1, _, _, _, _, _, _, _, _, _): send_frame_case_4();
-            (PHASE_FIRST_PASS, _, _, 1, _, _, _, _, _, _, _, _): send_frame_case_3();
-            (_, _, _, 1, _, _, _, _, _, _, _, _): send_frame_case_4();
-            (PHASE_FIRST_PASS, _, _, _, _, 1, _, _, _, _, _, _): send_frame_case_3();
-            (_, _, _, _, _, 1, _, _, _, _, _, _): send_frame_case_4();
-            (PHASE_FIRST_PASS, _, _, _, _, _, 1, _, _, _, _, _): send_frame_case_3();
-            (_, _, _, _, _, _, 1, _, _, _, _, _): send_frame_case_4();
-            (PHASE_FIRST_PASS, _, _, _, _, _, _, 1, _, _, _, _): send_frame_case_3();
-            (_, _, _, _, _, _, _, 1, _, _, _, _): send_frame_case_4();
-            (PHASE_FIRST_PASS, _, _, _, _, _, _, _, 1, _, _, _): send_frame_case_3();
-            (_, _, _, _, _, _, _, _, 1, _, _, _): send_frame_case_4();
-            (PHASE_FIRST_PASS, _, _, _, _, _, _, _, _, 1, _, _): send_frame_case_3();
-            (_, _, _, _, _, _, _, _, _, 1, _, _): send_frame_case_4();
-            (PHASE_FIRST_PASS, _, _, _, _, _, _, _, _, _, 1, _): send_frame_case_3();
-            (_, _, _, _, _, _, _, _, _, _, 1, _): send_frame_case_4();
-            (PHASE_FIRST_PASS, _, _, _, _, _, _, _, _, _, _, 1): send_frame_case_3();
-            (_, _, _, _, _, _, _, _, _, _, _, 1): send_frame_case_4();
-            (PHASE_FIRST_PASS, _, _, _, _, _, _, _, _, _, _, _): send_frame_case_5();
-            (_, _, _, _, _, _, _, _, _, _, _, _): send_frame_case_6();
+            (PHASE_FIRST_PASS, _, _, _, 1, _, _, _, _, _, _, _): send_frame_choice();
+            (_, _, _, _, 1, _, _, _, _, _, _, _): send_frame_choice_2();
+            (PHASE_FIRST_PASS, 1, _, _, _, _, _, _, _, _, _, _): send_frame_choice_3();
+            (_, 1, _, _, _, _, _, _, _, _, _, _): send_frame_choice_4();
+            (PHASE_FIRST_PASS, _, 1, _, _, _, _, _, _, _, _, _): send_frame_choice_3();
+            (_, _, 1, _, _, _, _, _, _, _, _, _): send_frame_choice_4();
+            (PHASE_FIRST_PASS, _, _, 1, _, _, _, _, _, _, _, _): send_frame_choice_3();
+            (_, _, _, 1, _, _, _, _, _, _, _, _): send_frame_choice_4();
+            (PHASE_FIRST_PASS, _, _, _, _, 1, _, _, _, _, _, _): send_frame_choice_3();
+            (_, _, _, _, _, 1, _, _, _, _, _, _): send_frame_choice_4();
+            (PHASE_FIRST_PASS, _, _, _, _, _, 1, _, _, _, _, _): send_frame_choice_3();
+            (_, _, _, _, _, _, 1, _, _, _, _, _): send_frame_choice_4();
+            (PHASE_FIRST_PASS, _, _, _, _, _, _, 1, _, _, _, _): send_frame_choice_3();
+            (_, _, _, _, _, _, _, 1, _, _, _, _): send_frame_choice_4();
+            (PHASE_FIRST_PASS, _, _, _, _, _, _, _, 1, _, _, _): send_frame_choice_3();
+            (_, _, _, _, _, _, _, _, 1, _, _, _): send_frame_choice_4();
+            (PHASE_FIRST_PASS, _, _, _, _, _, _, _, _, 1, _, _): send_frame_choice_3();
+            (_, _, _, _, _, _, _, _, _, 1, _, _): send_frame_choice_4();
+            (PHASE_FIRST_PASS, _, _, _, _, _, _, _, _, _, 1, _): send_frame_choice_3();
+            (_, _, _, _, _, _, _, _, _, _, 1, _): send_frame_choice_4();
+            (PHASE_FIRST_PASS, _, _, _, _, _, _, _, _, _, _, 1): send_frame_choice_3();
+            (_, _, _, _, _, _, _, _, _, _, _, 1): send_frame_choice_4();
+            (PHASE_FIRST_PASS, _, _, _, _, _, _, _, _, _, _, _): send_frame_choice_5();
+            (_, _, _, _, _, _, _, _, _, _, _, _): send_frame_choice_6();
         }
         const default_action = NoAction();
         size = 24;
@@ -3378,7 +3400,7 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
 
     apply {
         if (!hdr.results.isValid()) {
-            p4cep_7541b56c.apply();
+            p4cep_e8539188.apply();
         } else {
             // ---- Stage 1 ----
             set_expiry.apply();

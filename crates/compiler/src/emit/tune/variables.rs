@@ -68,6 +68,8 @@ fn next_id(all: &[Value]) -> u64 {
 }
 
 /// Puts the value of a variable that is only an argument of the next extern in that argument's place.
+///
+/// A call gets at most one such argument. BMv2 keeps their results in a vector that may move while it works out a second.
 pub(super) fn inline_arguments(primitives: &mut Vec<Value>, widths: &Widths, is_used_once: impl Fn(&str) -> bool) {
     if jumps(primitives) {
         return;
@@ -80,6 +82,7 @@ pub(super) fn inline_arguments(primitives: &mut Vec<Value>, widths: &Widths, is_
             && scalar(&target).is_some_and(&is_used_once)
             && let Some(width) = widths.field(&target)
             && let Some(arguments) = call["parameters"].as_array_mut()
+            && arguments.iter().all(|argument| argument["type"] != "expression")
             && let Some(argument) = arguments.iter_mut().skip(1).find(|argument| **argument == target)
         {
             *argument = masked(unwrapped(assignment["parameters"][1].take()), &ones(width));

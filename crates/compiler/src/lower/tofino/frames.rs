@@ -164,8 +164,8 @@ pub(super) fn write_parser<T>(
 ) -> T {
     let mut states = States::new(cx);
     let (parsed, resumed) = write(&mut states);
-    states.go("round_again", vec![Step::Restore], resumed);
-    let start = states.id("ethernet").zip(states.id("round_again"));
+    states.go("recirculated", vec![Step::Restore], resumed);
+    let start = states.id("ethernet").zip(states.id("recirculated"));
     cx.pipeline.start = start;
     parsed
 }
@@ -308,7 +308,9 @@ pub(super) fn arrive_once(cx: &mut Context<Tofino>, fields: &Fields, is_empty: E
 }
 
 /// Counts the reports that are no loss if nobody hears them, on top of those that a watch has written out.
-fn keep_receipts(cx: &mut Context<Tofino>, fields: &Fields, may_answer: &Expr) {
+///
+/// An answer counts when it leaves. A receipt may overtake a command that sweeps, and would undo an earlier count.
+fn keep_receipts(cx: &mut Context<Tofino>, fields: &Fields, may_answer: &Expr, answers: &Expr) {
     cx.comment("Counts the reports that a watch has written out.");
     // A scanner takes all the power that the chip has, and would lose up to half its tables to one more register.
     if cx.backend.scanning.is_some() {
@@ -319,7 +321,7 @@ fn keep_receipts(cx: &mut Context<Tofino>, fields: &Fields, may_answer: &Expr) {
     alu::alu(cx, register, &Expr::zero(1), &count, |cell| {
         vec![
             case(may_answer & fields.asks(Kind::Receipt), fields.time[0].clone(), None),
-            case(may_answer | is_unknown, cell + 1, cell.clone()),
+            case(answers | is_unknown, cell + 1, cell.clone()),
         ]
     });
     cx.when(may_answer & fields.asks(Kind::Hello), |cx| {
@@ -347,10 +349,11 @@ pub(super) fn finish_pass(
         }
         None => (Expr::truth(false), Expr::truth(false), Expr::truth(false)),
     };
-    keep_receipts(cx, fields, &turn.may_answer);
+    let answers = &may_answer & !&starts_sweep | has_swept;
+    keep_receipts(cx, fields, &turn.may_answer, &answers);
     store::tell_of_overflow(cx, &turn.may_answer & fields.asks(Kind::Probe));
     cx.comment("Answers a command, and tells the next pass what is left to do.");
-    cx.when(&may_answer & !&starts_sweep | has_swept, |cx| {
+    cx.when(answers, |cx| {
         cx.report(Meaning::Answer, vec![fields.input.clone(), joined(&fields.time).to(63).to(64), cx.clock()]);
     });
     if fields.phase.value().is_none() {

@@ -119,7 +119,7 @@ pub(super) fn outlast_rows(cx: &mut Context<Tofino>, fields: &Fields, turn: &Tur
     if !queues_by_client(cx) && cx.backend.repeats.is_empty() {
         return (turn.may_answer.clone(), repeats);
     }
-    let (is_row, goes_round) = (fields.is_row(cx.plan.packets.is_some()), &turn.waits | &turn.holds | &repeats);
+    let (is_row, recirculates) = (fields.is_row(cx.plan.packets.is_some()), &turn.waits | &turn.holds | &repeats);
     let ends = fields.asks(Kind::End) & (&turn.may_answer | fields.is_in(Phase::Onward));
     let is_late = fields.is_in(Phase::Onward) & fields.passes.bit(PATIENCE_BIT);
     let gives_up = cx.variable("gives_up", fields.asks(Kind::End) & is_late);
@@ -128,8 +128,8 @@ pub(super) fn outlast_rows(cx: &mut Context<Tofino>, fields: &Fields, turn: &Tur
         (cx.register("circling", "The rows that are recirculating.", 16, 1), alu::flag(cx, "is_quiet"));
     alu::alu(cx, register, &Expr::zero(1), &is_quiet, |cell| {
         vec![
-            case(&is_row & fields.is_first_pass() & &goes_round, cell + 1, None),
-            case(&is_row & !fields.is_first_pass() & !&goes_round, cell - 1, None),
+            case(&is_row & fields.is_first_pass() & &recirculates, cell + 1, None),
+            case(&is_row & !fields.is_first_pass() & !&recirculates, cell - 1, None),
             case(gives_up, cell.like(0u8), Expr::constant(1u8, 8)),
             case(&ends, None, cell.is(0u8).to(8)),
         ]
