@@ -31,7 +31,7 @@ pub struct Embedded<'a> {
 
 /// What a chip has around its pipeline, and what a watcher would do with its reports.
 struct Chip {
-    round: Loop,
+    recirculation: Loop,
     layout: FrameLayout,
     reports: Vec<u64>,
     /// Whether windows close only when a sweep comes by.
@@ -53,13 +53,13 @@ impl Chip {
             host.summary().lost_words += u64::from(!self.layout.unpack(report, &mut self.reports));
             host.take(&self.reports);
         };
-        let Some((frame, micros)) = frame else { return Ok(self.round.run_dry(switch, &mut mirror)?) };
+        let Some((frame, micros)) = frame else { return Ok(self.recirculation.run_dry(switch, &mut mirror)?) };
         if micros > 0 && self.started == Some(None) {
             self.started = Some(Some(micros));
-            self.round.receive(switch, Framer::new(0).command(Kind::Offset, 1000 * micros), 0, &mut mirror)?;
+            self.recirculation.receive(switch, Framer::new(0).command(Kind::Offset, 1000 * micros), 0, &mut mirror)?;
         }
         let uptime = micros.saturating_sub(self.started.flatten().unwrap_or(0));
-        Ok(self.round.receive(switch, frame, uptime, &mut mirror)?)
+        Ok(self.recirculation.receive(switch, frame, uptime, &mut mirror)?)
     }
 }
 
@@ -80,7 +80,7 @@ impl<'a> Embedded<'a> {
             switch,
             host: Host::new(plan, lowered, entries, sink),
             chip: lowered.switch.staged.as_ref().map(|staged| Chip {
-                round: Loop::new(&lowered.switch, staged),
+                recirculation: Loop::new(&lowered.switch, staged),
                 layout: FrameLayout::of(&lowered.switch, staged),
                 reports: Vec::new(),
                 sweeps: plan.windows().next().is_some(),
@@ -109,7 +109,7 @@ impl<'a> Embedded<'a> {
     pub fn summary(&mut self) -> Summary {
         let mut summary = self.host.summary_with_matches();
         summary.add_counts(&self.lowered.layout, |counter| self.switch.counter(counter));
-        summary.passes = self.chip.as_ref().map(|chip| chip.round.passes);
+        summary.passes = self.chip.as_ref().map(|chip| chip.recirculation.passes);
         summary
     }
 }
