@@ -8,7 +8,7 @@
 #include <tna.p4>
 
 // Identifies the program, whatever its comments and entries.
-const bit<32> PROGRAM = 0x01e86a79;
+const bit<32> PROGRAM = 0xed83ec3f;
 const bit<7> LOOP_PORT = 68;
 const MirrorType_t REPORT_MIRROR = 1;
 
@@ -322,7 +322,7 @@ parser CepIngressParser(packet_in packet, out ingress_headers_t hdr, out ingress
         hdr.bridged.bars_finds = 0;
         hdr.bridged.has_refused_report = 0;
         transition select(intrinsic.ingress_port[6:0]) {
-            LOOP_PORT: parse_round_again;
+            LOOP_PORT: parse_recirculated;
             default: first_pass;
         }
     }
@@ -633,7 +633,7 @@ parser CepIngressParser(packet_in packet, out ingress_headers_t hdr, out ingress
         transition parse_whole_record_0;
     }
     @dontmerge("ingress") state parse_whole_record_0 { hdr.carried.input = INPUT_RECORDS_0; transition accept; }
-    state parse_round_again { packet.advance(8 * SPENT_BYTES); packet.extract(hdr.carried); packet.advance(32); transition accept; }
+    state parse_recirculated { packet.advance(8 * SPENT_BYTES); packet.extract(hdr.carried); packet.advance(32); transition accept; }
 }
 
 // The protocols' headers are not emitted, so a pass leaves only the bytes that it has not read.
@@ -1475,7 +1475,7 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
         hdr.report.epoch = epoch;
         hdr.report.entries_id = entries_id;
     }
-    table p4cep_01e86a79 { actions = { head_report; } default_action = head_report(0, 0, 0); size = 1; }
+    table p4cep_ed83ec3f { actions = { head_report; } default_action = head_report(0, 0, 0); size = 1; }
 
     // ---- Stage 0 ----
 
@@ -1573,19 +1573,23 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
         key = {
             hdr.carried.input: ternary;
             hdr.carried.phase_2[2:0]: ternary;
+            hdr.bridged.is_last_cell[0:0]: ternary;
         }
         actions = { update_receipts_by_storing; update_receipts_from_old_value; NoAction; }
         const entries = {
-            (COMMAND_RECEIPT, PHASE_FIRST_PASS): update_receipts_by_storing();
-            (INPUT_UNKNOWN_LAYOUT, PHASE_FIRST_PASS): update_receipts_from_old_value();
-            (0x10 &&& 0xf0, PHASE_FIRST_PASS): NoAction();
-            (0, PHASE_FIRST_PASS): NoAction();
-            (COMMAND_NAME, PHASE_FIRST_PASS): NoAction();
-            (0x0 &&& 0xe0, PHASE_FIRST_PASS): update_receipts_from_old_value();
-            (INPUT_UNKNOWN_LAYOUT, _): update_receipts_from_old_value();
+            (COMMAND_RECEIPT, PHASE_FIRST_PASS, _): update_receipts_by_storing();
+            (INPUT_UNKNOWN_LAYOUT, PHASE_FIRST_PASS, _): update_receipts_from_old_value();
+            (0x10 &&& 0xf0, PHASE_FIRST_PASS, _): NoAction();
+            (0, PHASE_FIRST_PASS, _): NoAction();
+            (0x2 &&& 0xfb, PHASE_FIRST_PASS, _): NoAction();
+            (COMMAND_TICK, PHASE_FIRST_PASS, _): NoAction();
+            (COMMAND_HEARTBEAT, PHASE_FIRST_PASS, _): NoAction();
+            (0x0 &&& 0xe0, PHASE_FIRST_PASS, _): update_receipts_from_old_value();
+            (_, PHASE_SWEEPING, 1): update_receipts_from_old_value();
+            (INPUT_UNKNOWN_LAYOUT, _, _): update_receipts_from_old_value();
         }
         const default_action = NoAction();
-        size = 7;
+        size = 10;
     }
 
     // ---- Stage 1 ----
@@ -2166,7 +2170,7 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
 
     apply {
         if (!hdr.results.isValid()) {
-            p4cep_01e86a79.apply();
+            p4cep_ed83ec3f.apply();
         } else {
             // ---- Stage 0 ----
             update_bars_min_price_word.apply();

@@ -8,7 +8,7 @@
 #include <tna.p4>
 
 // Identifies the program, whatever its comments and entries.
-const bit<32> PROGRAM = 0xe8539188;
+const bit<32> PROGRAM = 0x76f7fafb;
 const bit<7> LOOP_PORT = 68;
 const MirrorType_t REPORT_MIRROR = 1;
 
@@ -447,7 +447,7 @@ parser CepIngressParser(packet_in packet, out ingress_headers_t hdr, out ingress
         hdr.bridged.overran_2 = 0;
         hdr.bridged.has_refused_report = 0;
         transition select(intrinsic.ingress_port[6:0]) {
-            LOOP_PORT: parse_round_again;
+            LOOP_PORT: parse_recirculated;
             default: first_pass;
         }
     }
@@ -910,7 +910,7 @@ parser CepIngressParser(packet_in packet, out ingress_headers_t hdr, out ingress
             default: parse_chunk_0;
         }
     }
-    state parse_round_again { packet.advance(8 * SPENT_BYTES); packet.extract(hdr.carried); packet.advance(32); transition parse_rest_of_payload; }
+    state parse_recirculated { packet.advance(8 * SPENT_BYTES); packet.extract(hdr.carried); packet.advance(32); transition parse_rest_of_payload; }
 }
 
 // The protocols' headers are not emitted, so a pass leaves only the bytes that it has not read.
@@ -2124,7 +2124,7 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
         hdr.report.epoch = epoch;
         hdr.report.entries_id = entries_id;
     }
-    table p4cep_e8539188 { actions = { head_report; } default_action = head_report(0, 0, 0); size = 1; }
+    table p4cep_76f7fafb { actions = { head_report; } default_action = head_report(0, 0, 0); size = 1; }
 
     // ---- Stage 1 ----
 
@@ -3400,7 +3400,7 @@ control Egress(inout egress_headers_t hdr, inout egress_metadata_t meta, in egre
 
     apply {
         if (!hdr.results.isValid()) {
-            p4cep_e8539188.apply();
+            p4cep_76f7fafb.apply();
         } else {
             // ---- Stage 1 ----
             set_expiry.apply();
