@@ -59,8 +59,10 @@ fn judge(query: &Query, bundle: &Path) -> Result<String> {
     let [sram, tcam, alus] = staged.total().scarcest().map(|(_, used)| used);
     let told = [staged.depth(), sram, tcam, alus];
     let figures = format!("stages, SRAM, TCAM and ALUs: told {told:?}, real {real:?}");
-    let is_bound = |kind: usize| real[kind] <= told[kind] && 4 * told[kind] <= 5 * real[kind] + 40;
-    let spare = query.target().chip.as_ref().expect("it is for a chip").least_spare_stages[0].max(2);
+    let chip = query.target().chip.as_ref().expect("it is for a chip");
+    // An estimate may be a quarter too high, and by one more block for each stage of the chip.
+    let is_bound = |kind: usize| (real[kind]..=real[kind] * 5 / 4 + chip.stages).contains(&told[kind]);
+    let spare = chip.least_spare_stages[0].max(2);
     ensure!(real[0].abs_diff(told[0]) <= spare && is_bound(1) && is_bound(2) && told[3] == real[3], figures);
     let entries = std::fs::read_to_string(bundle.join("entries.json"))?;
     let added = set_up(bundle, "128,132")?;
