@@ -61,7 +61,9 @@ fn judge(query: &Query, bundle: &Path) -> Result<String> {
     let figures = format!("stages, SRAM, TCAM and ALUs: told {told:?}, real {real:?}");
     let chip = query.target().chip.as_ref().expect("it is for a chip");
     // An estimate may be a quarter too high, and by one more block for each stage of the chip.
-    let is_bound = |kind: usize| (real[kind]..=real[kind] * 5 / 4 + chip.stages).contains(&told[kind]);
+    // It also gives a table with entries four hash ways of SRAM, where the compiler may address it directly.
+    let slack = [0, chip.stages + 4 * staged.units().filter(|unit| unit.lookup.is_some()).count(), chip.stages];
+    let is_bound = |kind: usize| (real[kind]..=real[kind] * 5 / 4 + slack[kind]).contains(&told[kind]);
     let spare = chip.least_spare_stages[0].max(2);
     ensure!(real[0].abs_diff(told[0]) <= spare && is_bound(1) && is_bound(2) && told[3] == real[3], figures);
     let entries = std::fs::read_to_string(bundle.join("entries.json"))?;
