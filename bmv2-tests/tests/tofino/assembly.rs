@@ -2,14 +2,18 @@
 
 use anyhow::{Result, ensure};
 
-pub fn check_parser(assembly: &str) -> Result<()> {
+pub fn check_parser(assembly: &str, parses_past_end: bool) -> Result<()> {
     let parser = assembly.lines().skip_while(|line| *line != "parser ingress:").skip(1);
     let lines = Vec::from_iter(parser.take_while(|line| line.starts_with(' ')).map(str::trim));
     check_copies(&lines)?;
-    lines.split(|line| line.starts_with("next:")).try_for_each(|step| check_step(&step.join("\n")))
+    lines
+        .split(|line| line.starts_with("next:"))
+        .filter(|_| parses_past_end)
+        .try_for_each(|step| check_step(&step.join("\n")))
 }
 
-/// Tofino 1 finishes the step in which it runs past a frame's end, and takes no further one.
+/// Tofino 1 finishes the step in which it runs past a frame's end, and takes no further one. Tofino 2 does
+/// not start that step.
 fn check_step(step: &str) -> Result<()> {
     for after in step.split("ingress::hdr.chunk_").skip(1) {
         let valid = format!("chunk_{}.$valid", after.split('.').next().unwrap_or_default());
@@ -51,7 +55,7 @@ fn span(text: &str) -> u32 {
 
 #[test]
 fn a_copy_into_part_of_a_container_is_found() {
-    let parser = |line: &str| check_parser(&format!("parser ingress:\n  states:\n    {line}\ndeparser ingress:"));
+    let parser = |line: &str| check_parser(&format!("parser ingress:\n  states:\n    {line}\ndeparser ingress:"), true);
     assert!(parser("0..3: W15  # bit[16..23] -> W15 bit[15..8]: ingress::hdr.carried.flags").is_err());
     assert!(parser("2: B3  # ingress::hdr.carried.flags").is_ok());
     let [high, low] = [("0..7", "15..8"), ("8..15", "7..0")]

@@ -40,7 +40,7 @@ pub fn compile(query: &Query, bundle: &Path) -> Result<[usize; 4]> {
         assembly.contains("parse_ipv4"),
         "this p4c-barefoot drops a parser's branches; docs/tofino.md names the fix"
     );
-    super::assembly::check_parser(&assembly)?;
+    super::assembly::check_parser(&assembly, chip.parses_past_end)?;
     let used: Value = serde_json::from_slice(&std::fs::read(bundle.join("out/pipe/logs/resources.json"))?)?;
     let stages = used["resources"]["mau"]["mau_stages"].as_array().context("no stages are listed")?;
     let count = |path: &str| stages.iter().filter_map(|stage| stage.pointer(path)?.as_array()).map(Vec::len).sum();

@@ -88,6 +88,8 @@ pub struct Chip {
     pub crossing_bytes: usize,
     /// The fields of the bridged header that the compiler finds containers for without help.
     pub bridged_fields: usize,
+    /// Whether that help includes naming the size of each byte's container.
+    pub pins_bridged_bytes: bool,
     /// The number, within a pipe, of the port that leads back to the ingress.
     pub loop_port: u16,
     pub loop_bits_per_second: u64,
@@ -215,6 +217,7 @@ const TOFINO_CHIP: Chip = Chip {
     computed_words: 52,
     crossing_bytes: 132,
     bridged_fields: 36,
+    pins_bridged_bytes: true,
     loop_port: 68,
     loop_bits_per_second: 100_000_000_000,
     packets_per_second: 1_200_000_000,
@@ -248,7 +251,7 @@ const TOFINO2_CHIP: Chip = Chip {
     alu_reach: 12,
     computed_words: 42,
     crossing_bytes: 200,
-    bridged_fields: 200,
+    pins_bridged_bytes: false,
     loop_port: 6,
     packets_per_second: 1_500_000_000,
     ..TOFINO_CHIP

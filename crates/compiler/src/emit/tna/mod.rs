@@ -122,7 +122,8 @@ fn is_crowded(staged: &Staged, chip: &Chip) -> bool {
     staged.frame.bridged.len() > chip.bridged_fields
 }
 
-/// What p4c-barefoot must be told beyond the target. Its usual order, PHV first, costs a crowded program stages.
+/// What p4c-barefoot must be told beyond the target. With its usual order, PHV first, a crowded
+/// program takes more stages on Tofino 1, and can end in an internal error on Tofino 2.
 pub fn compiler_options(staged: &Staged, chip: &Chip) -> &'static [&'static str] {
     if is_crowded(staged, chip) { &["--alt-phv-alloc"] } else { &[] }
 }
@@ -159,7 +160,10 @@ pub fn program(lowered: &Lowered, staged: &Staged, chip: &Chip) -> Result<Progra
     let kept = |kept: Kept| Vec::from_iter(pipeline.headers.iter().filter(|it| it.kept == kept).map(|it| &it.name));
     let values =
         indexmap::IndexMap::<_, _>::from_iter(pipeline.fields.iter().flat_map(|field| field.values.iter().cloned()));
-    let bytes = frame.bridged.iter().filter(|&&field| is_crowded(staged, chip) && pipeline.fields[field].width == 8);
+    let bytes = frame
+        .bridged
+        .iter()
+        .filter(|&&field| chip.pins_bridged_bytes && is_crowded(staged, chip) && pipeline.fields[field].width == 8);
     let crowded = Vec::from_iter(bytes.map(|&field| &spelling.whole[field]));
     let context = json!({
         "copies": BTreeSet::from_iter(copies),
@@ -177,6 +181,7 @@ pub fn program(lowered: &Lowered, staged: &Staged, chip: &Chip) -> Result<Progra
         "constants": Vec::from_iter(constants(pipeline).into_iter().filter(|(name, _)| !values.contains_key(name))),
         "values": Vec::from_iter(&values),
         "crowded": crowded,
+        "options": compiler_options(staged, chip).join(" "),
         "ingress": ingress,
         "egress": egress,
         "controls": controls(&spelling, staged).map(|control| control.context()),
