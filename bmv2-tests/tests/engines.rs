@@ -30,7 +30,7 @@ fn the_json_of_this_p4c_is_tuned() {
         let program = p4cep::Query::compile("q.cep", query, Default::default()).unwrap().program().unwrap();
         let json = p4cep_runtime::p4c::compile(&program).unwrap().json;
         assert!(json.contains("p4cep.variables") && !json.contains(r#""key":[]"#));
-        // With two, BMv2 may read the first after freeing it.
+        // If a call has two computed arguments, BMv2 may read the first after freeing it.
         let json: serde_json::Value = serde_json::from_str(&json).unwrap();
         for call in json["actions"].as_array().unwrap().iter().flat_map(|it| it["primitives"].as_array().unwrap()) {
             let computed = call["parameters"].as_array().unwrap().iter().filter(|it| it["type"] == "expression");

@@ -88,7 +88,7 @@ pub struct Chip {
     pub crossing_bytes: usize,
     /// The fields of the bridged header that the compiler finds containers for without help.
     pub bridged_fields: usize,
-    /// Whether that help includes naming the size of each byte's container.
+    /// Whether a program with more of them must also pin each bridged byte to a container of 8 bits.
     pub pins_bridged_bytes: bool,
     /// The number, within a pipe, of the port that leads back to the ingress.
     pub loop_port: u16,

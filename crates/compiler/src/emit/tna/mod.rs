@@ -122,8 +122,8 @@ fn is_crowded(staged: &Staged, chip: &Chip) -> bool {
     staged.frame.bridged.len() > chip.bridged_fields
 }
 
-/// What p4c-barefoot must be told beyond the target. With its usual order, PHV first, a crowded
-/// program takes more stages on Tofino 1, and can end in an internal error on Tofino 2.
+/// What p4c-barefoot must be told beyond the target. It normally allocates the PHV before it places tables.
+/// With many bridged fields, that takes more stages on Tofino 1, and can end in an internal error on Tofino 2.
 pub fn compiler_options(staged: &Staged, chip: &Chip) -> &'static [&'static str] {
     if is_crowded(staged, chip) { &["--alt-phv-alloc"] } else { &[] }
 }
